@@ -1,0 +1,5 @@
+//! YAML in, validated settings out.
+
+mod settings;
+
+pub use settings::*;

@@ -1,0 +1,4 @@
+//! A Kubernetes cloud controller manager for Proxmox VE. `docs/architecture.md` is the map.
+
+pub mod config;
+pub mod model;
