@@ -22,7 +22,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch, patch, delete]
+    verbs: [get, list, watch, patch, delete]
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
