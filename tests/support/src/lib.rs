@@ -1,1 +1,3 @@
 //! What tests, the demo and the benchmark run the controller against.
+
+pub mod proxmox;
