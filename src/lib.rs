@@ -1,4 +1,5 @@
 //! A Kubernetes cloud controller manager for Proxmox VE. `docs/architecture.md` is the map.
 
 pub mod config;
+pub mod daemon;
 pub mod model;

@@ -1,0 +1,256 @@
+//! How the daemon is doing: the one source of the status line, the probes and the metrics.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use jiff::{Timestamp, Zoned};
+use tokio::sync::Notify;
+
+use super::metrics::{self, Totals};
+use super::status_line;
+use crate::model::{FailureKind, Region};
+
+/// Longer than any call's deadline, so that an outage elsewhere is never taken for a deadlock.
+pub const STUCK_AFTER: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    #[default]
+    Starting,
+    Standby {
+        /// The Lease's holder identity: `hostname_suffix`.
+        leader: Option<String>,
+    },
+    Leader,
+    DryRun,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reach {
+    NotAsked,
+    Up,
+    Down { kind: FailureKind, since: Timestamp },
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub role: Role,
+    pub kubernetes_problem: Option<&'static str>,
+    pub regions: BTreeMap<Region, Reach>,
+    pub nodes: BTreeMap<&'static str, usize>,
+    pub reload_failed: bool,
+    pub totals: Totals,
+}
+
+#[derive(Default)]
+struct Pulses {
+    registered: u64,
+    last_beats: BTreeMap<u64, (&'static str, Instant)>,
+}
+
+#[derive(Default)]
+pub struct Monitor {
+    state: Mutex<State>,
+    pulses: Mutex<Pulses>,
+    change: Notify,
+}
+
+impl Monitor {
+    pub fn set_role(&self, role: Role) {
+        self.update(|state| state.role = role);
+    }
+
+    /// What keeps the daemon from Kubernetes, in a few words.
+    pub fn set_kubernetes(&self, problem: Option<&'static str>) {
+        self.update(|state| state.kubernetes_problem = problem);
+    }
+
+    /// The configured regions. Those that stay keep their history; the others leave the metrics.
+    pub fn set_regions(&self, regions: &[Region]) {
+        self.update(|state| {
+            state.regions.retain(|region, _| regions.contains(region));
+            for region in regions {
+                let entry = state.regions.entry(region.clone());
+                entry.or_insert(Reach::NotAsked);
+            }
+            state.totals.keep_only(regions);
+        });
+    }
+
+    /// The outcome of the latest contact. A region that is no longer configured is ignored.
+    pub fn set_region(&self, region: &Region, outcome: Result<(), FailureKind>) {
+        self.update(|state| {
+            let Some(reach) = state.regions.get_mut(region) else {
+                return;
+            };
+            *reach = match (outcome, *reach) {
+                (Ok(()), _) => Reach::Up,
+                (Err(new), Reach::Down { kind, .. }) if new == kind => *reach,
+                (Err(kind), _) => Reach::Down {
+                    kind,
+                    since: Timestamp::now(),
+                },
+            };
+        });
+    }
+
+    /// The number of Nodes in every state, zeros included. Empty on a standby.
+    pub fn set_nodes(&self, nodes: BTreeMap<&'static str, usize>) {
+        self.update(|state| state.nodes = nodes);
+    }
+
+    pub fn set_reload_failed(&self, failed: bool) {
+        self.update(|state| state.reload_failed = failed);
+    }
+
+    pub fn observe_request(
+        &self,
+        region: &Region,
+        request: &'static str,
+        took: Duration,
+        failed: bool,
+    ) {
+        let mut state = lock(&self.state);
+        if state.regions.contains_key(region) {
+            state.totals.observe_request(region, request, took, failed);
+        }
+    }
+
+    pub fn observe_initialized(&self, took: Duration) {
+        lock(&self.state).totals.initializations.observe(took);
+    }
+
+    pub fn count_deletion(&self) {
+        lock(&self.state).totals.deletions += 1;
+    }
+
+    pub fn count_held_back(&self) {
+        lock(&self.state).totals.held_back += 1;
+    }
+
+    /// Registers a loop or a blocking call, which must then beat within every [`STUCK_AFTER`].
+    #[must_use = "dropping the pulse unregisters it"]
+    pub fn pulse(self: &Arc<Self>, name: &'static str) -> Pulse {
+        let mut pulses = lock(&self.pulses);
+        pulses.registered += 1;
+        let id = pulses.registered;
+        pulses.last_beats.insert(id, (name, Instant::now()));
+        Pulse {
+            monitor: Arc::clone(self),
+            id,
+        }
+    }
+
+    /// The name of a pulse that has stopped beating.
+    pub(super) fn stuck(&self, now: Instant) -> Option<&'static str> {
+        lock(&self.pulses)
+            .last_beats
+            .values()
+            .find(|(_, beat)| now.saturating_duration_since(*beat) >= STUCK_AFTER)
+            .map(|(name, _)| *name)
+    }
+
+    /// Why this instance could not lead now.
+    pub(super) fn not_ready(&self) -> Option<&'static str> {
+        lock(&self.state).not_ready()
+    }
+
+    pub(super) fn status_line(&self) -> String {
+        let now = Zoned::now();
+        status_line::render(&lock(&self.state), &now)
+    }
+
+    pub(super) fn metrics(&self) -> String {
+        metrics::Exposition(&lock(&self.state)).to_string()
+    }
+
+    /// Ends once the status line may have changed. For one waiter.
+    pub(super) async fn changed(&self) {
+        self.change.notified().await;
+    }
+
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        change(&mut lock(&self.state));
+        self.change.notify_one();
+    }
+}
+
+impl State {
+    pub fn not_ready(&self) -> Option<&'static str> {
+        let starting = (self.role == Role::Starting).then_some("starting");
+        self.kubernetes_problem.or(starting)
+    }
+}
+
+/// The sign of life of one loop or blocking call.
+pub struct Pulse {
+    monitor: Arc<Monitor>,
+    id: u64,
+}
+
+impl Pulse {
+    pub fn beat(&self) {
+        if let Some((_, beat)) = lock(&self.monitor.pulses).last_beats.get_mut(&self.id) {
+            *beat = Instant::now();
+        }
+    }
+}
+
+impl Drop for Pulse {
+    fn drop(&mut self) {
+        lock(&self.monitor.pulses).last_beats.remove(&self.id);
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_silent_pulse_is_stuck_until_it_beats_or_is_dropped() {
+        let monitor = Arc::new(Monitor::default());
+        let (first, second) = (monitor.pulse("first"), monitor.pulse("second"));
+        assert_eq!(monitor.stuck(Instant::now()), None);
+
+        let later = Instant::now() + STUCK_AFTER;
+        assert_eq!(monitor.stuck(later), Some("first"));
+        while Instant::now() + STUCK_AFTER == later {}
+        first.beat();
+        assert_eq!(monitor.stuck(later), Some("second"));
+        drop(second);
+        assert_eq!(monitor.stuck(later), None);
+    }
+
+    #[test]
+    fn a_lasting_failure_keeps_its_start_across_a_reload() {
+        let monitor = Monitor::default();
+        let regions = ["east".parse().unwrap()];
+        let fail = || {
+            monitor.set_regions(&regions);
+            monitor.set_region(&regions[0], Err(FailureKind::Unreachable));
+            lock(&monitor.state).regions.clone()
+        };
+        assert_eq!(fail(), fail());
+    }
+
+    #[test]
+    fn a_removed_region_leaves_no_trace_even_if_its_worker_reports_late() {
+        let monitor = Monitor::default();
+        let east: Region = "east".parse().unwrap();
+        let report = || {
+            monitor.set_region(&east, Ok(()));
+            monitor.observe_request(&east, "listing", Duration::ZERO, true);
+        };
+        monitor.set_regions(std::slice::from_ref(&east));
+        report();
+        assert_ne!(monitor.metrics(), Monitor::default().metrics());
+        monitor.set_regions(&[]);
+        report();
+        assert_eq!(monitor.metrics(), Monitor::default().metrics());
+    }
+}

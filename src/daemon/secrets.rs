@@ -1,0 +1,125 @@
+//! Notices a secret that the wrong people can read.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+const SERVICE: &str = "proxmox-ccm";
+const ROOT: Owner = Owner { user: 0, group: 0 };
+
+#[derive(Clone, Copy)]
+struct Owner {
+    user: u32,
+    group: u32,
+}
+
+/// A warning with its remedy, if the file's owner and mode let others than root and the service
+/// read it. Whoever runs this process counts as the service too.
+pub fn warn_if_exposed(path: &Path) -> Option<String> {
+    let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+    let process = fs::metadata("/proc/self").map_or(ROOT, |process| owner(&process));
+    let service = fs::read_to_string("/etc/passwd").ok();
+    let service = service.as_deref().and_then(service_account);
+    let path = shell_word(&path.to_string_lossy());
+    warning(&path, owner(&file), file.mode(), process, service)
+}
+
+fn warning(
+    path: &str,
+    file: Owner,
+    mode: u32,
+    process: Owner,
+    service: Option<Owner>,
+) -> Option<String> {
+    let trusted = [ROOT, process, service.unwrap_or(ROOT)];
+    let readers = if mode & 0o004 != 0 {
+        "every user".to_owned()
+    } else if mode & 0o040 != 0 && trusted.iter().all(|owner| owner.group != file.group) {
+        format!("group {}", file.group)
+    } else if trusted.iter().all(|owner| owner.user != file.user) {
+        format!("user {}", file.user)
+    } else {
+        return None;
+    };
+    // `chmod 600` on a file of root's would lock the service out.
+    let remedy = if service.is_some() && (file.user == ROOT.user || file.user != process.user) {
+        format!("chown root:{SERVICE} {path} && chmod 640 {path}")
+    } else if file.user == process.user {
+        format!("chmod 600 {path}")
+    } else {
+        format!("chown {} {path} && chmod 600 {path}", process.user)
+    };
+    Some(format!(
+        "{path} holds a secret and is readable by {readers}; run: {remedy}"
+    ))
+}
+
+fn owner(metadata: &fs::Metadata) -> Owner {
+    Owner {
+        user: metadata.uid(),
+        group: metadata.gid(),
+    }
+}
+
+fn service_account(passwd: &str) -> Option<Owner> {
+    let mut entries = passwd.lines();
+    let entry = entries.find_map(|line| line.strip_prefix(SERVICE)?.strip_prefix(':'))?;
+    let mut ids = entry.split(':').skip(1).map(|id| id.parse().ok());
+    Some(Owner {
+        user: ids.next()??,
+        group: ids.next()??,
+    })
+}
+
+fn shell_word(text: &str) -> String {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "/._-@".contains(c);
+    if text.chars().all(plain) {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PASSWD: &str = "proxmox-ccm2:x:5:5::/:\nproxmox-ccm:x:998:997::/:/usr/sbin/nologin\n";
+
+    fn as_root(user: u32, group: u32, mode: u32) -> Option<String> {
+        let service = service_account(PASSWD);
+        warning("f", Owner { user, group }, mode, ROOT, service)
+    }
+
+    #[test]
+    fn root_and_the_service_may_read() {
+        for (user, group, mode) in [(0, 997, 0o640), (998, 997, 0o600), (0, 33, 0o600)] {
+            assert_eq!(as_root(user, group, mode), None);
+        }
+    }
+
+    #[test]
+    fn anyone_else_is_named_and_the_remedy_keeps_the_service_in() {
+        for (user, group, mode, readers) in [
+            (0, 997, 0o644, "every user"),
+            (0, 33, 0o640, "group 33"),
+            (1000, 997, 0o640, "user 1000"),
+        ] {
+            let expected = format!(
+                "f holds a secret and is readable by {readers}; \
+                 run: chown root:proxmox-ccm f && chmod 640 f"
+            );
+            assert_eq!(as_root(user, group, mode), Some(expected));
+        }
+    }
+
+    #[test]
+    fn a_users_own_file_stays_theirs_and_its_name_is_quoted() {
+        let (user, group) = (1000, 1000);
+        let me = Owner { user, group };
+        assert_eq!(
+            warning(&shell_word("a'b"), me, 0o644, me, service_account(PASSWD)).unwrap(),
+            r"'a'\''b' holds a secret and is readable by every user; run: chmod 600 'a'\''b'"
+        );
+    }
+}
