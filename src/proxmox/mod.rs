@@ -1,0 +1,30 @@
+//! The blocking Proxmox client. It only reads.
+//!
+//! A [`Client`] picks one of a region's [`Endpoint`]s. An endpoint sends each `request` over a
+//! `link`, which is one TCP connection, and `wire` turns the reply into `model` values.
+
+mod auth;
+mod client;
+mod endpoint;
+mod fault;
+mod link;
+mod request;
+mod session;
+mod tls;
+mod wire;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+pub use client::Client;
+pub use endpoint::Endpoint;
+pub use tls::Certificate;
+pub use wire::Privileges;
+
+/// Told of every request: its name for the metric label, how long it took and whether it failed.
+pub type Observer = Arc<dyn Fn(&'static str, Duration, bool) + Send + Sync>;
+
+/// No lock in this module is held across a request, or guards a value that can be half-written.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

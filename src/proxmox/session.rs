@@ -1,0 +1,116 @@
+//! Authenticated requests on one connection.
+
+use std::time::Instant;
+
+use super::Observer;
+use super::auth::{Auth, redact};
+use super::fault::Fault;
+use super::link::{Link, LinkError, Reply};
+use super::request::Request;
+use super::wire::{self, Parsed};
+use crate::config::Credentials;
+use crate::model::{Connection, Failure, GuestConfig, Place, Secret, VmId};
+
+pub struct Session<'a> {
+    pub url: &'a str,
+    pub auth: &'a Auth,
+    pub observer: &'a Observer,
+    pub link: Link,
+    /// The one that this session sends, once it has needed one.
+    pub ticket: Option<Secret>,
+}
+
+impl Session<'_> {
+    /// Reads the body of a 200.
+    pub fn get<T>(
+        &mut self,
+        request: &Request,
+        parse: impl Fn(&[u8]) -> Parsed<T>,
+    ) -> Result<T, Fault> {
+        self.ask(request, |reply| {
+            (reply.status == 200).then(|| parse(&reply.body))
+        })
+    }
+
+    /// `read` gives `None` for a status that is no answer.
+    pub fn ask<T>(
+        &mut self,
+        request: &Request,
+        read: impl Fn(&Reply) -> Option<Parsed<T>>,
+    ) -> Result<T, Fault> {
+        let (name, value) = match &self.auth.credentials {
+            Credentials::Token { id, secret } => {
+                let value = format!("PVEAPIToken={id}={}", secret.expose());
+                ("Authorization", value)
+            }
+            Credentials::Password { username, password } => {
+                let ticket = self.log_in(username, password)?;
+                ("Cookie", format!("PVEAuthCookie={}", ticket.expose()))
+            }
+        };
+        self.exchange(request, Some((name, &value)), read)
+    }
+
+    /// Two threads may log in at once: that is cheaper than one waiting for the other.
+    fn log_in(&mut self, username: &str, password: &Secret) -> Result<Secret, Fault> {
+        let known = self.ticket.take();
+        let ticket = match known.or_else(|| self.auth.ticket(Instant::now())) {
+            Some(ticket) => ticket,
+            None => {
+                let read = |reply: &Reply| (reply.status == 200).then(|| wire::ticket(&reply.body));
+                let ticket = self.exchange(&Request::login(username, password), None, read)?;
+                self.auth.keep_ticket(ticket.clone());
+                ticket
+            }
+        };
+        Ok(self.ticket.insert(ticket).clone())
+    }
+
+    fn exchange<T>(
+        &mut self,
+        request: &Request,
+        header: Option<(&str, &str)>,
+        read: impl Fn(&Reply) -> Option<Parsed<T>>,
+    ) -> Result<T, Fault> {
+        let started = Instant::now();
+        let outcome = match self.link.send(self.url, request, header) {
+            // Proxmox closes connections as a matter of course, so this is not counted.
+            Err(LinkError::Closed) => return Err(Fault::closed(self.url)),
+            Err(LinkError::Http(error)) => Err(Fault::transport(self.url, request, &error)),
+            Ok(reply) => match read(&reply) {
+                Some(parsed) => parsed.map_err(|flaw| Fault::bad_reply(self.url, request, flaw)),
+                None => Err(self.refusal(request, &reply)),
+            },
+        };
+        (self.observer)(request.name, started.elapsed(), outcome.is_err());
+        outcome
+    }
+
+    fn refusal(&self, request: &Request, reply: &Reply) -> Fault {
+        let mut said = wire::message(&reply.body).unwrap_or_else(|| reply.reason.clone());
+        if let Some(ticket) = &self.ticket {
+            said = redact(&said, ticket);
+        }
+        // Shortened last, since half a secret would not be recognised.
+        let said = wire::printable(&self.auth.redact(&said));
+        Fault::status(self.url, request, reply.status, &said, self.auth)
+    }
+}
+
+impl Connection for Session<'_> {
+    fn config(&mut self, guest: &Place) -> Result<GuestConfig, Failure> {
+        Ok(self.get(&Request::config(guest), |body| {
+            wire::config(body, guest.kind)
+        })?)
+    }
+
+    fn is_free(&mut self, vmid: VmId) -> Result<bool, Failure> {
+        Ok(
+            self.ask(&Request::next_id(vmid), |reply| match reply.status {
+                200 => Some(wire::free(&reply.body, vmid).map(|()| true)),
+                400 => wire::taken(&reply.body, vmid).then_some(Ok(false)),
+                _ => None,
+            })?,
+        )
+    }
+}

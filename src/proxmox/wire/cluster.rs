@@ -1,0 +1,209 @@
+//! Replies under `/cluster`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+
+use super::json::{Fold, Folded, Scalar, amount, data, object};
+use super::{NOT_THE_API, Parsed, printable, property};
+use crate::model::{HaGroups, Host, HostState, Kind, Listing, Place, Quorum, Row, Url, VmId};
+
+pub fn listing(body: &[u8], url: Url, quorum: Quorum) -> Parsed<Listing> {
+    let mut resources = data::<Folded<Resources>>(body)?.0?;
+    // Whatever the token's rights, a host lists at least itself.
+    if resources.hosts.is_empty() {
+        return Err("lists no host, not even the one that answered");
+    }
+    resources.guests.shrink_to_fit();
+    Ok(Listing {
+        url,
+        hosts: resources.hosts,
+        guests: resources.guests,
+        quorum,
+    })
+}
+
+#[derive(Default)]
+struct Resources {
+    names: BTreeSet<Host>,
+    hosts: BTreeMap<Host, HostState>,
+    guests: Vec<Row>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Resource {
+    r#type: Scalar,
+    node: Scalar,
+    vmid: Scalar,
+    status: Scalar,
+    name: Scalar,
+    lock: Scalar,
+    tags: Scalar,
+    maxcpu: Scalar,
+    maxmem: Scalar,
+    uptime: Scalar,
+}
+
+/// A name that can stand in a URL's path and in a message.
+fn host_name(node: &Scalar) -> Option<&str> {
+    let is_usable = |name: &&str| !name.trim_matches('.').is_empty() && printable(name) == *name;
+    node.text().filter(is_usable)
+}
+
+impl Resources {
+    /// One allocation for each host, however many guests it has.
+    fn host(&mut self, node: &Scalar) -> Option<Host> {
+        let name = host_name(node)?;
+        if !self.names.contains(name) {
+            self.names.insert(name.into());
+        }
+        self.names.get(name).cloned()
+    }
+
+    fn guest(&mut self, kind: Kind, row: &Resource) -> Option<Row> {
+        let statistic = |value: &Scalar| value.text().and_then(amount).unwrap_or(0);
+        let tags = row.tags.strictly(Some).ok()?.unwrap_or_default();
+        let tags = tags.split(|c: char| c == ';' || c == ',' || c.is_whitespace());
+        let tags = tags.filter(|tag| !tag.is_empty());
+        let tags: BTreeSet<_> = tags.map(|tag| printable(tag).to_lowercase()).collect();
+        Some(Row {
+            place: Place {
+                host: self.host(&row.node)?,
+                kind,
+                vmid: row.vmid.text()?.parse().ok()?,
+            },
+            lock: row.lock.word().ok()?,
+            tags: tags.into_iter().map(Box::from).collect(),
+            name: row.name.word().unwrap_or_default(),
+            running: row.status.text() == Some("running"),
+            cpus: statistic(&row.maxcpu).try_into().unwrap_or(0),
+            memory_bytes: statistic(&row.maxmem),
+            uptime: statistic(&row.uptime),
+        })
+    }
+}
+
+impl Fold for Resources {
+    type Row = Resource;
+
+    fn add(&mut self, row: Resource) -> Parsed<()> {
+        const UNREADABLE: &str = "has a host or a guest that cannot be read";
+        let kind = match row.r#type.text().ok_or(NOT_THE_API)? {
+            "qemu" => Kind::Vm,
+            "lxc" => Kind::Container,
+            "node" => {
+                let host = self.host(&row.node).ok_or(UNREADABLE)?;
+                let state = match row.status.text() {
+                    Some("online") => HostState::Online,
+                    Some("offline") => HostState::Offline,
+                    _ => HostState::Unknown,
+                };
+                self.hosts.insert(host, state);
+                return Ok(());
+            }
+            _ if row.vmid == Scalar::Absent => return Ok(()),
+            _ => return Err(UNREADABLE),
+        };
+        let guest = self.guest(kind, &row).ok_or(UNREADABLE)?;
+        self.guests.push(guest);
+        Ok(())
+    }
+}
+
+pub fn quorum(body: &[u8]) -> Parsed<Quorum> {
+    let found = data::<Folded<QuorumRow>>(body)?.0?;
+    found.0.ok_or("does not say whether the host has quorum")
+}
+
+#[derive(Default)]
+struct QuorumRow(Option<Quorum>);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct HaStatus {
+    r#type: Scalar,
+    node: Scalar,
+    quorate: Scalar,
+}
+
+impl Fold for QuorumRow {
+    type Row = HaStatus;
+
+    fn add(&mut self, row: HaStatus) -> Parsed<()> {
+        if row.r#type.text() == Some("quorum") {
+            let quorate = row.quorate.strictly(property::boolean)?;
+            self.0 = Some(Quorum::Reported {
+                by: host_name(&row.node).ok_or(NOT_THE_API)?.into(),
+                quorate: quorate.ok_or(NOT_THE_API)?,
+            });
+        }
+        Ok(())
+    }
+}
+
+/// A 200 from `nextid`. If the query was lost on the way, it names some other free VMID.
+pub fn free(body: &[u8], vmid: VmId) -> Parsed<()> {
+    let echo = data::<Scalar>(body)?;
+    let is_ours = echo.text().is_some_and(|text| text.parse() == Ok(vmid));
+    is_ours.then_some(()).ok_or("does not name that VMID")
+}
+
+/// Whether a 400 from `nextid` says that the VMID is in use, and not that it is malformed.
+pub fn taken(body: &[u8], vmid: VmId) -> bool {
+    #[derive(Deserialize)]
+    struct Refusal {
+        errors: Errors,
+    }
+    #[derive(Deserialize)]
+    struct Errors {
+        vmid: String,
+    }
+    let exists = format!(" {vmid} already exists");
+    object::<Refusal>(body).is_ok_and(|refusal| refusal.errors.vmid.contains(&exists))
+}
+
+/// The hosts of `pve1:2,pve2`, without their priorities.
+fn members(nodes: &Scalar) -> Parsed<BTreeSet<String>> {
+    let items = nodes.text().ok_or(NOT_THE_API)?.split([',', ';', ' ']);
+    let names = items.filter_map(|item| item.split(':').next());
+    Ok(names.filter(|n| !n.is_empty()).map(printable).collect())
+}
+
+pub fn ha_groups(body: &[u8]) -> Parsed<HaGroups> {
+    #[derive(Deserialize)]
+    struct Group {
+        group: Scalar,
+        nodes: Scalar,
+    }
+    let entry = |group: &Group| {
+        let name = group.group.text().ok_or(NOT_THE_API)?;
+        Ok((printable(name), members(&group.nodes)?))
+    };
+    data::<Vec<Group>>(body)?.iter().map(entry).collect()
+}
+
+pub fn ha_rules(body: &[u8]) -> Parsed<HaGroups> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Rule {
+        rule: Scalar,
+        r#type: Scalar,
+        nodes: Scalar,
+        affinity: Scalar,
+        disable: Scalar,
+    }
+    let mut groups = HaGroups::new();
+    for rule in data::<Vec<Rule>>(body)? {
+        let name = rule.rule.text().ok_or(NOT_THE_API)?;
+        let attracts = rule.r#type.text().ok_or(NOT_THE_API)? == "node-affinity"
+            && rule.affinity.text().is_none_or(|text| text == "positive");
+        if attracts && !rule.disable.flag()? {
+            // An upgrade turns the group `x` into the rule `ha-group-x`; its label stays.
+            let name = name.strip_prefix("ha-group-").unwrap_or(name);
+            let hosts = groups.entry(printable(name)).or_default();
+            hosts.extend(members(&rule.nodes)?);
+        }
+    }
+    Ok(groups)
+}
