@@ -36,6 +36,8 @@ mod guest;
 mod http;
 mod log;
 mod state;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod verbs;
 
