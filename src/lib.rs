@@ -1,5 +1,6 @@
 //! A Kubernetes cloud controller manager for Proxmox VE. `docs/architecture.md` is the map.
 
+pub mod cli;
 pub mod config;
 pub mod daemon;
 pub mod model;

@@ -1,0 +1,249 @@
+//! The flags, their help text, and what their values mean.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use argh::{ArgsInfo, FromArgs};
+
+use super::{Command, DEFAULT_CONFIG, Election, Options, Output};
+use crate::config::{duration, spelling};
+use crate::model::label;
+
+/// A Kubernetes cloud controller manager for Proxmox VE that runs outside the cluster.
+#[derive(ArgsInfo, FromArgs)]
+#[argh(
+    help_triggers("-h", "--help"),
+    usage = "[flags] [check | status [NODE] | setup proxmox | setup kubernetes]",
+    example = "Set up, on a Proxmox host:
+  {command_name} setup proxmox --apply
+  {command_name} setup kubernetes --admin-kubeconfig admin.conf --apply
+Find out why nothing happens:
+  {command_name} check
+  {command_name} status worker-1
+Try it beside a running controller:
+  {command_name} --dry-run --cloud-config config.yaml --kubeconfig kubeconfig",
+    note = "Commands:
+  (none)            run the controller
+  check             test the setup, and give the remedy for each failure
+  status [NODE]     show each Node, its VM, and what would happen to it
+  setup proxmox     make the Proxmox token and the config
+  setup kubernetes  make the ServiceAccount and the kubeconfig
+Write --flag=value or --flag value, before or after the command.
+The Go controller's other flags are accepted and ignored.",
+    error_code(1, "a check or the run failed"),
+    error_code(2, "bad flags or a bad config")
+)]
+pub struct Flags {
+    /// the config file (default /etc/proxmox-ccm/config.yaml)
+    #[argh(option)]
+    cloud_config: Option<String>,
+    /// the kubeconfig (default $KUBECONFIG, else /etc/proxmox-ccm/kubeconfig, else a Pod's
+    /// service account)
+    #[argh(option)]
+    kubeconfig: Option<String>,
+    /// which to run: cloud-node, cloud-node-lifecycle, * for both (default), -NAME after *
+    #[argh(option)]
+    controllers: Option<String>,
+    /// log each change instead of making it, and take no Lease
+    #[argh(switch)]
+    dry_run: bool,
+    /// serve health and metrics on HOST:PORT (default: no port is opened)
+    #[argh(option)]
+    metrics_address: Option<String>,
+    /// write only while holding the Lease (default true)
+    #[argh(option, default = "true")]
+    leader_elect: bool,
+    /// how long a standby waits for a silent leader (default 15s)
+    #[argh(option)]
+    leader_elect_lease_duration: Option<String>,
+    /// how long a leader goes on without a renewal (default 10s)
+    #[argh(option)]
+    leader_elect_renew_deadline: Option<String>,
+    /// the time between tries to take or renew the Lease (default 2s)
+    #[argh(option)]
+    leader_elect_retry_period: Option<String>,
+    /// the Lease's name (default cloud-controller-manager-proxmox)
+    #[argh(option)]
+    leader_elect_resource_name: Option<String>,
+    /// the Lease's namespace (default kube-system)
+    #[argh(option)]
+    leader_elect_resource_namespace: Option<String>,
+    /// how much to log, from 0 (default) up
+    #[argh(option, short = 'v')]
+    v: Option<String>,
+    /// check, status, setup: text (default) or json
+    #[argh(option, short = 'o')]
+    output: Option<String>,
+    /// check: look at the files alone
+    #[argh(switch)]
+    offline: bool,
+    /// setup: make the changes instead of printing them
+    #[argh(switch)]
+    apply: bool,
+    /// setup: overwrite what exists
+    #[argh(switch)]
+    force: bool,
+    /// setup proxmox: let the token ask guest agents for addresses
+    #[argh(switch)]
+    guest_addresses: bool,
+    /// setup kubernetes: an admin's kubeconfig, used once and not stored
+    #[argh(option)]
+    admin_kubeconfig: Option<String>,
+    /// print the version
+    #[argh(switch)]
+    pub version: bool,
+    #[argh(positional, greedy)]
+    command: Vec<String>,
+}
+
+impl Flags {
+    pub fn command(&self) -> Result<Command, String> {
+        let output = match self.output.as_deref() {
+            None | Some("text") => Output::Text,
+            Some("json") => Output::Json,
+            Some(_) => return Err("--output: write text or json".into()),
+        };
+        let (apply, force) = (self.apply, self.force);
+        let words: Vec<_> = self.command.iter().map(String::as_str).collect();
+        let command = match words.as_slice() {
+            [] => Command::Run,
+            ["check"] => Command::Check {
+                offline: self.offline,
+                output,
+            },
+            ["status"] | ["status", _] => Command::Status {
+                node: self.command.get(1).cloned(),
+                output,
+            },
+            ["setup", "proxmox"] => Command::SetupProxmox {
+                apply,
+                force,
+                guest_addresses: self.guest_addresses,
+                output,
+            },
+            ["setup", "kubernetes"] => Command::SetupKubernetes {
+                admin_kubeconfig: path(&self.admin_kubeconfig),
+                apply,
+                force,
+                output,
+            },
+            [first, ..] => return Err(unknown_command(first)),
+        };
+        self.refuse_flags_of_other_commands(&words)?;
+        Ok(command)
+    }
+
+    fn refuse_flags_of_other_commands(&self, words: &[&str]) -> Result<(), String> {
+        let has_admin = self.admin_kubeconfig.is_some();
+        let owners: [(_, _, &[&str]); 5] = [
+            ("offline", self.offline, &["check"]),
+            ("apply", self.apply, &["setup"]),
+            ("force", self.force, &["setup"]),
+            (
+                "guest-addresses",
+                self.guest_addresses,
+                &["setup", "proxmox"],
+            ),
+            ("admin-kubeconfig", has_admin, &["setup", "kubernetes"]),
+        ];
+        for (name, is_given, owner) in owners {
+            if is_given && !words.starts_with(owner) {
+                let owner = owner.join(" ");
+                return Err(format!("--{name} belongs to `{owner}`; use it there"));
+            }
+        }
+        if self.output.is_some() && words.is_empty() {
+            return Err("--output belongs to `check`, `status` and `setup`; use it there".into());
+        }
+        if self.apply && self.dry_run {
+            return Err("--apply and --dry-run contradict each other; keep one".into());
+        }
+        Ok(())
+    }
+
+    pub fn options(&self) -> Result<Options, String> {
+        let metrics_address = self.metrics_address.clone().filter(|text| !text.is_empty());
+        Ok(Options {
+            cloud_config: path(&self.cloud_config).unwrap_or_else(|| DEFAULT_CONFIG.into()),
+            kubeconfig: path(&self.kubeconfig),
+            controllers: value("controllers", &self.controllers, str::parse)?,
+            election: self.election()?,
+            verbosity: value("v", &self.v, verbosity)?.unwrap_or(0),
+            dry_run: self.dry_run,
+            metrics_address: value("metrics-address", &metrics_address, listen_address)?,
+        })
+    }
+
+    fn election(&self) -> Result<Election, String> {
+        let default = Election::default();
+        let time = |name, text, default: Duration| {
+            let time = value(&format!("leader-elect-{name}"), text, duration::parse);
+            time.map(|time| time.unwrap_or(default))
+        };
+        let lease = &self.leader_elect_lease_duration;
+        let renew = &self.leader_elect_renew_deadline;
+        let retry = &self.leader_elect_retry_period;
+        let name = self.leader_elect_resource_name.clone();
+        let namespace = self.leader_elect_resource_namespace.clone();
+        let election = Election {
+            enabled: self.leader_elect,
+            lease_duration: time("lease-duration", lease, default.lease_duration)?,
+            renew_deadline: time("renew-deadline", renew, default.renew_deadline)?,
+            retry_period: time("retry-period", retry, default.retry_period)?,
+            name: name.unwrap_or(default.name),
+            namespace: namespace.unwrap_or(default.namespace),
+        };
+        election.validate()?;
+        Ok(election)
+    }
+}
+
+fn unknown_command(word: &str) -> String {
+    match spelling::nearest(word, ["check", "status", "setup"]) {
+        Some(command) if command != word => {
+            format!("unknown command {word:?}; did you mean {command}?")
+        }
+        Some("setup") => "write `setup proxmox` or `setup kubernetes`".into(),
+        Some(_) => "too many arguments; write `check`, `status` or `status NODE`".into(),
+        None => format!(
+            "unknown command {word:?}; write check, status or setup, or none to run the controller"
+        ),
+    }
+}
+
+fn value<T>(
+    name: &str,
+    text: &Option<String>,
+    parse: fn(&str) -> Result<T, &'static str>,
+) -> Result<Option<T>, String> {
+    let parse = |text| parse(text).map_err(|why| format!("--{name} {text:?}: {why}"));
+    text.as_deref().map(parse).transpose()
+}
+
+/// As in Go, an empty value is the same as none.
+fn path(text: &Option<String>) -> Option<PathBuf> {
+    let text = text.as_ref().filter(|text| !text.is_empty());
+    text.map(PathBuf::from)
+}
+
+fn verbosity(text: &str) -> Result<u8, &'static str> {
+    let level: u32 = text.parse().map_err(|_| "write a number, such as 2")?;
+    Ok(level.try_into().unwrap_or(u8::MAX))
+}
+
+fn listen_address(text: &str) -> Result<String, &'static str> {
+    const RULE: &str = "write HOST:PORT, such as 127.0.0.1:9100, [::1]:9100, \
+                        or :9100 for every address";
+    let (host, port) = text.rsplit_once(':').ok_or(RULE)?;
+    let port: u16 = port.parse().map_err(|_| RULE)?;
+    let is_name = label::is_domain(&host.to_ascii_lowercase())
+        && host.contains(|c: char| c.is_ascii_alphabetic());
+    match host {
+        // Linux serves both families on `[::]`, unless it was booted without IPv6.
+        "" if Path::new("/proc/net/if_inet6").exists() => Ok(format!("[::]:{port}")),
+        "" => Ok(format!("0.0.0.0:{port}")),
+        _ if is_name || text.parse::<SocketAddr>().is_ok() => Ok(format!("{host}:{port}")),
+        _ => Err(RULE),
+    }
+}

@@ -1,0 +1,153 @@
+//! Go's flag syntax, which argh lacks: `--flag=value`, `-v2`, `--switch=false`, and repeats.
+
+use std::collections::BTreeMap;
+
+use argh::{ArgsInfo, FlagInfoKind};
+
+use super::flags::Flags;
+use super::framework;
+use crate::config::spelling;
+
+/// A command line with each flag's last value. That of a boolean is `true` or `false`.
+#[derive(Default)]
+pub struct Line<'a> {
+    /// By name, with the dashes.
+    own: BTreeMap<&'static str, (Kind, &'a str)>,
+    /// The framework's flags by name, without the dashes.
+    pub inherited: BTreeMap<&'static str, &'a str>,
+    words: Vec<&'a str>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Switch,
+    /// A switch to the user and an option to argh, whose switches cannot be on by default.
+    Boolean,
+    Value,
+}
+
+#[derive(Clone, Copy)]
+struct Known {
+    /// With dashes for our own flags, without for the framework's.
+    name: &'static str,
+    short: Option<char>,
+    kind: Kind,
+}
+
+impl Known {
+    fn bare(&self) -> &'static str {
+        self.name.trim_start_matches('-')
+    }
+}
+
+impl<'a> Line<'a> {
+    pub fn read(args: &'a [String]) -> Result<Self, String> {
+        let known = known_flags();
+        let mut line = Self::default();
+        let mut args = args.iter().map(String::as_str).peekable();
+        while let Some(arg) = args.next() {
+            if arg == "--" {
+                line.words.extend(&mut args);
+            } else if !arg.starts_with('-') {
+                line.words.push(arg);
+            } else {
+                let (flag, attached) = identify(arg, &known)?;
+                let name = flag.bare();
+                let value = if flag.kind == Kind::Value {
+                    // A forgotten value must not swallow the next flag, such as --dry-run.
+                    let value = attached.or_else(|| args.next_if(|next| !next.starts_with("--")));
+                    value.ok_or_else(|| format!("--{name} needs a value; write --{name}=VALUE"))?
+                } else {
+                    let is_boolean = |next: &&str| matches!(*next, "true" | "false");
+                    let value = attached.or_else(|| args.next_if(is_boolean));
+                    boolean(name, value.unwrap_or("true"))?
+                };
+                if flag.name == name {
+                    line.inherited.insert(name, value);
+                } else {
+                    line.own.insert(flag.name, (flag.kind, value));
+                }
+            }
+        }
+        Ok(line)
+    }
+
+    pub fn for_argh(&self) -> Vec<&'a str> {
+        if matches!(self.own.get("--help"), Some((_, "true"))) || self.words.starts_with(&["help"])
+        {
+            return vec!["--help"];
+        }
+        let mut args = Vec::new();
+        for (&name, &(kind, value)) in &self.own {
+            match (kind, value) {
+                (Kind::Switch, "false") => {}
+                (Kind::Switch, _) => args.push(name),
+                _ => args.extend([name, value]),
+            }
+        }
+        args.push("--");
+        args.extend(&self.words);
+        args
+    }
+}
+
+fn known_flags() -> Vec<Known> {
+    let own = Flags::get_args_info().flags.iter().map(|flag| Known {
+        name: flag.long,
+        short: flag.short.or((flag.long == "--help").then_some('h')),
+        kind: match flag.kind {
+            FlagInfoKind::Switch => Kind::Switch,
+            FlagInfoKind::Option { .. } if flag.long == "--leader-elect" => Kind::Boolean,
+            FlagInfoKind::Option { .. } => Kind::Value,
+        },
+    });
+    let inherited = |names: &'static str, kind| {
+        let short = None;
+        names
+            .split(' ')
+            .map(move |name| Known { name, short, kind })
+    };
+    own.chain(inherited(framework::SWITCHES, Kind::Switch))
+        .chain(inherited(framework::OPTIONS, Kind::Value))
+        .collect()
+}
+
+/// The flag that `arg` names, and the value that is part of it.
+fn identify<'a>(arg: &'a str, known: &[Known]) -> Result<(Known, Option<&'a str>), String> {
+    let (typed, value) = match arg.split_once('=') {
+        Some((typed, value)) => (typed, Some(value)),
+        None => (arg, None),
+    };
+    // Kubernetes takes '_' for '-', and Go's own flag package takes a single dash.
+    let name = typed.trim_start_matches('-').replace('_', "-");
+    if let Some(flag) = known.iter().find(|flag| flag.bare() == name) {
+        return Ok((*flag, value));
+    }
+    for flag in known {
+        let rest = flag.short.and_then(|c| typed.get(1..)?.strip_prefix(c));
+        match rest {
+            Some("") => return Ok((*flag, value)),
+            Some(rest) if flag.kind == Kind::Value && value.is_none() => {
+                return Ok((*flag, Some(rest)));
+            }
+            _ => {}
+        }
+    }
+    let names = || known.iter().map(Known::bare);
+    let containing = || names().find(|known| name.len() > 3 && known.contains(&name));
+    let typed = typed.escape_debug();
+    Err(
+        match spelling::nearest(&name, names()).or_else(containing) {
+            Some(nearest) => format!("unknown flag {typed}; did you mean --{nearest}?"),
+            None => format!("unknown flag {typed}; remove it"),
+        },
+    )
+}
+
+fn boolean(name: &str, value: &str) -> Result<&'static str, String> {
+    match (name, value) {
+        (_, "1" | "t" | "T" | "true" | "True" | "TRUE") | ("version", "raw") => Ok("true"),
+        (_, "0" | "f" | "F" | "false" | "False" | "FALSE") => Ok("false"),
+        _ => Err(format!("--{name}: write --{name}=true or --{name}=false")),
+    }
+}

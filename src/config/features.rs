@@ -1,0 +1,176 @@
+//! The `features` section.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+
+use super::field::{Field, Problem};
+use super::yaml::Node;
+use super::{Context, Features, Network, Provider, TagRule};
+use crate::model::{Taint, label};
+
+const EXTERNAL: &str = "external_ip_cidrs";
+const SORT_ORDER: &str = "ip_sort_order";
+const NO_IPV6: &str = "ipv6_support_disabled";
+const KEYS: [&str; 11] = [
+    "provider",
+    "ha_group",
+    "force_update_labels",
+    "adopt_nodes",
+    "follow_migration",
+    "network",
+    "tags",
+    EXTERNAL,
+    SORT_ORDER,
+    NO_IPV6,
+    // Proxmox CSI's, in a file that the two share.
+    "controllerVmID",
+];
+
+pub fn read(section: &Field, context: &mut Context) -> Result<Features, Problem> {
+    let features = section.table(&KEYS, context)?;
+    let default = Features::default();
+    let switch = |key, default| features.get(key).boolean(default);
+    Ok(Features {
+        provider: provider(&features.get("provider"), context)?,
+        ha_group: switch("ha_group", default.ha_group)?,
+        force_update_labels: switch("force_update_labels", default.force_update_labels)?,
+        adopt_nodes: switch("adopt_nodes", default.adopt_nodes)?,
+        follow_migration: switch("follow_migration", default.follow_migration)?,
+        network: network(&features, context)?,
+        tags: tags(&features.get("tags"), context)?,
+    })
+}
+
+fn provider(field: &Field, context: &mut Context) -> Result<Provider, Problem> {
+    match field.text()? {
+        "capmox" => return Ok(Provider::Capmox),
+        "" | "default" => {}
+        _ => context.warn(field.problem("unknown, so taken as default; write default or capmox")),
+    }
+    Ok(Provider::Default)
+}
+
+fn network(features: &Field, context: &mut Context) -> Result<Network, Problem> {
+    let section = features.get("network");
+    let mode = match section.node {
+        Node::Text(_) => section.clone(),
+        _ => section
+            .table(&["mode", EXTERNAL, SORT_ORDER, NO_IPV6], context)?
+            .get("mode"),
+    };
+    let nested_or_flat = |key| match section.node.get(key) {
+        Node::Null => features.get(key),
+        _ => section.get(key),
+    };
+    let mut network = Network {
+        discover: match mode.text()? {
+            "" | "default" => false,
+            "qemu" | "auto" => true,
+            _ => return Err(mode.problem("unknown mode; write default, qemu or auto")),
+        },
+        ipv6_disabled: nested_or_flat(NO_IPV6).boolean(false)?,
+        ..Network::default()
+    };
+    for (key, plain) in [
+        (EXTERNAL, &mut network.external),
+        (SORT_ORDER, &mut network.sort_order),
+    ] {
+        for range in nested_or_flat(key).words(range)? {
+            match range {
+                Range::Plain(net) => plain.push(net),
+                Range::Hidden(net) => network.hidden.push(net),
+            }
+        }
+    }
+    Ok(network)
+}
+
+enum Range {
+    Plain(IpNet),
+    Hidden(IpNet),
+}
+
+fn range(word: &str) -> Result<Range, String> {
+    let cidr = word.strip_prefix('!');
+    let Ok(net) = cidr.unwrap_or(word).parse::<IpNet>() else {
+        let is_address = word.contains(['.', ':'])
+            && word.len() <= 50
+            && (word.chars()).all(|c| c.is_ascii_hexdigit() || "!.:/".contains(c));
+        let name = if is_address { word } else { "this" };
+        return Err(format!(
+            "{name} is not a CIDR; write an address and a prefix length, \
+             such as 192.0.2.0/24, or 192.0.2.7/32 for one address"
+        ));
+    };
+    Ok(match cidr {
+        Some(_) => Range::Hidden(net.trunc()),
+        None => Range::Plain(net.trunc()),
+    })
+}
+
+fn tags(section: &Field, context: &mut Context) -> Result<BTreeMap<String, TagRule>, Problem> {
+    let mut rules = BTreeMap::new();
+    for (tag, field) in section.entries()? {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "_-+.".contains(c);
+        if tag.is_empty() || !tag.chars().all(allowed) {
+            return Err(
+                field.problem("not a Proxmox tag; use letters, digits, '_', '-', '+' and '.'")
+            );
+        }
+        let rule = tag_rule(&field.table(&["labels", "taints"], context)?)?;
+        if rules.insert(tag.to_ascii_lowercase(), rule).is_some() {
+            return Err(field.problem("is set twice, as letter case does not count; keep one"));
+        }
+    }
+    Ok(rules)
+}
+
+fn tag_rule(rule: &Field) -> Result<TagRule, Problem> {
+    let mut labels = BTreeMap::new();
+    for (key, field) in rule.get("labels").entries()? {
+        let value = field.text()?;
+        if !label::is_key(key) {
+            return Err(field.problem(format!("not a label key; {}", label::KEY_RULE)));
+        }
+        if is_reserved(key) {
+            return Err(field.problem(RESERVED));
+        }
+        if !label::is_value(value) {
+            return Err(field.problem(format!("not a label value; {}", label::VALUE_RULE)));
+        }
+        labels.insert(key.into(), value.into());
+    }
+    let field = rule.get("taints");
+    let items = field.node.items();
+    if items.iter().any(|item| matches!(item, Node::Map(_))) {
+        return Err(field.problem("write each taint as \"key=value:Effect\", with no spaces"));
+    }
+    let taints = field.words(taint)?;
+    let ids: BTreeSet<_> = taints.iter().map(Taint::id).collect();
+    if ids.len() < taints.len() {
+        return Err(field.problem("has one key and effect twice; keep one"));
+    }
+    Ok(TagRule { labels, taints })
+}
+
+fn taint(word: &str) -> Result<Taint, String> {
+    let taint: Taint = word.parse().map_err(|why| format!("not a taint; {why}"))?;
+    if is_reserved(&taint.key) {
+        return Err(RESERVED.into());
+    }
+    Ok(taint)
+}
+
+const RESERVED: &str = "a tag may not set this key, which has a meaning to the controller \
+                        or to Proxmox CSI; choose another";
+
+fn is_reserved(key: &str) -> bool {
+    let others = [
+        "topology.proxmox.sinextra.dev/node",
+        Taint::UNINITIALIZED,
+        Taint::SHUTDOWN,
+        Taint::OUT_OF_SERVICE,
+    ];
+    label::is_built_in(key) || key.starts_with("proxmox-ccm/") || others.contains(&key)
+}
