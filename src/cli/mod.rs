@@ -7,6 +7,8 @@ mod election;
 mod flags;
 mod framework;
 mod syntax;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::OsString;
 use std::path::PathBuf;

@@ -127,7 +127,7 @@ fn identify<'a>(arg: &'a str, known: &[Known]) -> Result<(Known, Option<&'a str>
         let rest = flag.short.and_then(|c| typed.get(1..)?.strip_prefix(c));
         match rest {
             Some("") => return Ok((*flag, value)),
-            Some(rest) if flag.kind == Kind::Value && value.is_none() => {
+            Some(rest) if flag.kind == Kind::Value && value.is_none() && is_short_value(rest) => {
                 return Ok((*flag, Some(rest)));
             }
             _ => {}
@@ -142,6 +142,11 @@ fn identify<'a>(arg: &'a str, known: &[Known]) -> Result<(Known, Option<&'a str>
             None => format!("unknown flag {typed}; remove it"),
         },
     )
+}
+
+/// Tells `-v2` and `-ojson` from a mistyped flag such as `-verbose`.
+fn is_short_value(text: &str) -> bool {
+    matches!(text, "json" | "text") || text.parse::<u32>().is_ok()
 }
 
 fn boolean(name: &str, value: &str) -> Result<&'static str, String> {

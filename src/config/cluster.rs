@@ -9,7 +9,7 @@ use rustls::pki_types::pem::PemObject;
 
 use super::field::{Field, Problem, holds_uuid, unreadable};
 use super::{Cluster, Context, Credentials, Trust, text};
-use crate::model::{Region, Secret, Uuid, label};
+use crate::model::{Region, Secret, label};
 
 const KEYS: [&str; 13] = [
     "region",
@@ -203,7 +203,8 @@ fn token_part<'a>(
 
 fn token(id: TokenPart, secret: TokenPart, context: &mut Context) -> Result<Credentials, Problem> {
     // The ID is printed in messages, so it must not be, or end in, the secret.
-    if id.value.contains('=') || id.value.parse::<Uuid>().is_ok() {
+    let is_misfiled = !id.value.contains('@') || id.value.contains(&secret.value);
+    if id.value.contains('=') || (holds_uuid(&id.value) && is_misfiled) {
         return Err(id.field.problem(
             "seems to hold the secret; write user@realm!name here, and the secret as token_secret",
         ));

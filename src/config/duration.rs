@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-const RULE: &str = "write a duration with its unit (ms, s, m or h), such as 90s or 1m30s";
+const RULE: &str =
+    "not a duration; write a number and its unit (ms, s, m or h), such as 90s or 1m30s";
 
 /// Takes what Go's `time.ParseDuration` takes, except a negative duration.
 pub fn parse(text: &str) -> Result<Duration, &'static str> {
@@ -19,7 +20,7 @@ pub fn parse(text: &str) -> Result<Duration, &'static str> {
         rest = tail;
         if rest.is_empty() {
             // Go's limit, which also keeps a sum with an `Instant` from overflowing.
-            let total = i64::try_from(total).map_err(|_| "use less than 292 years")?;
+            let total = i64::try_from(total).map_err(|_| "too long; use less than 292 years")?;
             return Ok(Duration::from_nanos(total.unsigned_abs()));
         }
     }

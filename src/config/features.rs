@@ -144,7 +144,8 @@ fn tag_rule(rule: &Field) -> Result<TagRule, Problem> {
     let field = rule.get("taints");
     let items = field.node.items();
     if items.iter().any(|item| matches!(item, Node::Map(_))) {
-        return Err(field.problem("write each taint as \"key=value:Effect\", with no spaces"));
+        return Err(field
+            .problem("not plain text; write each taint as \"key=value:Effect\", with no spaces"));
     }
     let taints = field.words(taint)?;
     let ids: BTreeSet<_> = taints.iter().map(Taint::id).collect();

@@ -69,7 +69,7 @@ impl<'a> Field<'a> {
             "" => Ok(default),
             "true" | "yes" | "y" | "on" => Ok(true),
             "false" | "no" | "n" | "off" => Ok(false),
-            _ => Err(self.problem("write true or false")),
+            _ => Err(self.problem("not a switch; write true or false")),
         }
     }
 

@@ -30,7 +30,7 @@ pub fn read(section: &Field) -> Result<Lifecycle, Problem> {
             OUT_OF_SERVICE => {
                 let delay = duration::parse(field.text()?).map_err(|why| field.problem(why))?;
                 if delay.is_zero() {
-                    return Err(field.problem("write a delay above zero, such as 2m, or off"));
+                    return Err(field.problem("is zero; write a delay, such as 2m, or off"));
                 }
                 lifecycle.out_of_service_after = Some(delay);
             }
@@ -65,7 +65,8 @@ fn search(parent: &Field, config: &Node) -> Result<(), Problem> {
         {
             return Err(misplaced(&field));
         }
-        if spelling::nearest(key, [controllers::KEY]).is_some() && config.find(key) != Some(node) {
+        let is_in_effect = key == controllers::KEY && config.find(key) == Some(node);
+        if spelling::nearest(key, [controllers::KEY]).is_some() && !is_in_effect {
             return Err(field.problem(
                 "would be ignored, which could leave deletion on; \
                  write enabledControllers once, at the top level",

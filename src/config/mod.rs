@@ -13,6 +13,8 @@ mod lifecycle;
 mod settings;
 mod shapes;
 pub mod spelling;
+#[cfg(test)]
+mod tests;
 pub mod text;
 mod yaml;
 

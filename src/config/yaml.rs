@@ -83,7 +83,7 @@ impl Parser {
         let read = |document, shape: &Node| {
             let budget = &self.budget;
             let node = Reader { shape, budget }.deserialize(document);
-            node.map_err(|error| self.explain(&error))
+            node.map_err(|error| self.explain(&error, text))
         };
         let mut documents = Vec::new();
         for (first, second) in reading().zip(reading()) {
@@ -95,7 +95,7 @@ impl Parser {
         Ok(documents)
     }
 
-    fn explain(&self, error: &serde_yaml::Error) -> Problem {
+    fn explain(&self, error: &serde_yaml::Error, text: &str) -> Problem {
         let message = error.to_string();
         if self.budget.get() == 0 || message.starts_with("repetition limit") {
             return "holds too many values once its aliases are expanded; \
@@ -103,6 +103,9 @@ impl Parser {
                 .into();
         }
         let line = error.location().map_or(1, |location| location.line());
+        if let Some(problem) = pasting_slip(text, line) {
+            return problem;
+        }
         // Only these two kinds quote the file.
         let quotes = message.contains("invalid type") || message.contains("invalid value");
         let cause = if quotes {
@@ -115,6 +118,25 @@ impl Parser {
              that has special characters in quotes"
         )
     }
+}
+
+/// What copying from a web page leaves behind. The parser may notice it one line late.
+fn pasting_slip(text: &str, line: usize) -> Option<Problem> {
+    let near = text.lines().zip(1..=line).skip(line.saturating_sub(2));
+    let mut slips = near.filter_map(|(text, line)| {
+        let code = text.split('#').next()?;
+        let slip = if code.starts_with("```") {
+            "a Markdown fence; remove the lines with ```"
+        } else if code.trim_start_matches(' ').starts_with('\t') {
+            "indented with a tab; use spaces"
+        } else if code.contains('\u{a0}') {
+            "holds a no-break space; replace it with a plain one"
+        } else {
+            return None;
+        };
+        Some(format!("line {line}: {slip}"))
+    });
+    slips.next()
 }
 
 /// The scanner's time grows with the square of this depth, and it checks no limit itself.

@@ -1,0 +1,82 @@
+//! Files that are missing, endless or built to explode, and those that hold secrets.
+
+use std::process::Command;
+
+use super::*;
+
+#[test]
+fn a_missing_file_is_named() {
+    let error = load(Path::new("/absent/config.yaml")).unwrap_err();
+    let expected = "/absent/config.yaml: no such file; write it with `proxmox-ccm setup proxmox`, \
+                    or name another with --cloud-config";
+    assert_eq!(error.to_string(), expected);
+}
+
+#[test]
+fn only_a_regular_file_is_opened() {
+    let home = Home::new();
+    let fifo = home.path("fifo");
+    assert!(
+        Command::new("mkfifo")
+            .arg(&fifo)
+            .status()
+            .unwrap()
+            .success()
+    );
+    for path in [&fifo, Path::new("/dev/zero"), home.0.path()] {
+        let expected = "not a regular file; name a file, not a directory, pipe or device";
+        assert_eq!(load(path).unwrap_err().problem, expected);
+    }
+}
+
+#[test]
+fn the_size_limit_is_exact() {
+    let padded = |size: usize| CLEAN.to_string() + &"#".repeat(size - CLEAN.len());
+    assert_eq!(config(padded(text::MAX_BYTES)), config(CLEAN));
+    assert_refused(&padded(text::MAX_BYTES + 1), "larger than the limit");
+}
+
+#[test]
+fn broken_encodings_are_refused() {
+    let problem = |bytes: &[u8]| Home::new().load(bytes).unwrap_err().problem;
+    let latin1 = problem(b"clusters:\n# caf\xe9\n");
+    assert_eq!(latin1, "line 2 is not UTF-8; save the file as UTF-8");
+    let cut_short = problem(b"\xff\xfea\0b");
+    assert_eq!(cut_short, "broken UTF-16; save the file as UTF-8");
+}
+
+#[test]
+fn bombs_are_refused() {
+    let level = |n: usize| format!("a{}: &a{0} [{}]\n", n + 1, format!("*a{n},").repeat(9));
+    let nested = format!("a0: &a0 a\n{}", (0..9).map(level).collect::<String>());
+    let wide = format!("a: &a {}\nb: [{}]", "a".repeat(100_000), "*a,".repeat(99));
+    assert_refused(&nested, "holds too many values");
+    assert_refused(&wide, "holds too many values");
+    assert_refused("a: &a [*a]", "line 1: not valid YAML (recursion limit");
+    assert_refused(
+        &"- ".repeat(1000),
+        "line 1: not valid YAML (recursion limit",
+    );
+    assert_refused(&"[".repeat(500_000), "line 1: more than 128 brackets");
+}
+
+#[test]
+fn the_files_that_hold_a_secret_are_listed() {
+    let home = Home::new();
+    home.write("id", "\u{feff}k8s@pve!ccm\r\n");
+    let in_files = CLEAN
+        .replace("token_id: k8s@pve!ccm", "token_id_file: id")
+        .replace(&format!("secret: {SECRET}"), "secret_file: token");
+    let expected = Loaded {
+        config: config(CLEAN),
+        warnings: Vec::new(),
+        secret_files: vec![home.path("token")],
+    };
+    assert_eq!(home.load(&in_files), Ok(expected));
+    let inline = home.load(CLEAN).unwrap();
+    assert_eq!(inline.secret_files, [home.path("config.yaml")]);
+
+    home.write("token", "\n");
+    let empty = "clusters[0].token_secret_file: the file is empty; write the token_secret into it";
+    assert_eq!(home.load(&in_files).unwrap_err().problem, empty);
+}
