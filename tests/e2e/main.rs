@@ -1,0 +1,11 @@
+//! Whole-process tests: the binary, a real etcd and kube-apiserver, and the Proxmox simulator.
+
+mod harness;
+
+use support::World;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_proxmox-ccm");
+
+fn world() -> World {
+    World::new(BINARY)
+}
