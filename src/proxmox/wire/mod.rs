@@ -9,6 +9,8 @@ mod cluster;
 mod guest;
 mod json;
 mod property;
+#[cfg(test)]
+mod tests;
 
 pub use access::{Privileges, privileges, ticket, version};
 pub use addresses::addresses;
