@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use rustls::ClientConfig;
 
 use super::auth::Auth;
@@ -13,6 +14,7 @@ use super::session::Session;
 use super::tls::Certificate;
 use super::wire::{self, Parsed, Privileges};
 use super::{Observer, lock};
+use crate::config::Credentials;
 use crate::model::{Failure, FailureKind, HaGroups, Listing, Quorum, Url};
 
 /// Proxmox closes a connection after 5 s without a request.
@@ -67,6 +69,14 @@ impl Endpoint {
     /// What the credentials may do.
     pub fn privileges(&self) -> Result<Privileges, Failure> {
         self.get(&Request::privileges(), wire::privileges)
+    }
+
+    /// When the token or its user expires. `None` if neither does, or if the token may not know:
+    /// it needs `Sys.Audit` to see itself.
+    pub fn credentials_expire(&self) -> Result<Option<Timestamp>, Failure> {
+        let (Credentials::Token { id, .. } | Credentials::Password { username: id, .. }) =
+            &self.shared.auth.credentials;
+        self.get(&Request::users(), |body| wire::expiry(body, id))
     }
 
     pub fn listing(&self, ask_quorum: bool) -> Result<Listing, Failure> {

@@ -69,6 +69,13 @@ impl Request {
         Self::get("getPermissions", "/access/permissions")
     }
 
+    pub fn users() -> Self {
+        Self {
+            limit: 32 * MIB,
+            ..Self::get("getUsers", "/access/users?full=1")
+        }
+    }
+
     pub fn listing() -> Self {
         Self {
             limit: 32 * MIB,

@@ -32,7 +32,10 @@ fn cluster(pve: &Proxmox) -> Cluster {
     Cluster {
         region: "cluster-1".parse().unwrap(),
         urls: vec![pve.url()],
-        credentials: Credentials::Token { id: TOKEN_ID.into(), secret: Secret::new(TOKEN_SECRET) },
+        credentials: Credentials::Token {
+            id: TOKEN_ID.into(),
+            secret: Secret::new(TOKEN_SECRET),
+        },
         trust: ca(&pve.ca_pem()),
         zones: Default::default(),
     }
@@ -47,7 +50,10 @@ fn client(pve: &Proxmox) -> Client {
 }
 
 fn client_at(pve: &Proxmox, urls: Vec<String>) -> Client {
-    client_for(Cluster { urls, ..cluster(pve) })
+    client_for(Cluster {
+        urls,
+        ..cluster(pve)
+    })
 }
 
 fn id(vmid: u64) -> VmId {
@@ -55,7 +61,11 @@ fn id(vmid: u64) -> VmId {
 }
 
 fn vm(host: &str, vmid: u64) -> Place {
-    Place { host: host.into(), kind: Kind::Vm, vmid: id(vmid) }
+    Place {
+        host: host.into(),
+        kind: Kind::Vm,
+        vmid: id(vmid),
+    }
 }
 
 fn kind<T>(result: Result<T, Failure>) -> Option<FailureKind> {

@@ -1,5 +1,6 @@
 //! Whole-process tests: the binary, a real etcd and kube-apiserver, and the Proxmox simulator.
 
+mod client;
 mod harness;
 
 use support::World;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -46,4 +47,27 @@ pub fn ticket(body: &[u8]) -> Parsed<Secret> {
         && login.ticket.bytes().all(|byte| byte.is_ascii_graphic());
     let ticket = fits_a_cookie.then(|| Secret::new(login.ticket));
     ticket.ok_or(NOT_THE_API)
+}
+
+/// The earlier expiry of a user and of their token, where `id` is `user` or `user!token`.
+pub fn expiry(body: &[u8], id: &str) -> Parsed<Option<Timestamp>> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Account {
+        #[serde(alias = "tokenid")]
+        userid: String,
+        expire: Scalar,
+        tokens: Option<Vec<Account>>,
+    }
+    let (user, token) = id.split_once('!').unwrap_or((id, ""));
+    let users: Vec<Account> = data(body)?;
+    let user = users.iter().find(|account| account.userid == user);
+    let mut tokens = user.iter().flat_map(|user| user.tokens.iter().flatten());
+    let token = tokens.find(|account| account.userid == token);
+    let seconds = [user, token]
+        .into_iter()
+        .filter_map(|account| account?.expire.text()?.parse().ok());
+    // Zero means never.
+    let first = seconds.filter(|second| *second > 0).min();
+    Ok(first.and_then(|second| Timestamp::from_second(second).ok()))
 }

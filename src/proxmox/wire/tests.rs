@@ -139,7 +139,11 @@ fn nics_come_in_numeric_order_in_any_notation() {
         "ipconfig10": "ip=192.0.2.10/24,gw=192.0.2.1",
         "ipconfig2": "ip=dhcp,ip6=2001:db8::2/64",
     }));
-    let GuestConfig { macs, static_addresses, .. } = config.unwrap();
+    let GuestConfig {
+        macs,
+        static_addresses,
+        ..
+    } = config.unwrap();
     assert_eq!(*macs, [[0, 0, 0, 0, 0, 2], [0, 0, 0, 0, 0, 10]]);
     assert_eq!(format!("{static_addresses:?}"), "[2001:db8::2, 192.0.2.10]");
 }
@@ -165,7 +169,9 @@ fn a_ticket_that_awaits_a_second_factor_is_refused() {
 fn a_property_string_gives_back_the_items_it_was_made_of() {
     let mut rng = fastrand::Rng::with_seed(1);
     let mut word = |alphabet: &[char]| -> String {
-        (0..rng.usize(1..6)).map(|_| alphabet[rng.usize(..alphabet.len())]).collect()
+        (0..rng.usize(1..6))
+            .map(|_| alphabet[rng.usize(..alphabet.len())])
+            .collect()
     };
     for round in 0..2000 {
         let item = |_| (word(&['a', 'b', '6']), word(&['a', '=', ':', '/', 'é']));
@@ -192,7 +198,9 @@ fn no_mutated_reply_causes_a_panic() {
         interfaces,
         json!([{"rule": "a", "group": "a", "type": "node-affinity", "nodes": "pve1:2,pve2"}]),
     ];
-    let pieces = ["99999999", "e99", "-", ".5", "é", "\\u0000", "=", ",", ":", "null", "\"", "["];
+    let pieces = [
+        "99999999", "e99", "-", ".5", "é", "\\u0000", "=", ",", ":", "null", "\"", "[",
+    ];
     let mut rng = fastrand::Rng::with_seed(2);
     for sample in samples.map(body) {
         let mut still_read = 0;

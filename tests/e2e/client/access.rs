@@ -11,17 +11,30 @@ const LISTING: &str = "/cluster/resources";
 
 fn with_password(pve: &Proxmox, password: &str) -> Client {
     let (username, password) = (USER.into(), Secret::new(password));
-    client_for(Cluster { credentials: Credentials::Password { username, password }, ..cluster(pve) })
+    client_for(Cluster {
+        credentials: Credentials::Password { username, password },
+        ..cluster(pve)
+    })
 }
 
 fn trusting(pve: &Proxmox, trust: Trust) -> Result<(), Failure> {
-    client_for(Cluster { trust, ..cluster(pve) }).listing(false).map(drop)
+    client_for(Cluster {
+        trust,
+        ..cluster(pve)
+    })
+    .listing(false)
+    .map(drop)
 }
 
 fn pin(fingerprint: &str) -> Trust {
-    let bytes = fingerprint.split(':').map(|pair| u8::from_str_radix(pair, 16).unwrap());
+    let bytes = fingerprint
+        .split(':')
+        .map(|pair| u8::from_str_radix(pair, 16).unwrap());
     let pin = bytes.collect::<Vec<_>>().try_into().unwrap();
-    Trust::Own { roots: Vec::new(), fingerprints: vec![pin] }
+    Trust::Own {
+        roots: Vec::new(),
+        fingerprints: vec![pin],
+    }
 }
 
 #[test]
@@ -96,7 +109,10 @@ fn a_refused_certificate_gets_no_request_and_the_message_names_the_setting() {
         (Trust::System, "that this system trusts. Set `ca_file`"),
         (ca(&other.ca_pem()), "is not signed by a CA in `ca_file`"),
         (pin(&pve.fingerprint("pve2")), "is not among `fingerprints`"),
-        (ca(&pve.ca_pem()), "one of its names in the URL (pve1.example, 192.0.2.11)"),
+        (
+            ca(&pve.ca_pem()),
+            "one of its names in the URL (pve1.example, 192.0.2.11)",
+        ),
     ] {
         let Failure { kind, message } = trusting(&pve, trust).unwrap_err();
         assert_eq!(kind, FailureKind::Tls);
@@ -109,15 +125,40 @@ fn a_refused_certificate_gets_no_request_and_the_message_names_the_setting() {
 #[test]
 fn an_endpoint_tells_its_version_certificate_and_privileges() {
     let pve = start(Proxmox::builder());
-    let client = client_at(&pve, vec![pve.endpoint("pve2").url().replace("127.0.0.1", "localhost")]);
+    let client = client_at(
+        &pve,
+        vec![pve.endpoint("pve2").url().replace("127.0.0.1", "localhost")],
+    );
     let endpoint = &client.endpoints()[0];
 
     let (version, certificate) = endpoint.version().unwrap();
     let certificate = certificate.unwrap();
     assert!(version.starts_with("9."), "{version}");
     assert_eq!(certificate.fingerprint, pve.fingerprint("pve2"));
-    let year = jiff::Timestamp::now().to_zoned(jiff::tz::TimeZone::UTC).year();
+    let year = jiff::Timestamp::now()
+        .to_zoned(jiff::tz::TimeZone::UTC)
+        .year();
     let expires = format!("{}-01-01T00:00:00Z", year + 2);
     assert_eq!(certificate.expires, expires.parse().ok());
-    assert_eq!(json!(endpoint.privileges().unwrap()["/"]), json!(["Sys.Audit", "VM.Audit"]));
+    assert_eq!(
+        json!(endpoint.privileges().unwrap()["/"]),
+        json!(["Sys.Audit", "VM.Audit"])
+    );
+}
+
+#[test]
+fn credentials_expire_with_the_token_or_its_user_whichever_is_first() {
+    let pve = start(Proxmox::builder());
+    for (user, token, expected) in [(0, 0, None), (0, 7, Some(7)), (5, 7, Some(5))] {
+        let tokens =
+            json!([{"tokenid": "other", "expire": 1}, {"tokenid": "ccm", "expire": token}]);
+        let users = json!([{"userid": "root@pam", "expire": 2}, {"userid": USER, "expire": user, "tokens": tokens}]);
+        pve.inject(
+            Fault::json(json!({ "data": users }))
+                .on("/access/users?full=1")
+                .times(1),
+        );
+        let expires = client(&pve).endpoints()[0].credentials_expire().unwrap();
+        assert_eq!(expires.map(|time| time.as_second()), expected);
+    }
 }

@@ -75,7 +75,10 @@ fn with_no_quorum_anywhere_the_first_answer_is_given() {
     pve.kill("pve1");
     pve.cut_off("pve2");
     let listing = client_at(&pve, pve.urls()).listing(true).unwrap();
-    assert_eq!((&*listing.url, listing.has_quorum()), (&*pve.urls()[1], false));
+    assert_eq!(
+        (&*listing.url, listing.has_quorum()),
+        (&*pve.urls()[1], false)
+    );
 }
 
 #[test]
@@ -98,7 +101,10 @@ fn a_guest_call_that_times_out_leaves_the_url_in_use() {
     let pve = start(Proxmox::builder());
     pve.inject(Fault::hang().on("/nodes/"));
     let client = client_at(&pve, pve.urls());
-    assert_eq!(kind(client.config(&vm("pve1", 101))), Some(FailureKind::Unreachable));
+    assert_eq!(
+        kind(client.config(&vm("pve1", 101))),
+        Some(FailureKind::Unreachable)
+    );
     client.listing(false).unwrap();
     assert_eq!(hosts_asked(&pve), ["pve1"]);
 }

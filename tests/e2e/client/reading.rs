@@ -12,7 +12,10 @@ const PROFILES: [Profile; 3] = [Profile::Pve7, Profile::Pve8, Profile::Pve9];
 
 fn every_kind_of_cluster() -> impl Iterator<Item = Proxmox> {
     let versions = PROFILES.map(|profile| Proxmox::builder().profile(profile));
-    versions.into_iter().chain([Proxmox::builder().standalone("pve1")]).map(start)
+    versions
+        .into_iter()
+        .chain([Proxmox::builder().standalone("pve1")])
+        .map(start)
 }
 
 #[test]
@@ -52,7 +55,10 @@ fn a_guest_reads_the_same_on_every_version_for_one_request_a_call() {
             assert_eq!(listing.guests, std::slice::from_ref(&row));
             assert_eq!(listing.online(), pve.hosts().len());
             assert_eq!(client.config(&place).as_ref(), Ok(&config));
-            let status = LiveStatus { running: true, lock: row.lock.clone() };
+            let status = LiveStatus {
+                running: true,
+                lock: row.lock.clone(),
+            };
             assert_eq!(client.status(&place), Ok(status));
             assert_eq!(
                 asked(&pve),
@@ -72,11 +78,20 @@ fn quorum_listing_and_proof_share_one_connection_that_is_never_replaced() {
     for pve in every_kind_of_cluster() {
         let client = client(&pve);
         let (listing, mut connection) = client.connect().unwrap();
-        assert_eq!(listing.quorum, Quorum::Reported { by: "pve1".into(), quorate: true });
+        assert_eq!(
+            listing.quorum,
+            Quorum::Reported {
+                by: "pve1".into(),
+                quorate: true
+            }
+        );
         assert_eq!(kind(connection.config(&vm("pve1", 101))), None);
         assert_eq!(connection.is_free(id(102)), Ok(true));
         assert_eq!(connection.is_free(id(101)), Ok(false));
-        assert_eq!(kind(connection.is_free(id(102))), Some(FailureKind::Unreachable));
+        assert_eq!(
+            kind(connection.is_free(id(102))),
+            Some(FailureKind::Unreachable)
+        );
 
         let used: Vec<_> = pve.log().requests().iter().map(|r| r.connection).collect();
         assert_eq!(used, [used[0]; 5]);
@@ -89,7 +104,10 @@ fn without_sys_audit_quorum_is_unreadable_and_the_proof_still_works() {
         pve.only_vm_audit();
         let client = client(&pve);
         let (listing, mut connection) = client.connect().unwrap();
-        assert_eq!((&listing.quorum, listing.has_quorum()), (&Quorum::Unreadable, true));
+        assert_eq!(
+            (&listing.quorum, listing.has_quorum()),
+            (&Quorum::Unreadable, true)
+        );
         assert_eq!(connection.is_free(id(102)), Ok(true));
     }
 }
@@ -107,13 +125,18 @@ fn a_proxy_that_closes_every_connection_cannot_give_a_listing_with_quorum() {
 #[test]
 fn no_bad_reply_passes_for_an_answer() {
     let pve = start(Proxmox::builder());
+    pve.edit(101, |vm| vm.addresses(&["192.0.2.5/24"]));
+    pve.allow_guest_agent();
     let elsewhere = pve.endpoint("pve2").url();
     let redirect = format!("HTTP/1.1 302 Found\r\nLocation: {elsewhere}/version\r\n\r\n");
     for (fault, expected) in [
         (Fault::login_page(), FailureKind::BadReply),
         (Fault::json(json!({"data": null})), FailureKind::BadReply),
         (Fault::json(json!({"data": {}})), FailureKind::BadReply),
-        (Fault::status(400, "VM 101 not found"), FailureKind::BadReply),
+        (
+            Fault::status(400, "VM 101 not found"),
+            FailureKind::BadReply,
+        ),
         (Fault::status(500, "does not exist"), FailureKind::BadReply),
         (Fault::raw("SSH-2.0-OpenSSH\r\n"), FailureKind::BadReply),
         (Fault::raw(redirect), FailureKind::BadReply),
@@ -145,7 +168,10 @@ fn an_oversized_reply_is_refused() {
     let pve = start(Proxmox::builder());
     pve.inject(Fault::huge(32 << 20));
     assert_eq!(
-        [words(client(&pve).listing(false)), words(client(&pve).status(&vm("pve1", 101)))],
+        [
+            words(client(&pve).listing(false)),
+            words(client(&pve).status(&vm("pve1", 101)))
+        ],
         [
             "the reply to /cluster/resources exceeds the limit of 32 MiB",
             "the reply to /nodes/pve1/qemu/101/status/current exceeds the limit of 1 MiB"
@@ -185,7 +211,11 @@ fn a_connection_closed_under_a_request_costs_one_retry_and_no_failure() {
     client.status(&vm("pve1", 102)).unwrap_err();
     assert_eq!(
         *observed.lock().unwrap(),
-        [("getClusterResources", false), ("getVMConfig", false), ("getVmState", true)]
+        [
+            ("getClusterResources", false),
+            ("getVMConfig", false),
+            ("getVmState", true)
+        ]
     );
 }
 
@@ -195,8 +225,14 @@ fn a_dead_host_is_offline_and_its_guests_unreachable() {
     pve.migrate(101, "pve3");
     pve.kill("pve3");
     let client = client(&pve);
-    assert_eq!(client.listing(true).unwrap().hosts["pve3"], HostState::Offline);
-    assert_eq!(kind(client.status(&vm("pve3", 101))), Some(FailureKind::Unreachable));
+    assert_eq!(
+        client.listing(true).unwrap().hosts["pve3"],
+        HostState::Offline
+    );
+    assert_eq!(
+        kind(client.status(&vm("pve3", 101))),
+        Some(FailureKind::Unreachable)
+    );
 }
 
 #[test]
@@ -207,7 +243,10 @@ fn addresses_come_from_the_agent_or_the_container() {
         pve.edit(101, |vm| vm.addresses(&cidrs));
         pve.create(Guest::container(200, "edge").addresses(&cidrs));
         let client = client(&pve);
-        let container = Place { kind: Kind::Container, ..vm("pve1", 200) };
+        let container = Place {
+            kind: Kind::Container,
+            ..vm("pve1", 200)
+        };
         assert!(words(client.addresses(&vm("pve1", 101))).contains("Grant VM.GuestAgent.Audit"));
 
         pve.allow_guest_agent();
@@ -239,7 +278,10 @@ fn an_ha_group_has_the_same_name_on_every_version_and_soon_costs_one_request() {
         ]);
         let client = client(&pve);
         for requests in [2, 1] {
-            assert_eq!(json!(client.ha_groups().unwrap()), json!({"rack-a": ["pve1", "pve2"]}));
+            assert_eq!(
+                json!(client.ha_groups().unwrap()),
+                json!({"rack-a": ["pve1", "pve2"]})
+            );
             assert_eq!(asked(&pve).len(), requests);
         }
     }
@@ -252,7 +294,10 @@ fn a_group_without_a_rule_counts_until_it_is_migrated() {
     pve.inject(Fault::json(groups).on("/ha/groups").times(1));
     pve.inject(Fault::body(500, "").on("/ha/groups").times(1));
     let client = client(&pve);
-    assert_eq!(json!(client.ha_groups().unwrap()), json!({"unused": ["pve3"]}));
+    assert_eq!(
+        json!(client.ha_groups().unwrap()),
+        json!({"unused": ["pve3"]})
+    );
     assert_eq!(kind(client.ha_groups()), Some(FailureKind::BadReply));
     assert_eq!(json!(client.ha_groups().unwrap()), json!({}));
 }
