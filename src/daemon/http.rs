@@ -20,20 +20,11 @@ const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
 /// Binds now and serves in the background. Call it inside the runtime.
 pub fn serve(address: &str, monitor: Arc<Monitor>) -> io::Result<()> {
-    let listener = bind(address).map_err(|error| explain(address, &error))?;
+    let listener =
+        std::net::TcpListener::bind(address).map_err(|error| explain(address, &error))?;
     listener.set_nonblocking(true)?;
     tokio::spawn(accept(TcpListener::from_std(listener)?, monitor));
     Ok(())
-}
-
-fn bind(address: &str) -> io::Result<std::net::TcpListener> {
-    use std::net::TcpListener;
-    // As in Go, `:PORT` means every address. The host may have IPv6 switched off.
-    if address.starts_with(':') {
-        return TcpListener::bind(format!("[::]{address}"))
-            .or_else(|_| TcpListener::bind(format!("0.0.0.0{address}")));
-    }
-    TcpListener::bind(address)
 }
 
 fn explain(address: &str, error: &io::Error) -> io::Error {
