@@ -1,0 +1,62 @@
+# Example Prometheus rules. They expect one scrape job for each Kubernetes cluster, with a name
+# that starts with "proxmox-ccm", and all of that cluster's instances as its targets.
+groups:
+  - name: proxmox-ccm
+    rules:
+      - alert: ProxmoxCcmNoLeader
+        expr: |
+          max by (job) (up{job=~"proxmox-ccm.*"})
+            unless max by (job) (proxmox_ccm_leader) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No instance of {{ $labels.job }} leads, so new Nodes stay uninitialized.
+          description: Run `systemctl status proxmox-ccm` and `proxmox-ccm check` on its hosts.
+
+      - alert: ProxmoxCcmInstanceDown
+        expr: up{job=~"proxmox-ccm.*"} == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+          description: Run `systemctl status proxmox-ccm` there.
+
+      - alert: ProxmoxCcmKubernetesDown
+        expr: proxmox_ccm_kubernetes_up == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use the Kubernetes API."
+          description: Run `proxmox-ccm check` there.
+
+      # A standby asks Proxmox only once an hour, so its reading may be old.
+      - alert: ProxmoxCcmRegionDown
+        expr: proxmox_ccm_region_up == 0 and on (job, instance) proxmox_ccm_leader == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use Proxmox in region {{ $labels.region }}."
+          description: Its Nodes are left as they are. Run `proxmox-ccm check` there.
+
+      - alert: ProxmoxCcmReloadFailed
+        expr: proxmox_ccm_reload_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} runs on old settings, and may not survive a restart."
+          description: Run `proxmox-ccm check --offline` there, mend the file and reload.
+
+      - alert: ProxmoxCcmNodesNeedAttention
+        expr: proxmox_ccm_nodes{state=~"uninitialized|stale|held_back"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has {{ $value }} Node(s) in state {{ $labels.state }}."
+          description: Run `proxmox-ccm status` for the reasons.
+
+      - alert: ProxmoxCcmManyDeletions
+        expr: sum by (job) (increase(proxmox_ccm_node_deletions_total[15m])) > 10
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} deleted more than 10 Nodes in 15 minutes."
+          description: Their guests were gone. The journal has the proof for each.
