@@ -1,0 +1,95 @@
+//! What can be told without installing anything.
+
+use std::collections::BTreeSet;
+
+use support::Scratch;
+
+use crate::{STATIC_BINARY, deb, host};
+
+#[test]
+fn lintian_has_no_error_or_warning() {
+    assert_eq!(
+        host(&format!("lintian --fail-on error,warning '{}'", deb())),
+        ""
+    );
+}
+
+#[test]
+fn debian_11_can_unpack_it() {
+    assert_eq!(
+        host(&format!("ar t '{}'", deb())),
+        "debian-binary\ncontrol.tar.xz\ndata.tar.xz"
+    );
+}
+
+#[test]
+fn packing_again_gives_the_same_bytes() {
+    let out = Scratch::on_disk();
+    host(&format!(
+        "umask 077; cmp '{}' \"$(TZ=Asia/Tokyo packaging/build-deb {STATIC_BINARY} '{}')\"",
+        deb(),
+        out.root().display()
+    ));
+}
+
+#[test]
+fn the_copyright_file_covers_what_is_linked_in_and_not_the_tests() {
+    let copyright = host("packaging/copyright");
+    let covers = |name| copyright.contains(&format!("\n======== {name}"));
+    assert_eq!(
+        ["musl", "ring ", "kube ", "ureq ", "rcgen "].map(covers),
+        [true, true, true, true, false]
+    );
+}
+
+#[test]
+fn make_install_honours_destdir_and_prefix_and_keeps_the_flags() {
+    let stage = Scratch::on_disk();
+    let stage = stage.root().display();
+    // `make deb` has built the binary, and `-o` keeps make from looking at it again.
+    let install = format!("make -s -o build install DESTDIR='{stage}' PREFIX=/opt/ccm");
+    host(&install);
+    assert_eq!(
+        host(&format!(
+            "find '{stage}' -type f -printf '%P %m\\n' | LC_ALL=C sort"
+        )),
+        "etc/default/proxmox-ccm 644\n\
+         opt/ccm/bin/proxmox-ccm 755\n\
+         opt/ccm/lib/systemd/system/proxmox-ccm.service 644\n\
+         opt/ccm/lib/systemd/system/proxmox-ccm@.service 644\n\
+         opt/ccm/lib/sysusers.d/proxmox-ccm.conf 644\n\
+         opt/ccm/share/man/man8/proxmox-ccm.8 644\n\
+         opt/ccm/share/proxmox-ccm/alerts.yaml 644\n\
+         opt/ccm/share/proxmox-ccm/config.example.yaml 644\n\
+         opt/ccm/share/proxmox-ccm/rbac.yaml 644"
+    );
+    let programs = format!("grep -rho '=/[^ ]*bin/proxmox-ccm' '{stage}/opt/ccm/lib' | uniq");
+    assert_eq!(host(&programs), "=/opt/ccm/bin/proxmox-ccm");
+
+    let flags = format!("'{stage}/etc/default/proxmox-ccm'");
+    let again = format!("echo mine >{flags}; {install} >/dev/null; cat {flags}");
+    assert_eq!(host(&again), "mine");
+}
+
+#[test]
+fn the_two_units_differ_only_in_their_paths() {
+    let template = include_str!("../../systemd/proxmox-ccm@.service")
+        .replace(" --cloud-config=/etc/proxmox-ccm/%i/config.yaml", "")
+        .replace(" --kubeconfig=/etc/proxmox-ccm/%i/kubeconfig", "");
+    let template = [" (%i)", "/%i", "@%i"]
+        .iter()
+        .fold(template, |text, instance| text.replace(instance, ""));
+    assert_eq!(template, include_str!("../../systemd/proxmox-ccm.service"));
+}
+
+#[test]
+fn the_man_page_has_the_flags_of_the_help() {
+    let flags = |text: &str| -> BTreeSet<String> {
+        let words = text.split(|c: char| !c.is_ascii_lowercase() && c != '-');
+        let flags = words.filter(|word| word.starts_with("--"));
+        flags.map(str::to_owned).collect()
+    };
+    let page = include_str!("../../packaging/proxmox-ccm.8").replace("\\-", "-");
+    let help = host(&format!("{STATIC_BINARY} --help"));
+    assert_eq!(flags(&page), flags(&help));
+}
