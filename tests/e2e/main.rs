@@ -1,7 +1,12 @@
 //! Whole-process tests: the binary, a real etcd and kube-apiserver, and the Proxmox simulator.
 
 mod client;
+mod election;
 mod harness;
+mod initialise;
+mod lifecycle;
+mod provisioning;
+mod startup;
 
 use support::World;
 

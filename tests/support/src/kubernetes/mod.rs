@@ -8,6 +8,7 @@ mod nodes;
 mod proxy;
 mod relay;
 mod rights;
+mod runtime;
 mod servers;
 mod tools;
 mod views;
@@ -19,6 +20,7 @@ pub use kubeconfig::Kubeconfig;
 pub use nodes::Heartbeat;
 pub use proxy::{Hold, Proxy, Request};
 pub use rights::Rights;
+pub use runtime::serve_container_runtime;
 pub use tools::tool;
 pub use views::{Event, Lease, NodeState};
 

@@ -1,0 +1,16 @@
+# A kubelet that runs no Pod, opens no port and changes nothing on the machine.
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+featureGates:
+  KubeletInUserNamespace: true
+enableServer: false
+healthzPort: 0
+readOnlyPort: 0
+failSwapOn: false
+cgroupsPerQOS: false
+enforceNodeAllocatable: []
+localStorageCapacityIsolation: false
+makeIPTablesUtilChains: false
+nodeStatusUpdateFrequency: 2s
+# It renews its Lease four times in this period.
+nodeLeaseDurationSeconds: 4

@@ -1,0 +1,102 @@
+//! A Node's whole life, with a real kubelet and the real node-lifecycle controller.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use support::kubernetes::{ControlPlane, Rights, serve_container_runtime, tool};
+use support::proxmox::{Guest, Proxmox};
+use support::{Process, Scratch, World};
+
+const NOBODY: u32 = 65534;
+
+struct Kubelet {
+    process: Process,
+    _files: Scratch,
+}
+
+impl Kubelet {
+    /// Starts one in namespaces of its own, and never as root, so that it cannot change the host.
+    fn start(k8s: &ControlPlane, guest: &Guest) -> Self {
+        let files = Scratch::on_disk();
+        files.write("boot.sh", include_str!("boot.sh"));
+        files.write("config.yaml", include_str!("config.yaml"));
+        files.write("kubeconfig", k8s.kubeconfig(Rights::Admin).text());
+        files.write("uuid", guest.system_uuid());
+        fs::copy(tool("kubelet"), files.path("kubelet")).unwrap();
+        serve_container_runtime(&files.path("cri.sock"));
+
+        let mut command = Command::new("unshare");
+        command.args([
+            "--user",
+            "--map-root-user",
+            "--mount",
+            "--pid",
+            "--mount-proc",
+            "--kill-child",
+        ]);
+        command
+            .args(["sh", "boot.sh", &guest.name])
+            .current_dir(files.root());
+        command
+            .env_clear()
+            .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
+        if files.root().metadata().unwrap().uid() == 0 {
+            let entries = fs::read_dir(files.root())
+                .unwrap()
+                .map(|entry| entry.unwrap().path());
+            for path in entries.chain([files.root().to_owned()]) {
+                chown(path, Some(NOBODY), Some(NOBODY)).unwrap();
+            }
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        let process = Process::spawn("the kubelet, which needs user namespaces", &mut command);
+        process.wait_for_log("Successfully registered node");
+        Self {
+            process,
+            _files: files,
+        }
+    }
+}
+
+#[test]
+fn a_real_kubelets_node_is_initialised_and_goes_with_its_vm() {
+    let world = World::of(
+        env!("CARGO_BIN_EXE_proxmox-ccm"),
+        Proxmox::start(),
+        ControlPlane::private(),
+    );
+    let impatient = [
+        "--node-monitor-period=1s",
+        "--node-monitor-grace-period=10s",
+    ];
+    let _manager = world
+        .k8s
+        .controller_manager("node-lifecycle-controller", &impatient);
+    let _controller = world.start();
+    let _pulse = world.k8s.keep_beating("witness");
+    world.initialised(Guest::vm(100, "witness"));
+    let guest = Guest::vm(101, "worker-1")
+        .on("pve2")
+        .ipconfig(0, "ip=192.0.2.31/24");
+
+    let kubelet = Kubelet::start(&world.k8s, &world.pve.create(guest));
+
+    let node = world.k8s.wait_for_node("worker-1", |node| {
+        node.ready == "True" && node.taints.is_empty()
+    });
+    assert_eq!(node.provider_id, "proxmox://cluster-1/101");
+    assert_eq!(node.label("topology.kubernetes.io/zone"), Some("pve2"));
+    assert_eq!(
+        node.addresses,
+        ["InternalIP 192.0.2.31", "Hostname worker-1"]
+    );
+
+    kubelet.process.kill();
+    world.pve.destroy(101);
+
+    world.k8s.wait_until_deleted("worker-1");
+    world.k8s.wait_for_event("worker-1", "DeletingNode");
+    assert_eq!(world.k8s.node_names(), ["witness"]);
+}
