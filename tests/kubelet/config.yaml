@@ -11,6 +11,8 @@ cgroupsPerQOS: false
 enforceNodeAllocatable: []
 localStorageCapacityIsolation: false
 makeIPTablesUtilChains: false
+# Turns image garbage collection off, which crashes on a runtime with no statistics.
+imageGCHighThresholdPercent: 100
 nodeStatusUpdateFrequency: 2s
 # It renews its Lease four times in this period.
 nodeLeaseDurationSeconds: 4
