@@ -163,8 +163,9 @@ impl fmt::Debug for Uuid {
 }
 
 /// A Node's `spec.providerID`. Every text is one of these.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum ProviderId {
+    #[default]
     Unset,
     /// `proxmox://<region>/<vmid>`
     Vm(Region, VmId),
@@ -212,5 +213,88 @@ impl fmt::Display for ProviderId {
                 f.write_str(text)
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const UUID: &str = "3f6c1d52-8a47-4e0b-9c31-7d2e5b90a614";
+
+    #[test]
+    fn each_provider_id_has_its_kind() {
+        let vm = ProviderId::Vm("lab".parse().unwrap(), "123".parse().unwrap());
+        assert_eq!(ProviderId::from("proxmox://lab/123"), vm);
+        let upper = format!("proxmox://{}", UUID.to_uppercase());
+        assert_eq!(
+            ProviderId::from(&*upper),
+            ProviderId::Uuid(UUID.parse().unwrap())
+        );
+        assert_eq!(ProviderId::from(""), ProviderId::Unset);
+        assert_eq!(
+            ProviderId::from("k3s://a"),
+            ProviderId::Distribution("k3s://a".into())
+        );
+        assert_eq!(
+            ProviderId::from("aws:///i-1"),
+            ProviderId::Foreign("aws:///i-1".into())
+        );
+        for rest in [
+            "mycluster/mypvenode",
+            "/123",
+            "lab/99",
+            "lab/+123",
+            "lab/123/",
+            "123",
+            "",
+        ] {
+            let text = format!("proxmox://{rest}");
+            assert_eq!(ProviderId::from(&*text), ProviderId::Malformed(text));
+        }
+    }
+
+    #[test]
+    fn a_machine_id_or_an_unset_uuid_is_no_uuid() {
+        for text in [
+            &UUID.replace('-', ""),
+            "00000000-0000-0000-0000-000000000000",
+            "",
+        ] {
+            assert!(text.parse::<Uuid>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn swapping_turns_the_first_three_fields() {
+        let swapped = UUID.parse::<Uuid>().unwrap().swapped();
+        assert_eq!(swapped.to_string(), "521d6c3f-478a-0b4e-9c31-7d2e5b90a614");
+    }
+
+    #[test]
+    fn any_provider_id_prints_as_it_reads() {
+        let parts = [
+            "proxmox",
+            "proxmox://",
+            "k3s://",
+            "/",
+            "lab",
+            "1.10",
+            "123",
+            "7",
+            "-",
+            "é",
+            UUID,
+        ];
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut ours = 0;
+        for _ in 0..20_000 {
+            let count = random.usize(0..5);
+            let text: String = (0..count).filter_map(|_| random.choice(parts)).collect();
+            let id = ProviderId::from(&*text);
+            assert_eq!(id.to_string(), text);
+            ours += usize::from(id.is_proxmox());
+        }
+        assert!(ours > 10, "the generator made only {ours} valid IDs");
     }
 }

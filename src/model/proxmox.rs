@@ -144,6 +144,17 @@ pub struct GuestAddress {
     pub prefix: Option<u8>,
 }
 
+impl GuestAddress {
+    /// Whether another machine could reach it.
+    pub fn is_routable(&self) -> bool {
+        let link_local = match self.ip {
+            IpAddr::V4(ip) => ip.is_link_local() || ip.is_broadcast(),
+            IpAddr::V6(ip) => ip.is_unicast_link_local(),
+        };
+        !(link_local || self.ip.is_loopback() || self.ip.is_unspecified() || self.ip.is_multicast())
+    }
+}
+
 /// Why a request gave no answer. It is never evidence about a guest.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {

@@ -1,0 +1,146 @@
+//! A region's guests with what has been read of each, indexed by name and by UUID.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use crate::model::{Failure, GuestAddress, GuestConfig, LiveStatus, Row, Uuid, VmId, short_name};
+
+#[derive(Clone, Debug)]
+pub struct Reading<T> {
+    pub asked: Instant,
+    pub value: Result<T, Failure>,
+}
+
+pub struct Known {
+    pub row: Row,
+    /// Readings from before this may be of another guest, or of another size.
+    pub changed: Instant,
+    /// Since when every listing has had this VMID under this name.
+    pub listed_since: Instant,
+    pub config: Option<Reading<GuestConfig>>,
+    pub status: Option<Reading<LiveStatus>>,
+    pub addresses: Option<Reading<Vec<GuestAddress>>>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    Name(Box<str>),
+    Uuid(Uuid),
+}
+
+impl Key {
+    pub fn name(name: &str) -> Self {
+        Self::Name(short_name(name).to_ascii_lowercase().into())
+    }
+}
+
+impl Known {
+    fn keys(&self) -> Vec<Key> {
+        let config = self
+            .config
+            .as_ref()
+            .and_then(|reading| reading.value.as_ref().ok());
+        let names = [
+            self.row.name.as_deref(),
+            config.and_then(|config| config.name.as_deref()),
+        ];
+        let uuid = config.and_then(|config| config.uuid).map(Key::Uuid);
+        names
+            .into_iter()
+            .flatten()
+            .map(Key::name)
+            .chain(uuid)
+            .collect()
+    }
+}
+
+#[derive(Default)]
+pub struct Guests {
+    // Boxed, because a B-tree's nodes are half empty.
+    known: BTreeMap<VmId, Box<Known>>,
+    index: BTreeSet<(Key, Option<VmId>)>,
+}
+
+impl Guests {
+    pub fn get(&self, vmid: VmId) -> Option<&Known> {
+        self.known.get(&vmid).map(|known| &**known)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Known> {
+        self.known.values().map(|known| &**known)
+    }
+
+    /// Where to look first: the index may be out of date.
+    pub fn find(&self, key: Key) -> impl Iterator<Item = VmId> {
+        let from = self.index.range((key.clone(), None)..);
+        from.take_while(move |(other, _)| *other == key)
+            .filter_map(|(_, vmid)| *vmid)
+    }
+
+    pub fn update(&mut self, vmid: VmId, change: impl FnOnce(&mut Known)) {
+        let Some(known) = self.known.get_mut(&vmid) else {
+            return;
+        };
+        for key in known.keys() {
+            self.index.remove(&(key, Some(vmid)));
+        }
+        change(known);
+        self.index
+            .extend(known.keys().into_iter().map(|key| (key, Some(vmid))));
+    }
+
+    pub fn distrust_readings(&mut self, now: Instant) {
+        self.known
+            .values_mut()
+            .for_each(|known| known.changed = now);
+    }
+
+    pub fn take_listing(&mut self, mut rows: Vec<Row>, now: Instant) {
+        rows.sort_unstable_by_key(|row| row.place.vmid);
+        let Self { known, index } = self;
+        known.retain(|vmid, known| {
+            let listed = rows
+                .binary_search_by_key(vmid, |row| row.place.vmid)
+                .is_ok();
+            if !listed {
+                for key in known.keys() {
+                    index.remove(&(key, Some(*vmid)));
+                }
+            }
+            listed
+        });
+        for row in rows {
+            self.take_row(row, now);
+        }
+    }
+
+    fn take_row(&mut self, row: Row, now: Instant) {
+        let vmid = row.place.vmid;
+        let Some(known) = self.known.get_mut(&vmid) else {
+            let (config, status, addresses) = (None, None, None);
+            let known = Known {
+                row,
+                changed: now,
+                listed_since: now,
+                config,
+                status,
+                addresses,
+            };
+            self.index
+                .extend(known.keys().into_iter().map(|key| (key, Some(vmid))));
+            self.known.insert(vmid, Box::new(known));
+            return;
+        };
+        // An uptime that only grew is no change. One that fell is a restart, or a new guest.
+        known.row.uptime = known.row.uptime.max(row.uptime);
+        if known.row != row {
+            self.update(vmid, |known| {
+                if known.row.name.is_some() && known.row.name != row.name {
+                    known.listed_since = now;
+                }
+                known.row = row;
+                known.changed = now;
+            });
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! The questions that evidence puts to Proxmox. This is the only part of it that blocks.
+
+use super::inquiry::{Inquiry, Testimony};
+use crate::model::{
+    Failure, GuestAddress, GuestConfig, HaGroups, Listing, LiveStatus, Place, Proxmox,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Query {
+    Listing { ask_quorum: bool },
+    HaGroups,
+    RetryFailedUrl,
+    Config(Place),
+    Status(Place),
+    Addresses(Place),
+    Inquiry(Inquiry),
+}
+
+#[derive(Debug)]
+pub enum Answer {
+    Listing(Result<Listing, Failure>),
+    HaGroups(Result<HaGroups, Failure>),
+    RetriedUrl,
+    Config(Place, Result<GuestConfig, Failure>),
+    Status(Place, Result<LiveStatus, Failure>),
+    Addresses(Place, Result<Vec<GuestAddress>, Failure>),
+    Inquiry(Inquiry, Result<Box<Testimony>, Failure>),
+}
+
+impl Query {
+    pub fn ask(&self, proxmox: &dyn Proxmox) -> Answer {
+        match self {
+            Self::Listing { ask_quorum } => Answer::Listing(proxmox.listing(*ask_quorum)),
+            Self::HaGroups => Answer::HaGroups(proxmox.ha_groups()),
+            Self::RetryFailedUrl => {
+                proxmox.retry_failed_url();
+                Answer::RetriedUrl
+            }
+            Self::Config(place) => Answer::Config(place.clone(), proxmox.config(place)),
+            Self::Status(place) => Answer::Status(place.clone(), proxmox.status(place)),
+            Self::Addresses(place) => Answer::Addresses(place.clone(), proxmox.addresses(place)),
+            Self::Inquiry(inquiry) => {
+                Answer::Inquiry(*inquiry, inquiry.hear(proxmox).map(Box::new))
+            }
+        }
+    }
+}

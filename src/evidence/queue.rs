@@ -1,0 +1,160 @@
+//! Which of a region's queries goes next.
+//!
+//! A host's API has three workers, so at most two queries are in flight. Each lane carries one at
+//! a time, so whatever hangs leaves a place for the rest.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+use super::Query;
+use crate::model::{Host, NodeName};
+
+pub const MOST_IN_FLIGHT: usize = 2;
+/// A query that has taken this long is no longer waited for by Nodes that can do without it.
+const STALLED: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    Cluster,
+    Inquiry,
+    /// For what is expected to take seconds: guest agents, and hosts and URLs that have failed.
+    Slow,
+    Host(Host),
+}
+
+/// How many seconds a query may be overtaken for. Nothing starves: its turn comes with age.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    Now = 0,
+    Joining = 30,
+    Upkeep = 60,
+    Search = 90,
+}
+
+type Turn = (Instant, u64);
+pub type Askers = BTreeSet<NodeName>;
+
+pub struct Want<'a> {
+    pub lane: Lane,
+    pub urgency: Urgency,
+    /// An answer to a question put before this time will not do.
+    pub since: Option<Instant>,
+    pub asker: Option<&'a NodeName>,
+}
+
+struct Waiting {
+    lane: Lane,
+    turn: Turn,
+    askers: Askers,
+}
+
+pub struct Flight {
+    query: Query,
+    lane: Lane,
+    pub asked: Instant,
+    pub askers: Askers,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    lanes: BTreeMap<Lane, BTreeMap<Turn, Query>>,
+    waiting: HashMap<Query, Waiting>,
+    flying: Vec<Flight>,
+    count: u64,
+    /// Listings pause until then, so that one serves a whole batch of joining Nodes.
+    rest_until: Option<Instant>,
+}
+
+impl Queue {
+    pub fn want(&mut self, query: Query, want: Want<'_>, now: Instant) {
+        let will_do =
+            |flight: &&mut Flight| flight.query == query && Some(flight.asked) >= want.since;
+        if let Some(flight) = self.flying.iter_mut().find(will_do) {
+            flight.askers.extend(want.asker.cloned());
+            return;
+        }
+        self.count += 1;
+        let turn = (now + Duration::from_secs(want.urgency as u64), self.count);
+        let new = || Waiting {
+            lane: want.lane,
+            turn,
+            askers: Askers::new(),
+        };
+        let waiting = self.waiting.entry(query.clone()).or_insert_with(new);
+        waiting.askers.extend(want.asker.cloned());
+        if turn <= waiting.turn {
+            let lane = self.lanes.entry(waiting.lane.clone()).or_default();
+            lane.remove(&waiting.turn);
+            lane.insert(turn, query);
+            waiting.turn = turn;
+        }
+    }
+
+    pub fn next(&mut self, now: Instant) -> Option<Query> {
+        self.rest_until = self.rest_until.filter(|until| now < *until);
+        if self.flying.len() >= MOST_IN_FLIGHT {
+            return None;
+        }
+        let is_open = |lane: &Lane| {
+            let resting = *lane == Lane::Cluster && self.rest_until.is_some();
+            !resting && self.flying.iter().all(|flight| flight.lane != *lane)
+        };
+        let open = self.lanes.iter().filter(|(lane, _)| is_open(lane));
+        let firsts = open.filter_map(|(lane, queries)| Some((lane, *queries.keys().next()?)));
+        let (lane, turn) = firsts.min_by_key(|&(lane, turn)| (*lane != Lane::Cluster, turn))?;
+        let lane = lane.clone();
+        let query = self.lanes.get_mut(&lane)?.remove(&turn)?;
+        let askers = self.waiting.remove(&query)?.askers;
+        self.flying.push(Flight {
+            query: query.clone(),
+            lane,
+            asked: now,
+            askers,
+        });
+        if self.waiting.is_empty() {
+            self.waiting.shrink_to(16);
+        }
+        Some(query)
+    }
+
+    pub fn land(&mut self, query: &Query, now: Instant) -> Option<Flight> {
+        let index = self
+            .flying
+            .iter()
+            .position(|flight| flight.query == *query)?;
+        let flight = self.flying.remove(index);
+        let more_wanted = self.waiting.contains_key(query);
+        if matches!(query, Query::Listing { .. }) && more_wanted && flight.askers.len() > 1 {
+            let rest =
+                (now.saturating_duration_since(flight.asked) * 4).min(Duration::from_millis(500));
+            self.rest_until = Some(now + rest);
+        }
+        Some(flight)
+    }
+
+    /// Drops what waits for a host that will not answer, and returns who waited.
+    pub fn abandon(&mut self, host: &Host) -> Askers {
+        let queries = self
+            .lanes
+            .remove(&Lane::Host(host.clone()))
+            .unwrap_or_default();
+        let dropped = queries
+            .values()
+            .filter_map(|query| self.waiting.remove(query));
+        dropped.flat_map(|waiting| waiting.askers).collect()
+    }
+
+    pub fn is_stalled(&self, host: &Host, now: Instant) -> bool {
+        let stalled = || {
+            self.flying
+                .iter()
+                .filter(|flight| now >= flight.asked + STALLED)
+        };
+        stalled().count() == MOST_IN_FLIGHT
+            || stalled().any(|flight| matches!(&flight.lane, Lane::Host(other) if other == host))
+    }
+
+    pub fn wake_at(&self) -> Option<Instant> {
+        self.rest_until
+    }
+}

@@ -1,0 +1,439 @@
+//! What is known of one region. A reader gets a fact that is fresh enough, or `Reason::Pending`
+//! and a place in the queue; it is examined again when the answer is in.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+use super::guests::{Guests, Known, Reading};
+use super::inquiry::{Inquiry, Testimony};
+use super::overview::Overview;
+use super::queue::{Askers, Lane, Queue, Urgency, Want};
+use super::sweep::Sweep;
+use super::{Answer, GuestId, Query, Reason};
+use crate::model::{
+    Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, Host, Listing, LiveStatus, NodeName,
+    Place, Quorum, Region, Url, VmId,
+};
+
+/// Checked on each pass, which makes it a little under a minute.
+const HA_INTERVAL: Duration = Duration::from_secs(50);
+
+/// Who reads, and how old a fact may be.
+#[derive(Clone, Copy)]
+pub struct Reader<'a> {
+    pub node: &'a NodeName,
+    pub urgency: Urgency,
+    pub since: Option<Instant>,
+    pub now: Instant,
+}
+
+impl<'a> Reader<'a> {
+    pub fn since(self, since: impl Into<Option<Instant>>) -> Self {
+        Self {
+            since: since.into(),
+            ..self
+        }
+    }
+
+    fn want(self, lane: Lane) -> Want<'a> {
+        Want {
+            lane,
+            urgency: self.urgency,
+            since: self.since,
+            asker: Some(self.node),
+        }
+    }
+}
+
+/// A host that is listed as online and does not answer.
+struct MuteHost {
+    failure: Failure,
+    retry_at: Instant,
+}
+
+pub struct Survey {
+    pub region: Region,
+    pub queue: Queue,
+    pub guests: Guests,
+    pub seen_hosts: BTreeSet<Host>,
+    pub(super) sweeps: [Sweep; 2],
+    listing: Option<Reading<Overview>>,
+    last_url: Option<Url>,
+    /// The last good answer outlives a failure.
+    ha_groups: Option<Reading<HaGroups>>,
+    mute_hosts: BTreeMap<Host, MuteHost>,
+    testimonies: HashMap<Inquiry, (Instant, Reading<Box<Testimony>>)>,
+    /// When the latest pass began. What failed before is tried again.
+    pass: Instant,
+    /// The earliest pass whose listing has not come yet.
+    unserved_pass: Option<Instant>,
+}
+
+/// Who is to be examined again after an answer.
+pub struct Woken {
+    pub askers: Askers,
+    /// The start of the pass whose listing this was.
+    pub pass: Option<Instant>,
+}
+
+impl Survey {
+    pub fn new(region: Region, now: Instant) -> Self {
+        Self {
+            region,
+            queue: Queue::default(),
+            guests: Guests::default(),
+            seen_hosts: BTreeSet::new(),
+            sweeps: Default::default(),
+            listing: None,
+            last_url: None,
+            ha_groups: None,
+            mute_hosts: BTreeMap::new(),
+            testimonies: HashMap::new(),
+            pass: now,
+            unserved_pass: None,
+        }
+    }
+
+    pub fn id(&self, vmid: VmId) -> GuestId {
+        GuestId(self.region.clone(), vmid)
+    }
+
+    pub fn begin_pass(&mut self, with_labels: bool, now: Instant) {
+        let previous = std::mem::replace(&mut self.pass, now);
+        self.unserved_pass.get_or_insert(now);
+        self.testimonies
+            .retain(|_, (answered, _)| *answered >= previous);
+        let want = |lane, since| Want {
+            lane,
+            urgency: Urgency::Now,
+            since,
+            asker: None,
+        };
+        self.queue.want(
+            Query::Listing { ask_quorum: false },
+            want(Lane::Cluster, Some(now)),
+            now,
+        );
+        if self.last_overview().is_none() {
+            return;
+        }
+        self.queue
+            .want(Query::RetryFailedUrl, want(Lane::Slow, None), now);
+        for (host, _) in self
+            .mute_hosts
+            .iter()
+            .filter(|(_, mute)| now >= mute.retry_at)
+        {
+            if let Some(known) = self
+                .guests
+                .iter()
+                .find(|known| known.row.place.host == *host)
+            {
+                self.queue.want(
+                    Query::Config(known.row.place.clone()),
+                    want(Lane::Slow, None),
+                    now,
+                );
+            }
+        }
+        if with_labels
+            && self
+                .ha_groups
+                .as_ref()
+                .is_some_and(|ha| now >= ha.asked + HA_INTERVAL)
+        {
+            self.queue
+                .want(Query::HaGroups, want(Lane::Cluster, None), now);
+            self.forget_oldest_addresses();
+        }
+    }
+
+    /// One guest a minute is asked again, however many there are.
+    fn forget_oldest_addresses(&mut self) {
+        let asked = |known: &Known| Some((known.addresses.as_ref()?.asked, known.row.place.vmid));
+        if let Some((_, vmid)) = self.guests.iter().filter_map(asked).min() {
+            self.guests.update(vmid, |known| known.addresses = None);
+        }
+    }
+
+    pub fn last_overview(&self) -> Option<&Overview> {
+        self.listing.as_ref()?.value.as_ref().ok()
+    }
+
+    pub fn listed_at(&self) -> Option<Instant> {
+        self.listing.as_ref().map(|listing| listing.asked)
+    }
+
+    /// A region that is known to fail is not waited for: the next pass tries it again.
+    pub fn overview(&mut self, reader: Reader<'_>, ask_quorum: bool) -> Result<&Overview, Reason> {
+        match &self.listing {
+            Some(Reading {
+                value: Err(failure),
+                ..
+            }) => Err(Reason::Region(self.region.clone(), failure.clone())),
+            Some(Reading {
+                asked,
+                value: Ok(overview),
+            }) if Some(*asked) >= reader.since
+                && !(ask_quorum && overview.quorum == Quorum::NotAsked) =>
+            {
+                Ok(overview)
+            }
+            _ => {
+                let want = Want {
+                    urgency: Urgency::Now,
+                    ..reader.want(Lane::Cluster)
+                };
+                self.queue
+                    .want(Query::Listing { ask_quorum }, want, reader.now);
+                Err(Reason::Pending)
+            }
+        }
+    }
+
+    pub fn ha_groups(&mut self, reader: Reader<'_>) -> Option<&Result<HaGroups, Failure>> {
+        if self.ha_groups.is_none() {
+            self.queue.want(
+                Query::HaGroups,
+                reader.since(None).want(Lane::Cluster),
+                reader.now,
+            );
+        }
+        self.ha_groups.as_ref().map(|reading| &reading.value)
+    }
+
+    pub fn config(&mut self, vmid: VmId, reader: Reader<'_>) -> Result<GuestConfig, Reason> {
+        self.read(vmid, reader, Query::Config, |known| &known.config)
+    }
+
+    pub fn status(&mut self, vmid: VmId, reader: Reader<'_>) -> Result<LiveStatus, Reason> {
+        // Finish one Node before starting on the next.
+        let urgency = if reader.urgency == Urgency::Joining {
+            Urgency::Now
+        } else {
+            Urgency::Joining
+        };
+        self.read(vmid, Reader { urgency, ..reader }, Query::Status, |known| {
+            &known.status
+        })
+    }
+
+    pub fn addresses(
+        &mut self,
+        vmid: VmId,
+        reader: Reader<'_>,
+    ) -> Result<Vec<GuestAddress>, Reason> {
+        self.read(vmid, reader, Query::Addresses, |known| &known.addresses)
+    }
+
+    fn read<T: Clone>(
+        &mut self,
+        vmid: VmId,
+        reader: Reader<'_>,
+        query: fn(Place) -> Query,
+        reading: fn(&Known) -> &Option<Reading<T>>,
+    ) -> Result<T, Reason> {
+        let known = self
+            .guests
+            .get(vmid)
+            .ok_or_else(|| Reason::NotListed(self.id(vmid)))?;
+        let place = &known.row.place;
+        self.check_host(place)?;
+        let query = query(place.clone());
+        let of_agent = matches!(query, Query::Addresses(_));
+        let since = reader.since.max(Some(known.changed));
+        // A guest without an agent fails for good, so its reader says when to try again.
+        let usable = |reading: &&Reading<T>| {
+            self.is_fresh(reading, since) || (of_agent && Some(reading.asked) >= since)
+        };
+        if let Some(reading) = reading(known).as_ref().filter(usable) {
+            return reading
+                .value
+                .clone()
+                .map_err(|why| Reason::Unreadable(self.id(vmid), why));
+        }
+        let lane = if of_agent {
+            Lane::Slow
+        } else {
+            Lane::Host(place.host.clone())
+        };
+        self.queue
+            .want(query, reader.since(since).want(lane), reader.now);
+        Err(Reason::Pending)
+    }
+
+    pub(super) fn is_fresh<T>(&self, reading: &Reading<T>, since: Option<Instant>) -> bool {
+        Some(reading.asked) >= since && (reading.value.is_ok() || reading.asked >= self.pass)
+    }
+
+    pub(super) fn check_host(&self, place: &Place) -> Result<(), Reason> {
+        if self
+            .last_overview()
+            .is_some_and(|overview| overview.is_offline(&place.host))
+        {
+            return Err(Reason::HostOffline(self.id(place.vmid), place.host.clone()));
+        }
+        match self.mute_hosts.get(&place.host) {
+            Some(mute) => Err(Reason::Unreadable(
+                self.id(place.vmid),
+                mute.failure.clone(),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub fn is_stalled(&self, vmid: VmId, now: Instant) -> bool {
+        self.guests
+            .get(vmid)
+            .is_some_and(|known| self.queue.is_stalled(&known.row.place.host, now))
+    }
+
+    /// The testimony, and when it was given.
+    pub fn testimony(
+        &mut self,
+        inquiry: Inquiry,
+        reader: Reader<'_>,
+    ) -> Result<(Box<Testimony>, Instant), Reason> {
+        match self.testimonies.get(&inquiry) {
+            Some((answered, reading)) if Some(reading.asked) >= reader.since => {
+                let failed = |why| Reason::Unreadable(self.id(inquiry.vmid), why);
+                Ok((reading.value.clone().map_err(failed)?, *answered))
+            }
+            _ => {
+                let want = Want {
+                    urgency: Urgency::Now,
+                    ..reader.want(Lane::Inquiry)
+                };
+                self.queue.want(Query::Inquiry(inquiry), want, reader.now);
+                Err(Reason::Pending)
+            }
+        }
+    }
+
+    pub fn take(&mut self, query: &Query, answer: Answer, now: Instant) -> Option<Woken> {
+        let flight = self.queue.land(query, now)?;
+        let asked = flight.asked;
+        let mut woken = Woken {
+            askers: flight.askers,
+            pass: None,
+        };
+        match answer {
+            Answer::Listing(listing) => {
+                self.take_listing(listing, asked, now, &mut woken.askers);
+                woken.pass = self.unserved_pass.take_if(|pass| asked >= *pass);
+            }
+            Answer::HaGroups(groups) => {
+                let last_good = self.ha_groups.take().and_then(|last| last.value.ok());
+                let value = groups.or_else(|failure| last_good.ok_or(failure));
+                self.ha_groups = Some(Reading { asked, value });
+            }
+            Answer::RetriedUrl => {}
+            Answer::Config(place, value) => {
+                self.note_host(&place, value.as_ref().err(), asked, now, &mut woken.askers);
+                self.store(&place, |known| {
+                    known.config = Some(Reading { asked, value })
+                });
+                for sweep in &mut self.sweeps {
+                    sweep.tick_off(&place, asked, &mut woken.askers);
+                }
+            }
+            Answer::Status(place, value) => {
+                self.note_host(&place, value.as_ref().err(), asked, now, &mut woken.askers);
+                self.store(&place, |known| {
+                    known.status = Some(Reading { asked, value })
+                });
+            }
+            Answer::Addresses(place, value) => {
+                self.store(&place, |known| {
+                    known.addresses = Some(Reading { asked, value })
+                });
+            }
+            Answer::Inquiry(inquiry, value) => {
+                self.testimonies
+                    .insert(inquiry, (now, Reading { asked, value }));
+            }
+        }
+        Some(woken)
+    }
+
+    fn store(&mut self, place: &Place, change: impl FnOnce(&mut Known)) {
+        if self
+            .guests
+            .get(place.vmid)
+            .is_some_and(|known| known.row.place == *place)
+        {
+            self.guests.update(place.vmid, change);
+        }
+    }
+
+    fn take_listing(
+        &mut self,
+        listing: Result<Listing, Failure>,
+        asked: Instant,
+        now: Instant,
+        woken: &mut Askers,
+    ) {
+        let value = listing.map(|listing| {
+            let overview = Overview::of(&listing);
+            self.guests.take_listing(listing.guests, now);
+            // Another URL may lead somewhere else, and a host that seemed mute may have been
+            // behind the URL that failed.
+            let other_url = self.last_url.replace(listing.url.clone()) != Some(listing.url);
+            if other_url {
+                self.guests.distrust_readings(now);
+            }
+            if other_url || self.last_overview().is_none() {
+                self.mute_hosts.clear();
+            }
+            self.seen_hosts.extend(overview.hosts.keys().cloned());
+            for host in overview
+                .hosts
+                .keys()
+                .filter(|host| overview.is_offline(host))
+            {
+                self.mute_hosts.remove(host);
+                self.abandon(host, woken);
+            }
+            overview
+        });
+        self.listing = Some(Reading { asked, value });
+    }
+
+    fn note_host(
+        &mut self,
+        place: &Place,
+        failure: Option<&Failure>,
+        asked: Instant,
+        now: Instant,
+        woken: &mut Askers,
+    ) {
+        let current = self
+            .guests
+            .get(place.vmid)
+            .is_some_and(|known| asked >= known.changed);
+        match failure {
+            Some(failure) if failure.kind == FailureKind::Unreachable => {
+                if current {
+                    // The longer a try takes, the rarer the tries.
+                    let retry_at = now + now.saturating_duration_since(asked) * 2;
+                    let mute = MuteHost {
+                        failure: failure.clone(),
+                        retry_at,
+                    };
+                    self.mute_hosts.insert(place.host.clone(), mute);
+                    self.abandon(&place.host, woken);
+                }
+            }
+            _ => {
+                self.mute_hosts.remove(&place.host);
+            }
+        }
+    }
+
+    fn abandon(&mut self, host: &Host, woken: &mut Askers) {
+        woken.append(&mut self.queue.abandon(host));
+        for sweep in &mut self.sweeps {
+            sweep.skip_host(host, woken);
+        }
+    }
+}
