@@ -2,6 +2,10 @@
 
 pub mod cli;
 pub mod config;
+pub mod controller;
 pub mod daemon;
+pub mod evidence;
+pub mod kubernetes;
 pub mod model;
+pub mod plan;
 pub mod proxmox;

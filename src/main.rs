@@ -1,1 +1,53 @@
-fn main() {}
+//! Flags in, exit status out.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use proxmox_ccm::cli::{self, Command, Invocation};
+use proxmox_ccm::daemon;
+
+fn main() -> ExitCode {
+    let invocation = match cli::parse(std::env::args_os().skip(1)) {
+        Ok(invocation) => invocation,
+        Err(exit) => return finish(exit.status, &exit.text),
+    };
+    // kube takes the process's default provider, and panics without one.
+    #[expect(deprecated, reason = "ring builds without CMake, and is far smaller")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let runtime = match tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+    {
+        Ok(runtime) => runtime,
+        Err(error) => return finish(1, &format!("proxmox-ccm: cannot start: {error}")),
+    };
+    let status = runtime.block_on(run(invocation));
+    // A request to a Proxmox that hangs is not waited for.
+    runtime.shutdown_background();
+    status
+}
+
+async fn run(
+    Invocation {
+        options,
+        command,
+        notices,
+    }: Invocation,
+) -> ExitCode {
+    match command {
+        Command::Run => {
+            daemon::logging::init(options.verbosity);
+            daemon::run(&options, &notices).await
+        }
+        _ => finish(2, "proxmox-ccm: this build has no such command"),
+    }
+}
+
+fn finish(status: u8, text: &str) -> ExitCode {
+    // A closed pipe is the reader's choice.
+    let _ = match status {
+        0 => writeln!(std::io::stdout(), "{text}"),
+        _ => writeln!(std::io::stderr(), "{text}"),
+    };
+    ExitCode::from(status)
+}

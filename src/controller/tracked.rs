@@ -1,0 +1,76 @@
+//! What the engine keeps for each Node: what it has said, and how often it has written.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::time::{Duration, Instant};
+
+use crate::plan::{Notice, State};
+
+const MOST_REMEMBERED: usize = 32;
+/// Enough for an initialisation with a conflict on every other write.
+const WRITES_WITHOUT_PAUSE: u32 = 6;
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+pub struct Tracked {
+    pub seen: Instant,
+    pub state: State,
+    pub writing: bool,
+    said: Vec<u64>,
+    /// Writes in close succession, whether they failed or somebody undid them.
+    writes: u32,
+    pub next_write: Instant,
+}
+
+impl Tracked {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            seen: now,
+            state: State::Unknown,
+            writing: false,
+            said: Vec::new(),
+            writes: 0,
+            next_write: now,
+        }
+    }
+
+    /// True once for each notice, until the Node is well again.
+    pub fn is_news(&mut self, notice: &Notice) -> bool {
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(notice);
+        let is_news = !self.said.contains(&hash);
+        if is_news {
+            if self.said.len() == MOST_REMEMBERED {
+                self.said.remove(0);
+            }
+            self.said.push(hash);
+        }
+        is_news
+    }
+
+    pub fn is_well(&mut self) {
+        self.said = Vec::new();
+    }
+
+    pub fn begin_write(&mut self, now: Instant) {
+        if now >= self.next_write + LONGEST_PAUSE {
+            self.writes = 0;
+        }
+        self.writing = true;
+    }
+
+    pub fn end_write(&mut self, failed: bool, now: Instant) {
+        self.writing = false;
+        self.writes =
+            self.writes
+                .saturating_add(1)
+                .max(if failed { WRITES_WITHOUT_PAUSE } else { 0 });
+        let pause = match self.writes.checked_sub(WRITES_WITHOUT_PAUSE) {
+            Some(excess) => (FIRST_PAUSE * 2_u32.pow(excess.min(10))).min(LONGEST_PAUSE),
+            None => Duration::ZERO,
+        };
+        self.next_write = now + pause;
+    }
+
+    pub fn has_long_failed(&self) -> bool {
+        self.writes >= WRITES_WITHOUT_PAUSE + 7
+    }
+}

@@ -1,0 +1,134 @@
+//! Standing by and leading in turns, against whichever cluster the kubeconfig names.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use super::monitor::{Monitor, Role};
+use crate::cli::Options;
+use crate::controller::{Regions, control};
+use crate::kubernetes::{Api, Elector, Term};
+
+pub struct Leadership<'a> {
+    options: &'a Options,
+    monitor: Arc<Monitor>,
+    settings: watch::Receiver<Arc<Regions>>,
+    api: watch::Receiver<Option<Api>>,
+    elector: Elector,
+}
+
+impl<'a> Leadership<'a> {
+    pub fn new(
+        options: &'a Options,
+        monitor: Arc<Monitor>,
+        settings: watch::Receiver<Arc<Regions>>,
+        api: watch::Receiver<Option<Api>>,
+    ) -> Self {
+        Self {
+            options,
+            monitor,
+            settings,
+            api,
+            elector: Elector::new(options.election.clone()),
+        }
+    }
+
+    pub async fn run(&mut self) -> Infallible {
+        let mut apis = self.api.clone();
+        loop {
+            let api = apis.borrow_and_update().clone();
+            // The Lease is kept if it still bears our name.
+            self.elector.forget();
+            self.monitor.set_nodes(BTreeMap::new());
+            tokio::select! {
+                never = self.serve(api) => match never {},
+                Ok(()) = apis.changed() => {}
+            }
+        }
+    }
+
+    async fn serve(&mut self, api: Option<Api>) -> Infallible {
+        let Some(api) = api else {
+            return check_tokens(self.settings.clone()).await;
+        };
+        if self.options.dry_run {
+            info!("dry run: nothing is written, and the Lease is not taken");
+            self.monitor.set_role(Role::DryRun);
+            return control(&api, None, self.settings.clone(), &self.monitor).await;
+        }
+        if !self.options.election.enabled {
+            info!("leading without an election, so no other instance may run");
+            self.monitor.set_role(Role::Leader);
+            return control(
+                &api,
+                Some(&Term::without_end()),
+                self.settings.clone(),
+                &self.monitor,
+            )
+            .await;
+        }
+        loop {
+            let term = self.stand_by(&api).await;
+            self.lead(&api, &term).await;
+        }
+    }
+
+    async fn stand_by(&mut self, api: &Api) -> Term {
+        let (monitor, pulse) = (&self.monitor, self.monitor.pulse("election"));
+        monitor.set_role(Role::Standby { leader: None });
+        monitor.set_nodes(BTreeMap::new());
+        let mut said = None;
+        let on_attempt = |leader: Option<&str>| {
+            pulse.beat();
+            let leader = leader.map(String::from);
+            if let Some(name) = leader.as_ref().filter(|_| leader != said) {
+                info!("standing by; the leader is {name}");
+                said.clone_from(&leader);
+            }
+            monitor.set_role(Role::Standby { leader });
+        };
+        tokio::select! {
+            term = self.elector.acquire(api, on_attempt) => term,
+            never = check_tokens(self.settings.clone()) => match never {},
+        }
+    }
+
+    async fn lead(&mut self, api: &Api, term: &Term) {
+        info!("leading as {}", self.elector.identity());
+        self.monitor.set_role(Role::Leader);
+        let pulse = self.monitor.pulse("election");
+        // Proxmox is asked on other threads, so it cannot hold up a renewal.
+        let why = tokio::select! {
+            biased;
+            why = self.elector.keep(api, term, || pulse.beat()) => why,
+            never = control(api, Some(term), self.settings.clone(), &self.monitor) => match never {},
+        };
+        warn!("lost the Lease, as {why}; standing by");
+    }
+
+    /// Call it once `run` has been dropped, and with it every write.
+    pub async fn release(&mut self) {
+        let contends = self.options.election.enabled && !self.options.dry_run;
+        let Some(api) = self.api.borrow().clone().filter(|_| contends) else {
+            return;
+        };
+        match self.elector.release(&api).await {
+            Ok(true) => info!("released the Lease"),
+            Ok(false) => {}
+            Err(error) => tracing::debug!("the Lease was not released: {error}"),
+        }
+    }
+}
+
+async fn check_tokens(mut settings: watch::Receiver<Arc<Regions>>) -> Infallible {
+    loop {
+        let regions = settings.borrow_and_update().clone();
+        tokio::select! {
+            () = regions.check_tokens() => {}
+            Ok(()) = settings.changed() => {}
+        }
+    }
+}

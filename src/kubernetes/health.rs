@@ -1,0 +1,54 @@
+//! Trouble with the API server, said once however many requests meet it.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
+use tracing::{info, warn};
+
+use super::ApiError;
+
+pub struct Health {
+    /// By the kind of request that met it.
+    problems: Mutex<BTreeMap<&'static str, ApiError>>,
+    publish: Box<dyn Fn(Option<&'static str>) + Send + Sync>,
+}
+
+impl Health {
+    /// `publish` hears the problem in a few words, or that there is none.
+    pub fn new(publish: impl Fn(Option<&'static str>) + Send + Sync + 'static) -> Self {
+        Self {
+            problems: Mutex::default(),
+            publish: Box::new(publish),
+        }
+    }
+
+    pub(super) fn failed(&self, source: &'static str, error: &ApiError) {
+        let mut problems = self.problems.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_same = |known: &ApiError| match error {
+            ApiError::Forbidden(_) => known == error,
+            _ => known.summary() == error.summary(),
+        };
+        if !problems.values().any(is_same) {
+            warn!("{error}; trying again until it works");
+        }
+        problems.insert(source, error.clone());
+        (self.publish)(Some(error.summary()));
+    }
+
+    pub(super) fn worked(&self, source: &'static str) {
+        let mut problems = self.problems.lock().unwrap_or_else(PoisonError::into_inner);
+        if problems.remove(source).is_some() {
+            if problems.is_empty() {
+                info!("the API server answers again");
+            }
+            (self.publish)(problems.values().next().map(ApiError::summary));
+        }
+    }
+
+    /// Forgets the trouble of requests that are no longer made.
+    pub fn keep_only(&self, source: &'static str) {
+        let mut problems = self.problems.lock().unwrap_or_else(PoisonError::into_inner);
+        problems.retain(|known, _| *known == source);
+        (self.publish)(problems.values().next().map(ApiError::summary));
+    }
+}

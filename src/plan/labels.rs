@@ -1,0 +1,148 @@
+//! Which labels a Node should have, and which of those on it are ours to change.
+
+use std::collections::BTreeMap;
+
+use super::Update;
+use crate::config::{Config, TagRule};
+use crate::evidence::Guest;
+use crate::model::{NodeView, Record, label};
+
+/// The zone, or why there is none.
+pub fn zone(guest: &Guest, config: &Config) -> Result<String, String> {
+    let host = &*guest.place.host;
+    if let Some(zone) = config
+        .cluster(&guest.region)
+        .and_then(|cluster| cluster.zones.get(host))
+    {
+        return Ok(zone.clone());
+    }
+    if !config.features.ha_group {
+        return Ok(host.into());
+    }
+    let why = match &guest.ha_groups {
+        Ok(groups) => match groups.iter().flatten().find(|group| label::is_value(group)) {
+            Some(group) => return Ok(group.clone()),
+            None => format!("host {host} is in no HA group or node-affinity rule; add it to one"),
+        },
+        Err(failure) => format!("they cannot be read: {failure}; the token needs Sys.Audit on /"),
+    };
+    Err(format!(
+        "features.ha_group takes the zone from HA groups, but {why}, or give the host a zone under zones"
+    ))
+}
+
+fn instance_type(guest: &Guest) -> String {
+    match guest.sku.as_deref() {
+        Some(sku) if !sku.is_empty() && label::is_value(sku) => sku.into(),
+        _ => format!("{}VCPU-{}GB", guest.cpus, guest.memory_mib / 1024),
+    }
+}
+
+pub fn tag_rules<'a>(guest: &'a Guest, config: &'a Config) -> impl Iterator<Item = &'a TagRule> {
+    guest
+        .tags
+        .iter()
+        .filter_map(|tag| config.features.tags.get(&**tag))
+}
+
+fn wanted(guest: &Guest, config: &Config) -> BTreeMap<String, String> {
+    let mut labels: BTreeMap<_, _> = tag_rules(guest, config)
+        .flat_map(|rule| rule.labels.clone())
+        .collect();
+    let mut add = |key: &str, value: &str| {
+        // One label that the API server refuses would cost the whole write.
+        if label::is_key(key) && label::is_value(value) {
+            labels.insert(key.into(), value.into());
+        }
+    };
+    add(label::REGION, guest.region.as_str());
+    add(label::PROXMOX_REGION, guest.region.as_str());
+    add(label::HOST, &guest.place.host);
+    add(label::INSTANCE_TYPE, &instance_type(guest));
+    if let Ok(zone) = zone(guest, config) {
+        add(label::ZONE, &zone);
+        add(label::PROXMOX_ZONE, &zone);
+    }
+    for group in guest.ha_groups.iter().flatten().flatten() {
+        add(&format!("{}{group}", label::HA_GROUP_PREFIX), "");
+    }
+    labels
+}
+
+/// Whether a label or taint that is on the Node is ours: the record says so, or it equals ours
+/// the first time that we see it.
+pub fn is_ours(
+    node: &NodeView,
+    id: &str,
+    equal: bool,
+    recorded: impl Fn(&Record) -> &[Box<str>],
+) -> bool {
+    let lists = |keys: &[Box<str>]| keys.iter().any(|key| &**key == id);
+    match &node.record {
+        Some(record) => lists(recorded(record)) || (equal && !lists(&record.others)),
+        None => equal,
+    }
+}
+
+pub fn plan(
+    node: &NodeView,
+    guest: &Guest,
+    config: &Config,
+    update: &mut Update,
+    record: &mut Record,
+) {
+    let wanted = wanted(guest, config);
+    let recorded = std::mem::take(&mut record.labels);
+    for key in recorded
+        .into_iter()
+        .filter(|key| !wanted.contains_key(&**key))
+    {
+        let of_ha = key.starts_with(label::HA_GROUP_PREFIX);
+        let of_tag = config
+            .features
+            .tags
+            .values()
+            .any(|rule| rule.labels.contains_key(&*key));
+        if of_tag || (of_ha && matches!(guest.ha_groups, Ok(Some(_)))) {
+            update.labels.insert(key.into(), None);
+        } else if label::is_built_in(&key) && node.labels.get(&key).is_some() {
+            // Its value is not known just now, which is no reason to give it up.
+            record.labels.push(key);
+        }
+    }
+    for (key, value) in &wanted {
+        let keys = [Some(key.as_str()), label::beta_twin(key)]
+            .into_iter()
+            .flatten();
+        let present: Vec<_> = keys
+            .clone()
+            .filter_map(|key| node.labels.get(key))
+            .collect();
+        // As in the Go controller, force spares the instance type.
+        let forced = key == label::HOST
+            || (config.features.force_update_labels && key != label::INSTANCE_TYPE);
+        let equal = present.iter().all(|its| its == value);
+        if !(present.is_empty() || forced || is_ours(node, key, equal, |record| &record.labels)) {
+            record.others.push(key.as_str().into());
+            continue;
+        }
+        let held_still = key == label::ZONE && !config.features.follow_migration;
+        let value = present
+            .first()
+            .copied()
+            .filter(|_| held_still)
+            .unwrap_or(value);
+        update
+            .labels
+            .extend(keys.map(|key| (key.into(), Some(value.into()))));
+        record.labels.push(key.as_str().into());
+    }
+    // Somebody else's label stays theirs while its value is not known.
+    let others = node.record.iter().flat_map(|old| &old.others);
+    let unjudged = others.filter(|key| label::is_built_in(key) && !wanted.contains_key(&***key));
+    record.others.extend(
+        unjudged
+            .filter(|key| node.labels.get(key).is_some())
+            .cloned(),
+    );
+}

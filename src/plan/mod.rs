@@ -1,0 +1,279 @@
+//! From a Node and what is known of its guest to what should be written and said. Pure and total.
+
+mod addresses;
+mod labels;
+mod notice;
+mod taints;
+mod update;
+
+use std::fmt;
+
+pub use notice::{EventReason, Notice};
+pub use update::Update;
+
+use crate::config::{Config, Provider};
+use crate::evidence::{Guest, Power, Presence, Proof, Reason, is_joining};
+use crate::model::{Address, NodeView, ProviderId, Ready, Record};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Plan {
+    /// In the order in which they are to be written.
+    pub actions: Vec<Action>,
+    /// What is wrong, or why nothing is done.
+    pub notices: Vec<Notice>,
+    pub state: State,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    SetAddresses(Vec<Address>),
+    Update(Box<Update>),
+    Delete(Proof),
+}
+
+/// A Node in one word, for metrics and `status`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum State {
+    Ok,
+    Uninitialized,
+    #[default]
+    Unknown,
+    Stopped,
+    Stale,
+    HeldBack,
+    Gone,
+    Unmanaged,
+}
+
+impl State {
+    pub const ALL: [Self; 8] = [
+        Self::Ok,
+        Self::Uninitialized,
+        Self::Unknown,
+        Self::Stopped,
+        Self::Stale,
+        Self::HeldBack,
+        Self::Gone,
+        Self::Unmanaged,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Uninitialized => "uninitialized",
+            Self::Unknown => "unknown",
+            Self::Stopped => "stopped",
+            Self::Stale => "stale",
+            Self::HeldBack => "held_back",
+            Self::Gone => "gone",
+            Self::Unmanaged => "unmanaged",
+        }
+    }
+}
+
+pub fn plan(node: &NodeView, presence: &Presence, config: &Config) -> Plan {
+    let nothing = |state| Plan {
+        state,
+        ..Plan::default()
+    };
+    if node.marks.ignore {
+        return nothing(State::Unmanaged);
+    }
+    if node.terminating {
+        return nothing(State::Gone);
+    }
+    if node.marks.bare_metal {
+        return for_bare_metal(node, config);
+    }
+    match presence {
+        Presence::Present(guest) => for_present(node, guest, config),
+        Presence::Unknown(reason) => for_unknown(node, reason, config),
+        Presence::Gone(proof) => Plan {
+            actions: vec![Action::Delete(proof.clone())],
+            ..nothing(State::Gone)
+        },
+    }
+}
+
+fn for_bare_metal(node: &NodeView, config: &Config) -> Plan {
+    let mut update = Update::of(node);
+    if config.controllers.cloud_node && node.is_uninitialized() {
+        update.initialize("initialised as bare metal".into());
+    }
+    Plan {
+        actions: update.finish(node).into_iter().collect(),
+        notices: Vec::new(),
+        state: State::Unmanaged,
+    }
+}
+
+fn for_present(node: &NodeView, guest: &Guest, config: &Config) -> Plan {
+    let mut plan = Plan::default();
+    let mut update = Update::of(node);
+    let mut record = Record {
+        version: Record::VERSION,
+        region: guest.region.clone(),
+        vmid: guest.place.vmid,
+        uuid: guest.uuid,
+        host: Some((*guest.place.host).into()),
+        addresses: node.takes_addresses(),
+        labels: node
+            .record
+            .iter()
+            .flat_map(|old| old.labels.clone())
+            .collect(),
+        taints: node
+            .record
+            .iter()
+            .flat_map(|old| old.taints.clone())
+            .collect(),
+        others: node
+            .record
+            .iter()
+            .flat_map(|old| old.others.clone())
+            .collect(),
+    };
+    let joining = is_joining(node, config);
+    let obstacle = joining
+        .then(|| obstacle_to_joining(node, guest, config))
+        .flatten();
+    plan.state = match guest.power {
+        _ if obstacle.is_some() => State::Uninitialized,
+        Power::Running => State::Ok,
+        Power::Stopped | Power::OutOfService => State::Stopped,
+    };
+
+    if let Some(obstacle) = obstacle {
+        plan.notices.push(Notice::cannot_initialize(obstacle));
+    } else if config.controllers.cloud_node {
+        if node.takes_addresses() && guest.power == Power::Running {
+            addresses::plan(node, guest, &config.features.network, &mut plan);
+        }
+        record.others.clear();
+        labels::plan(node, guest, config, &mut update, &mut record);
+        taints::follow_tags(node, guest, config, &mut update, &mut record);
+        identify(node, guest, config, joining, &mut update);
+    }
+    if config.controllers.lifecycle && node.provider_id.is_proxmox() {
+        taints::follow_power(node, Some(guest), &mut update, &mut record.taints);
+        if node.ready == Ready::Unknown && guest.power == Power::Running {
+            plan.notices.push(Notice::held_back(format!(
+                "{guest} is running; check its kubelet and its network"
+            )));
+        }
+    }
+    // Order is not news.
+    for keys in [&mut record.labels, &mut record.taints, &mut record.others] {
+        keys.sort();
+        keys.dedup();
+    }
+    update.record = Some(record);
+    plan.actions.extend(update.finish(node));
+    plan
+}
+
+fn obstacle_to_joining(node: &NodeView, guest: &Guest, config: &Config) -> Option<String> {
+    if guest.power != Power::Running {
+        return Some(format!("{guest} is stopped; start it"));
+    }
+    labels::zone(guest, config)
+        .err()
+        .filter(|_| node.is_uninitialized())
+}
+
+/// The providerID, the annotation that goes with it, and the end of initialisation.
+fn identify(node: &NodeView, guest: &Guest, config: &Config, joining: bool, update: &mut Update) {
+    let unset = node.provider_id == ProviderId::Unset;
+    if joining && unset {
+        update.provider_id = Some(match (config.features.provider, guest.uuid) {
+            (Provider::Capmox, Some(uuid)) => ProviderId::Uuid(uuid),
+            _ => ProviderId::Vm(guest.region.clone(), guest.place.vmid),
+        });
+    }
+    let id = update
+        .provider_id
+        .as_ref()
+        .unwrap_or(&node.provider_id)
+        .clone();
+    // Proxmox CSI finds the VMID there when the providerID does not hold it.
+    if matches!(id, ProviderId::Uuid(_)) {
+        update.instance_id = Some(guest.place.vmid);
+    }
+    if joining && node.is_uninitialized() {
+        update.initialize(format!("initialised as {id}: {guest}"));
+    } else if unset && (joining || node.record.is_none()) {
+        update
+            .announcements
+            .push(Notice::joined_without_provider(guest, joining));
+    }
+}
+
+fn for_unknown(node: &NodeView, reason: &Reason, config: &Config) -> Plan {
+    let not_ours = matches!(
+        reason,
+        Reason::Foreign(_) | Reason::Malformed(_) | Reason::Unconfigured(_) | Reason::NoProviderId
+    );
+    let watched = config.controllers.lifecycle && node.provider_id.is_proxmox() && !not_ours;
+    let mut update = Update::of(node);
+    if watched {
+        // Being Ready is the kubelet's word, and needs none from Proxmox.
+        let mut record = node.record.clone();
+        let mut unrecorded = Vec::new();
+        let ours = record
+            .as_mut()
+            .map_or(&mut unrecorded, |record| &mut record.taints);
+        taints::follow_power(node, None, &mut update, ours);
+        update.record = record;
+    }
+    let joining = config.controllers.cloud_node && node.is_uninitialized();
+    let state = match reason {
+        Reason::Stale(_) => State::Stale,
+        _ if not_ours => State::Unmanaged,
+        _ if joining => State::Uninitialized,
+        Reason::Pending => State::Unknown,
+        _ if watched && !node.is_ready() => State::HeldBack,
+        _ => State::Unknown,
+    };
+    let notices = notice::about_unknown(node, reason, joining, watched);
+    Plan {
+        actions: update.finish(node).into_iter().collect(),
+        notices,
+        state,
+    }
+}
+
+impl Action {
+    /// What to say once it is written.
+    pub fn announcements(&self) -> Vec<Notice> {
+        match self {
+            Self::Delete(proof) => vec![Notice::event(
+                EventReason::DeletingNode,
+                format!("deleted: {proof}"),
+            )],
+            Self::Update(update) if update.initializes => update.announcements.clone(),
+            Self::Update(update) => {
+                let change = update.is_visible().then(|| Notice::info(self.to_string()));
+                change
+                    .into_iter()
+                    .chain(update.announcements.clone())
+                    .collect()
+            }
+            Self::SetAddresses(_) => vec![Notice::info(self.to_string())],
+        }
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SetAddresses(addresses) => {
+                let each = addresses
+                    .iter()
+                    .map(|it| format!("{} {}", it.kind, it.address));
+                write!(f, "set addresses {}", each.collect::<Vec<_>>().join(", "))
+            }
+            Self::Update(update) => update.fmt(f),
+            Self::Delete(proof) => write!(f, "delete the Node: {proof}"),
+        }
+    }
+}

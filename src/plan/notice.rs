@@ -1,0 +1,137 @@
+//! What is said about a Node, in the log and as an Event.
+
+use std::fmt;
+
+use crate::evidence::{Guest, Reason};
+use crate::model::{NodeView, Ready};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Notice {
+    pub warning: bool,
+    /// Without one it goes to the log alone.
+    pub event: Option<EventReason>,
+    pub message: String,
+}
+
+/// Each variant's name is an Event's `reason`, and so a promise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum EventReason {
+    Synced,
+    DeletingNode,
+    GuestStopped,
+    JoinedWithoutCloudProvider,
+    OutOfService,
+    InitializationFailed,
+    DeletionHeldBack,
+    StaleProviderID,
+    AmbiguousGuest,
+    NoAddress,
+    WriteFailed,
+}
+
+impl fmt::Display for EventReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+impl Notice {
+    pub fn info(message: String) -> Self {
+        Self {
+            warning: false,
+            event: None,
+            message,
+        }
+    }
+
+    fn warning(message: String) -> Self {
+        Self {
+            warning: true,
+            event: None,
+            message,
+        }
+    }
+
+    pub fn event(reason: EventReason, message: String) -> Self {
+        use EventReason::{DeletingNode, GuestStopped, JoinedWithoutCloudProvider, Synced};
+        let normal = matches!(
+            reason,
+            Synced | DeletingNode | GuestStopped | JoinedWithoutCloudProvider
+        );
+        Self {
+            warning: !normal,
+            event: Some(reason),
+            message,
+        }
+    }
+
+    pub fn held_back(why: impl fmt::Display) -> Self {
+        Self::event(
+            EventReason::DeletionHeldBack,
+            format!("not Ready, and not deleted: {why}"),
+        )
+    }
+
+    pub(super) fn cannot_initialize(why: impl fmt::Display) -> Self {
+        Self::event(
+            EventReason::InitializationFailed,
+            format!("cannot be initialised: {why}"),
+        )
+    }
+
+    pub(super) fn joined_without_provider(guest: &Guest, adopted: bool) -> Self {
+        let (gets, remedy) = if adopted {
+            ("labels and a providerID", "")
+        } else {
+            (
+                "labels only",
+                "With features.adopt_nodes it would get a providerID too, and be deleted with its guest. ",
+            )
+        };
+        Self::event(
+            EventReason::JoinedWithoutCloudProvider,
+            format!(
+                "is {guest}, and gets {gets}, as it joined without --cloud-provider=external. \
+                 {remedy}To have its addresses managed as well, set that kubelet flag, delete the \
+                 Node and restart the kubelet"
+            ),
+        )
+    }
+}
+
+pub(super) fn about_unknown(
+    node: &NodeView,
+    reason: &Reason,
+    joining: bool,
+    watched: bool,
+) -> Vec<Notice> {
+    let left_alone = || format!("left alone: {reason}");
+    let silent = node.ready == Ready::Unknown;
+    let notice = match reason {
+        Reason::Pending => return Vec::new(),
+        Reason::Stale(_) => Notice::event(EventReason::StaleProviderID, left_alone()),
+        Reason::Ambiguous(_) => Notice::event(EventReason::AmbiguousGuest, left_alone()),
+        Reason::Foreign(_) | Reason::NoProviderId if silent || joining => {
+            Notice::info(left_alone())
+        }
+        Reason::Foreign(_) | Reason::NoProviderId => return Vec::new(),
+        Reason::Marked(_) => Notice::info(format!("not Ready, and not deleted: {reason}")),
+        // A kubelet that is not Ready yet is no news; one that has fallen silent is.
+        _ if joining && !(watched && silent) => Notice::cannot_initialize(reason),
+        _ if watched && !node.is_ready() => Notice::held_back(format_args!(
+            "{reason}. If its machine is gone for good: kubectl delete node {}",
+            node.name
+        )),
+        // An outage is said once for its region, not for each healthy Node.
+        Reason::Region(..)
+        | Reason::Unreadable(..)
+        | Reason::HostOffline(..)
+        | Reason::NoQuorum(_)
+            if !silent =>
+        {
+            return Vec::new();
+        }
+        _ => Notice::warning(left_alone()),
+    };
+    vec![notice]
+}
