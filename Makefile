@@ -1,21 +1,35 @@
 # Each target installs what it needs, or says what to install.
 
 TARGET := x86_64-unknown-linux-musl
+BINARY := target/$(TARGET)/release/proxmox-ccm
 SCRIPTS := tests/scripts
+PREFIX ?= /usr/local
+CARGO_HOME ?= $(HOME)/.cargo
 
 # Whole-process tests mostly wait, so more of them run at once than there are cores.
 TEST_THREADS ?= 8
 SOAK_HISTORIES ?= 1000000
 
-.PHONY: build test demo test-kubelet soak lint linker control-plane
+.PHONY: build deb install test-package test demo test-kubelet soak lint linker control-plane
 
-# The static binary, in target/$(TARGET)/release.
+# The static binary. The remapping keeps the builder's home out of it, for reproducible builds.
 build:
 	@$(SCRIPTS)/musl.sh
-	cargo build --locked --release --target $(TARGET) --bin proxmox-ccm
+	cargo build --locked --release --target $(TARGET) --bin proxmox-ccm \
+		--config 'build.rustflags=["--remap-path-prefix=$(CARGO_HOME)=/cargo"]'
+
+deb: build
+	@$(SCRIPTS)/packages.sh dpkg:dpkg-deb jq:jq
+	packaging/build-deb $(BINARY) target/debian
+
+# Under sudo there is often no cargo; then it installs what `make build` has left.
+install:
+	@! command -v cargo >/dev/null || $(MAKE) build
+	DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' packaging/install $(BINARY)
 
 test: linker control-plane
 	@$(SCRIPTS)/packages.sh curl:curl
+	@$(SCRIPTS)/promtool.sh
 	cargo test --locked --no-fail-fast -- --test-threads=$(TEST_THREADS)
 
 # With STAY=1 it stays up at the end, for kubectl.
@@ -29,6 +43,12 @@ test-kubelet: linker control-plane
 	@$(SCRIPTS)/packages.sh util-linux:unshare
 	cargo test --locked --test kubelet
 
+# Installs the .deb under systemd in QEMU. SUITE is bullseye, bookworm (the default) or trixie.
+test-package: deb control-plane
+	@$(SCRIPTS)/packages.sh lintian:lintian debootstrap debian-archive-keyring e2fsprogs \
+		openssh-client:ssh qemu-system-x86:qemu-system-x86_64
+	cargo test --locked --test package -- --nocapture
+
 soak: linker
 	SOAK_HISTORIES=$(SOAK_HISTORIES) cargo test --locked --release --test simulation
 
@@ -36,7 +56,7 @@ lint: linker
 	@$(SCRIPTS)/packages.sh shellcheck:shellcheck
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
-	cargo clippy --locked --test kubelet -- -D warnings
+	cargo clippy --locked --test kubelet --test package -- -D warnings
 	grep -rlE '^#!.*[/ ](ba)?sh\b' .ci packaging tests | xargs shellcheck --external-sources
 
 linker:

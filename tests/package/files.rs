@@ -46,8 +46,7 @@ fn the_copyright_file_covers_what_is_linked_in_and_not_the_tests() {
 fn make_install_honours_destdir_and_prefix_and_keeps_the_flags() {
     let stage = Scratch::on_disk();
     let stage = stage.root().display();
-    // `make deb` has built the binary, and `-o` keeps make from looking at it again.
-    let install = format!("make -s -o build install DESTDIR='{stage}' PREFIX=/opt/ccm");
+    let install = format!("make -s install DESTDIR='{stage}' PREFIX=/opt/ccm");
     host(&install);
     assert_eq!(
         host(&format!(
