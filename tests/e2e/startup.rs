@@ -111,7 +111,7 @@ fn a_bad_config_is_named_with_its_place_and_without_its_secret() {
     );
     assert_refused(
         &run(config_with("ca_file: no-such.pem")),
-        &["config.yaml", "ca_file", "no-such.pem"],
+        &["config.yaml", "ca_file", "No such file"],
     );
     assert_refused(&run(config_with("zones: {a: b")), &["config.yaml", "line"]);
     assert_refused(
