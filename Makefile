@@ -10,7 +10,7 @@ CARGO_HOME ?= $(HOME)/.cargo
 TEST_THREADS ?= 8
 SOAK_HISTORIES ?= 1000000
 
-.PHONY: build deb install test-package test demo test-kubelet soak lint linker control-plane
+.PHONY: build deb install test-package test demo test-kubelet soak bench lint linker control-plane
 
 # The static binary. The remapping keeps the builder's home out of it, for reproducible builds.
 build:
@@ -50,7 +50,11 @@ test-package: deb control-plane
 	cargo test --locked --test package -- --nocapture
 
 soak: linker
-	SOAK_HISTORIES=$(SOAK_HISTORIES) cargo test --locked --release --test simulation
+	SOAK_HISTORIES=$(SOAK_HISTORIES) cargo test --locked --profile fast --test simulation
+
+# CONTROLLER=path measures another controller that takes the same flags. ONLY="joins churn" picks parts.
+bench: $(if $(CONTROLLER),,build) linker control-plane
+	cargo run --locked --profile fast --example bench -- $(or $(CONTROLLER),target/$(TARGET)/release/proxmox-ccm) $(ONLY)
 
 lint: linker
 	@$(SCRIPTS)/packages.sh shellcheck:shellcheck

@@ -1,5 +1,6 @@
 //! A plain client of the API server: paths and JSON values.
 
+use std::io::{BufRead, BufReader};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -107,6 +108,21 @@ impl Api {
     #[track_caller]
     pub fn delete(&self, path: &str) {
         self.expect("DELETE", path, &Value::Null, &[]);
+    }
+
+    /// The events of a collection from now on, each a line of JSON, for at most ten minutes.
+    #[track_caller]
+    pub fn watch(&self, collection: &str) -> impl Iterator<Item = String> + use<> {
+        let list = self.get(&format!("{collection}?limit=1"));
+        let version = list["metadata"]["resourceVersion"].as_str().unwrap();
+        let query = format!("watch=true&timeoutSeconds=600&resourceVersion={version}");
+        let request = self.agent.get(format!("{}{collection}?{query}", self.url));
+        let response = request
+            .header("Authorization", format!("Bearer {}", self.token))
+            .call();
+        BufReader::new(response.unwrap().into_body().into_reader())
+            .lines()
+            .map_while(Result::ok)
     }
 
     #[track_caller]
