@@ -1,6 +1,7 @@
 //! A Kubernetes cloud controller manager for Proxmox VE. `docs/architecture.md` is the map.
 
 pub mod cli;
+pub mod commands;
 pub mod config;
 pub mod controller;
 pub mod daemon;

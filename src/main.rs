@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use proxmox_ccm::cli::{self, Command, Invocation};
-use proxmox_ccm::daemon;
+use proxmox_ccm::{commands, daemon};
 
 fn main() -> ExitCode {
     let invocation = match cli::parse(std::env::args_os().skip(1)) {
@@ -39,6 +39,10 @@ async fn run(
             daemon::logging::init(options.verbosity);
             daemon::run(&options, &notices).await
         }
+        Command::Check {
+            offline: true,
+            output,
+        } => commands::check::run(&options, true, output).await,
         _ => finish(2, "proxmox-ccm: this build has no such command"),
     }
 }

@@ -53,7 +53,7 @@ impl Source {
         }
     }
 
-    fn name(&self) -> String {
+    pub fn name(&self) -> String {
         match self {
             Self::Files(paths) => paths
                 .iter()

@@ -1,0 +1,62 @@
+//! The config and the kubeconfig, read as the controller reads them.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::report::{Check, Level, Report};
+use crate::cli::Options;
+use crate::config::Config;
+use crate::daemon::secrets;
+use crate::kubernetes::kubeconfig::{Error, Source};
+use crate::kubernetes::{Api, Health};
+
+pub fn config(options: &Options, report: &Report) -> Option<Config> {
+    let path = options.cloud_config.display().to_string();
+    let check = Check("config.file", &path);
+    let loaded = options.load_config();
+    let loaded = loaded
+        .map_err(|error| report.add(check.failure(error)))
+        .ok()?;
+    let clusters = loaded.config.clusters.iter();
+    let regions: Vec<_> = clusters.map(|cluster| cluster.region.as_str()).collect();
+    report.add(check.ok(format!("{path} is valid, for {}", regions.join(", "))));
+    for warning in &loaded.warnings {
+        report.add(check.warning(warning));
+    }
+    exposed("config.mode", &loaded.secret_files, report);
+    Some(loaded.config)
+}
+
+pub async fn kubeconfig(options: &Options, offline: bool, report: &Report) -> Option<Api> {
+    let source = Source::find(options.kubeconfig.as_deref());
+    let name = source.name();
+    let check = Check("kubeconfig.file", &name);
+    let complain = |error| {
+        // The controller waits for a kubeconfig, so a reload without one is no mistake.
+        let level = match error {
+            Error::Missing(_) if offline => Level::Warning,
+            _ => Level::Failure,
+        };
+        report.add(check.problem(level, error));
+    };
+    let settings = source.load().await.map_err(complain).ok()?;
+    let api = if offline && settings.auth_info.exec.is_some() {
+        report.add(check.ok(format!("{name} is valid, but its exec plugin was not run")));
+        None
+    } else {
+        let api = source.connect(Arc::new(Health::new(|_| {}))).await;
+        let api = api.map_err(complain).ok()?;
+        report.add(check.ok(format!("{name} is valid, for {}", api.server)));
+        Some(api)
+    };
+    exposed("kubeconfig.mode", source.paths(), report);
+    api
+}
+
+fn exposed(check: &'static str, paths: &[PathBuf], report: &Report) {
+    for path in paths {
+        if let Some(warning) = secrets::warn_if_exposed(path) {
+            report.add(Check(check, &path.to_string_lossy()).warning(warning));
+        }
+    }
+}

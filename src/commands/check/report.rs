@@ -1,0 +1,129 @@
+//! Findings, and how they are shown: line by line as they come, or as one JSON object at the end.
+
+use std::cell::RefCell;
+use std::fmt::Display;
+
+use serde::Serialize;
+use serde_json::json;
+
+use crate::cli::Output;
+use crate::commands::output;
+use crate::commands::terminal::{Colour, Style, count};
+
+/// The width of the level and the area.
+const MARGIN: usize = 18;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Ok,
+    Warning,
+    Failure,
+}
+
+/// Its fields are those of `--output json`, which `docs/commands.md` promises.
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Finding {
+    /// `area.topic`.
+    check: &'static str,
+    subject: String,
+    level: Level,
+    message: String,
+    remedy: Option<String>,
+}
+
+/// A check of one thing: a file, a URL, the Lease or a Node.
+#[derive(Clone, Copy)]
+pub struct Check<'a>(pub &'static str, pub &'a str);
+
+impl Check<'_> {
+    pub fn ok(self, message: impl Display) -> Finding {
+        self.finding(Level::Ok, &message.to_string(), None)
+    }
+
+    pub fn warning(self, problem: impl Display) -> Finding {
+        self.problem(Level::Warning, problem)
+    }
+
+    pub fn failure(self, problem: impl Display) -> Finding {
+        self.problem(Level::Failure, problem)
+    }
+
+    /// Throughout the program a problem reads "what is wrong; what to do".
+    pub fn problem(self, level: Level, problem: impl Display) -> Finding {
+        let problem = problem.to_string();
+        match problem.split_once("; ") {
+            Some((message, remedy)) => self.finding(level, message, Some(remedy)),
+            None => self.finding(level, &problem, None),
+        }
+    }
+
+    pub fn finding(self, level: Level, message: &str, remedy: Option<&str>) -> Finding {
+        Finding {
+            check: self.0,
+            subject: self.1.into(),
+            level,
+            message: message.into(),
+            remedy: remedy.map(String::from),
+        }
+    }
+}
+
+pub struct Report {
+    output: Output,
+    style: Style,
+    findings: RefCell<Vec<Finding>>,
+}
+
+impl Report {
+    pub fn new(output: Output) -> Self {
+        Self {
+            output,
+            style: Style::of_stdout(),
+            findings: RefCell::default(),
+        }
+    }
+
+    pub fn add(&self, finding: Finding) {
+        if self.output == Output::Text {
+            output::print(&self.lines(&finding));
+        }
+        self.findings.borrow_mut().push(finding);
+    }
+
+    fn lines(&self, finding: &Finding) -> String {
+        let level = match finding.level {
+            Level::Ok => self.style.paint(Colour::Green, "ok  "),
+            Level::Warning => self.style.paint(Colour::Yellow, "warn"),
+            Level::Failure => self.style.paint(Colour::Red, "FAIL"),
+        };
+        let area = finding.check.split('.').next().unwrap_or_default();
+        let message = self.style.paragraph(MARGIN, &finding.message);
+        let mut lines = format!("{level}  {area:10}  {message}");
+        if let Some(remedy) = &finding.remedy {
+            let remedy = self.style.paragraph(MARGIN, remedy);
+            lines += &format!("\n{:>MARGIN$}{remedy}", "fix:  ");
+        }
+        lines
+    }
+
+    /// Prints the summary or the JSON, and gives the worst level found.
+    pub fn finish(self) -> Level {
+        let mut findings = self.findings.into_inner();
+        let levels = || findings.iter().map(|finding| finding.level);
+        let worst = levels().max().unwrap_or(Level::Ok);
+        let counted = |level, noun| count(levels().filter(|other| *other == level).count(), noun);
+        let failures = counted(Level::Failure, "failure");
+        let warnings = counted(Level::Warning, "warning");
+        output::print(&match (self.output, worst) {
+            (Output::Json, _) => {
+                findings.sort_by(|a, b| (a.check, &a.subject).cmp(&(b.check, &b.subject)));
+                format!("{:#}", json!({"level": worst, "findings": findings}))
+            }
+            (Output::Text, Level::Ok) => "\nEvery check passed.".into(),
+            (Output::Text, Level::Warning) => format!("\nNo failures, {warnings}."),
+            (Output::Text, Level::Failure) => format!("\n{failures}, {warnings}."),
+        });
+        worst
+    }
+}

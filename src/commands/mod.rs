@@ -1,0 +1,5 @@
+//! The commands that end by themselves.
+
+pub mod check;
+pub mod output;
+mod terminal;

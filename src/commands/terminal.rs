@@ -1,0 +1,124 @@
+//! Colour and wrapping for a terminal, and plain lines for everything else.
+
+use std::io::{self, IsTerminal};
+
+const WIDTH: usize = 80;
+
+#[derive(Clone, Copy)]
+pub enum Colour {
+    Red = 31,
+    Green = 32,
+    Yellow = 33,
+}
+
+#[derive(Clone, Copy)]
+pub struct Style {
+    colours: bool,
+    wraps: bool,
+}
+
+impl Style {
+    pub fn of_stdout() -> Self {
+        let is_terminal = io::stdout().is_terminal();
+        let declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+        Self {
+            colours: is_terminal && !declined && !is_dumb(),
+            wraps: is_terminal,
+        }
+    }
+
+    pub fn paint(self, colour: Colour, text: &str) -> String {
+        if self.colours {
+            format!("\x1b[{}m{text}\x1b[0m", colour as u8)
+        } else {
+            text.into()
+        }
+    }
+
+    /// Escaped text that starts in column `indent`. A command in backquotes, or after `run:`,
+    /// stays on one line, so that it can be copied.
+    pub fn paragraph(self, indent: usize, text: &str) -> String {
+        let text = escape(text);
+        if !self.wraps {
+            return text;
+        }
+        let (mut wrapped, mut column) = (String::new(), indent);
+        for word in unbreakable(&text) {
+            let length = word.chars().count();
+            if column > indent && column + 1 + length > WIDTH {
+                wrapped += &format!("\n{:indent$}", "");
+                column = indent;
+            } else if column > indent {
+                wrapped.push(' ');
+                column += 1;
+            }
+            wrapped += word;
+            column += length;
+        }
+        wrapped
+    }
+}
+
+fn is_dumb() -> bool {
+    std::env::var_os("TERM").is_some_and(|name| name == "dumb")
+}
+
+fn unbreakable(text: &str) -> Vec<&str> {
+    let (prose, command) = text.split_at(text.find("run: ").unwrap_or(text.len()));
+    let mut quoted = false;
+    let words = prose.split(|c| {
+        quoted ^= c == '`';
+        c == ' ' && !quoted
+    });
+    words
+        .chain([command])
+        .filter(|word| !word.is_empty())
+        .collect()
+}
+
+/// Spells out what would move the cursor, change the colour or turn the text around.
+pub fn escape(text: &str) -> String {
+    let spell = |c: char| match c {
+        '"' | '\'' | '\\' => c.to_string(),
+        _ => c.escape_debug().to_string(),
+    };
+    text.chars().map(spell).collect()
+}
+
+/// `1 Node`, `2 Nodes`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_spelt_out_and_ordinary_text_is_not() {
+        assert_eq!(
+            escape("\"é\"\x1b[2J\n\u{9b}\u{202e}"),
+            r#""é"\u{1b}[2J\n\u{9b}\u{202e}"#
+        );
+    }
+
+    #[test]
+    fn prose_is_wrapped_but_a_command_is_not() {
+        let style = Style {
+            colours: false,
+            wraps: true,
+        };
+        let wrapped = style.paragraph(70, "one two three `a b c d e f` or run: g h i j k l");
+        let lines: Vec<_> = wrapped.lines().map(str::trim_start).collect();
+        assert_eq!(
+            lines,
+            [
+                "one two",
+                "three",
+                "`a b c d e f`",
+                "or",
+                "run: g h i j k l"
+            ]
+        );
+    }
+}
