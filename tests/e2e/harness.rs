@@ -1,7 +1,8 @@
 //! The other tests prove something only if the harness does what it says.
 
 use serde_json::{Value, json};
-use support::kubernetes::{Api, NODES, Node, Request, Rights};
+use support::kubernetes::{Api, NODES, Node, Ready, Request, Rights, SHUTDOWN};
+use support::proxmox::Guest;
 use support::wait_until;
 
 use crate::world;
@@ -87,4 +88,22 @@ fn the_proxy_ends_a_watch_with_a_410() {
     proxy.expire_watches();
 
     assert_eq!(watch.join().unwrap()["object"]["code"], 410);
+}
+
+#[test]
+fn the_waits_that_show_inaction_leave_time_for_the_action() {
+    let world = world();
+    let _controller = world.start();
+    world.initialised(Guest::vm(101, "destroyed"));
+    world.initialised(Guest::vm(102, "stopped"));
+
+    world.pve.destroy(101);
+    world.k8s.set_ready("destroyed", Ready::Unknown);
+    world.outlast_a_deletion();
+    assert_eq!(world.k8s.node_names(), ["stopped"]);
+
+    world.pve.stop(102);
+    world.k8s.set_ready("stopped", Ready::Unknown);
+    world.settle();
+    assert!(world.k8s.node("stopped").has_taint(SHUTDOWN));
 }

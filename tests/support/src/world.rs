@@ -1,6 +1,7 @@
 //! A simulated Proxmox cluster, a real control plane, and the controller between them.
 
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -10,6 +11,8 @@ use crate::{Controller, Launch, Scratch};
 
 /// The region that the default config gives [`World::pve`].
 pub const REGION: &str = "cluster-1";
+
+const LISTING: &str = "/cluster/resources";
 
 pub struct World {
     pub pve: Proxmox,
@@ -92,18 +95,35 @@ impl World {
     /// what it has not written by then, it chose not to write.
     #[track_caller]
     pub fn settle(&self) {
-        self.wait_for_listings(2);
+        self.wait_for_passes(2);
     }
 
     /// Like `settle`, but long enough for both readings of a deletion's proof, and the deletion.
     #[track_caller]
     pub fn outlast_a_deletion(&self) {
-        self.wait_for_listings(4);
+        self.wait_for_passes(3);
     }
 
     #[track_caller]
     pub fn wait_for_listings(&self, more: usize) {
-        self.pve.log().wait_for_more("/cluster/resources", more);
+        self.pve.log().wait_for_more(LISTING, more);
+    }
+
+    /// One pass may list several times in a burst, so only listings that lie apart are counted.
+    #[track_caller]
+    fn wait_for_passes(&self, passes: usize) {
+        const APART: Duration = Duration::from_secs(5);
+        let mut earliest = Instant::now();
+        for _ in 0..passes {
+            self.pve.log().wait_until(|requests| {
+                let mut listings = requests
+                    .iter()
+                    .filter(|request| request.path.contains(LISTING));
+                let next = listings.find(|listing| listing.time >= earliest);
+                next.inspect(|listing| earliest = listing.time + APART)
+                    .is_some()
+            });
+        }
     }
 }
 
