@@ -1,11 +1,14 @@
 //! Whole-process tests: the binary, a real etcd and kube-apiserver, and the Proxmox simulator.
 
 mod client;
+mod daemon;
 mod election;
 mod harness;
 mod initialise;
 mod lifecycle;
+mod metrics;
 mod provisioning;
+mod reload;
 mod startup;
 
 use support::World;

@@ -1,0 +1,39 @@
+# For `promtool test rules`. The job proxmox-ccm is healthy, so every alert is about another job.
+rule_files: [../../packaging/alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="proxmox-ccm",instance="leader"}', values: 1x20}
+      - {series: 'up{job="proxmox-ccm",instance="standby"}', values: 1x20}
+      - {series: 'proxmox_ccm_leader{job="proxmox-ccm",instance="leader"}', values: 1x20}
+      - {series: 'proxmox_ccm_leader{job="proxmox-ccm",instance="standby"}', values: 0x20}
+      - {series: 'proxmox_ccm_region_up{job="proxmox-ccm",instance="standby"}', values: 0x20}
+      - {series: 'proxmox_ccm_kubernetes_up{job="proxmox-ccm"}', values: 1x20}
+      - {series: 'proxmox_ccm_reload_failed{job="proxmox-ccm"}', values: 0x20}
+      - {series: 'proxmox_ccm_nodes{job="proxmox-ccm",state="ok"}', values: 12x20}
+      - {series: 'proxmox_ccm_nodes{job="proxmox-ccm",state="stale"}', values: 0x20}
+      - {series: 'proxmox_ccm_node_deletions_total{job="proxmox-ccm"}', values: 0x10 3x9}
+
+      - {series: 'up{job="proxmox-ccm-dead",instance="a"}', values: 0x20}
+
+      - {series: 'up{job="proxmox-ccm-idle",instance="a"}', values: 1x20}
+      - {series: 'proxmox_ccm_leader{job="proxmox-ccm-idle",instance="a"}', values: 0x20}
+      - {series: 'proxmox_ccm_kubernetes_up{job="proxmox-ccm-idle"}', values: 0x20}
+
+      - {series: 'proxmox_ccm_leader{job="proxmox-ccm-ill",instance="a"}', values: 1x20}
+      - {series: 'proxmox_ccm_region_up{job="proxmox-ccm-ill",instance="a"}', values: 0x20}
+      - {series: 'proxmox_ccm_reload_failed{job="proxmox-ccm-ill"}', values: 1x20}
+      - {series: 'proxmox_ccm_nodes{job="proxmox-ccm-ill",state="stale"}', values: 1x20}
+      - {series: 'proxmox_ccm_node_deletions_total{job="proxmox-ccm-ill"}', values: 0+1x20}
+    promql_expr_test:
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="ProxmoxCcmNoLeader",job="proxmox-ccm-dead"}', value: 1}
+          - {labels: '{alertname="ProxmoxCcmInstanceDown",job="proxmox-ccm-dead"}', value: 1}
+          - {labels: '{alertname="ProxmoxCcmNoLeader",job="proxmox-ccm-idle"}', value: 1}
+          - {labels: '{alertname="ProxmoxCcmKubernetesDown",job="proxmox-ccm-idle"}', value: 1}
+          - {labels: '{alertname="ProxmoxCcmRegionDown",job="proxmox-ccm-ill"}', value: 1}
+          - {labels: '{alertname="ProxmoxCcmReloadFailed",job="proxmox-ccm-ill"}', value: 1}
+          - {labels: '{alertname="ProxmoxCcmNodesNeedAttention",job="proxmox-ccm-ill"}', value: 1}
+          - {labels: '{alertname="ProxmoxCcmManyDeletions",job="proxmox-ccm-ill"}', value: 1}

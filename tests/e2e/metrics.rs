@@ -1,0 +1,281 @@
+//! `--metrics-address`, and the alert rules that go with it.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::Command;
+use std::time::Duration;
+
+use support::kubernetes::Ready;
+use support::proxmox::Guest;
+use support::{Controller, Launch, Port, Scratch, wait_for_eq, wait_until};
+
+use crate::reload::reload;
+use crate::world;
+
+const RULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/alerts.yaml");
+const TOOLS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools");
+
+/// A controller with its port open.
+struct Scraped {
+    controller: Controller,
+    port: Port,
+}
+
+impl Scraped {
+    fn start(launch: Launch) -> Self {
+        let port = Port::reserve();
+        let flags = ["--metrics-address", &port.address()];
+        let controller = launch.flags(&flags).start();
+        controller.wait_for_notification("READY=1");
+        Self { controller, port }
+    }
+
+    fn connect(&self) -> TcpStream {
+        let stream = TcpStream::connect(self.port.address()).unwrap();
+        let patience = Some(Duration::from_secs(90));
+        stream.set_read_timeout(patience).unwrap();
+        stream
+    }
+
+    /// The status and the body.
+    fn send(&self, request: &[u8]) -> (u16, String) {
+        let mut stream = self.connect();
+        stream.write_all(request).unwrap();
+        let mut response = String::new();
+        stream.read_to_string(&mut response).unwrap();
+        let (head, body) = response.split_once("\r\n\r\n").unwrap();
+        let status = head.split(' ').nth(1).unwrap().parse().unwrap();
+        (status, body.to_owned())
+    }
+
+    fn get(&self, path: &str) -> (u16, String) {
+        self.send(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes())
+    }
+
+    /// The values of the series that start with `prefix`, by the rest of their name.
+    fn samples(&self, prefix: &str) -> BTreeMap<String, f64> {
+        let (_, text) = self.get("/metrics");
+        text.lines()
+            .filter_map(|line| line.strip_prefix(prefix)?.rsplit_once(' '))
+            .map(|(rest, value)| (rest.to_owned(), value.parse().unwrap()))
+            .collect()
+    }
+
+    #[track_caller]
+    fn wait_for(&self, series: &str, value: u32) {
+        wait_for_eq(|| self.samples(series).remove(""), Some(f64::from(value)));
+    }
+}
+
+#[track_caller]
+fn promtool(arguments: &[&str], input: &str) {
+    let files = Scratch::on_disk();
+    let input = File::open(files.write("input", input)).unwrap();
+    let path = format!("{}:{TOOLS}", std::env::var("PATH").unwrap());
+    let mut command = Command::new("promtool");
+    command.env("PATH", path).args(arguments).stdin(input);
+    let output = command
+        .output()
+        .expect("promtool; run tests/scripts/promtool.sh");
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success(), "{said}");
+}
+
+#[test]
+fn the_probes_tell_alive_from_ready() {
+    let world = world();
+    let proxy = world.proxy();
+    proxy.cut_off();
+    let daemon = Scraped::start(world.launch().through(&proxy));
+    let ok = (200, "ok\n".to_owned());
+    let unreachable = (503, "API server unreachable\n".to_owned());
+    wait_for_eq(|| daemon.get("/readyz"), unreachable);
+    assert_eq!(daemon.get("/healthz"), ok);
+    assert_eq!(daemon.get("/livez?verbose"), ok);
+    daemon.wait_for("proxmox_ccm_kubernetes_up", 0);
+
+    proxy.heal();
+    wait_for_eq(|| daemon.get("/readyz"), ok);
+    daemon.wait_for("proxmox_ccm_kubernetes_up", 1);
+}
+
+#[test]
+fn a_standby_is_ready_and_reports_nodes_only_once_it_leads() {
+    let world = world();
+    let leader = world.start();
+    world.initialised(Guest::vm(101, "worker-1"));
+    let standby = Scraped::start(world.launch());
+    standby.controller.wait_for_status("the leader is");
+    assert_eq!(standby.get("/readyz").0, 200);
+    standby.wait_for("proxmox_ccm_leader", 0);
+    assert_eq!(standby.samples("proxmox_ccm_nodes"), BTreeMap::new());
+
+    leader.terminate();
+    standby.wait_for("proxmox_ccm_leader", 1);
+    standby.wait_for(r#"proxmox_ccm_nodes{state="ok"}"#, 1);
+}
+
+#[test]
+fn nodes_are_counted_by_state_and_deletions_by_outcome() {
+    let world = world();
+    let budget = "lifecycle: {max_deletions_per_minute: 1}";
+    let daemon = Scraped::start(world.launch().settings(budget));
+    for vmid in 101..=104 {
+        world.initialised(Guest::vm(vmid, &format!("worker-{vmid}")));
+    }
+    daemon.wait_for("proxmox_ccm_node_initialization_duration_seconds_count", 4);
+
+    let stale = world.boot(Guest::vm(105, "stale")).untainted();
+    world
+        .k8s
+        .join(&stale.provider_id("proxmox://cluster-1/900"));
+    world.pve.stop(102);
+    world.pve.destroy(103);
+    world.pve.destroy(104);
+    for name in ["worker-102", "worker-103", "worker-104"] {
+        world.k8s.set_ready(name, Ready::Unknown);
+    }
+
+    let expected = [
+        ("gone", 0.0),
+        ("held_back", 1.0),
+        ("ok", 1.0),
+        ("stale", 1.0),
+        ("stopped", 1.0),
+        ("uninitialized", 0.0),
+        ("unknown", 0.0),
+        ("unmanaged", 0.0),
+    ];
+    let expected = expected.map(|(state, count)| (format!(r#"{{state="{state}"}}"#), count));
+    wait_for_eq(
+        || daemon.samples("proxmox_ccm_nodes"),
+        BTreeMap::from(expected),
+    );
+    daemon.wait_for("proxmox_ccm_node_deletions_total", 1);
+    daemon.wait_for("proxmox_ccm_node_deletions_held_back_total", 1);
+}
+
+#[test]
+fn an_outage_and_a_failed_reload_show_in_metrics_that_promtool_accepts() {
+    let world = world();
+    let daemon = Scraped::start(world.launch());
+    world.initialised(Guest::vm(101, "worker-1"));
+    let region_up = r#"proxmox_ccm_region_up{region="cluster-1"}"#;
+    let total = |prefix| daemon.samples(prefix).values().sum::<f64>();
+    daemon.wait_for(region_up, 1);
+    daemon.wait_for("proxmox_ccm_reload_failed", 0);
+    assert!(total("proxmox_api_request_duration_seconds_count") > 0.0);
+    assert_eq!(total("proxmox_api_request_errors_total"), 0.0);
+
+    world.pve.endpoint("pve1").refuse();
+    daemon.controller.files().write("config.yaml", "[");
+    reload(&daemon.controller);
+    daemon.wait_for("proxmox_ccm_reload_failed", 1);
+    daemon.wait_for(region_up, 0);
+    wait_until("an error to be counted", || {
+        total("proxmox_api_request_errors_total") > 0.0
+    });
+    promtool(&["check", "metrics"], &daemon.get("/metrics").1);
+}
+
+#[test]
+fn the_manual_and_the_alert_rules_name_the_metrics_that_exist() {
+    let world = world();
+    let (_, served) = Scraped::start(world.launch()).get("/metrics");
+    let served = served.lines().filter(|line| line.starts_with("# TYPE"));
+    let served = metric_names(&served.collect::<String>());
+    let manual = include_str!("../../docs/operations.md");
+    assert_eq!(metric_names(manual), served);
+    for name in metric_names(&fs::read_to_string(RULES).unwrap()) {
+        assert!(served.contains(&name), "{name} is not served");
+    }
+}
+
+fn metric_names(text: &str) -> std::collections::BTreeSet<String> {
+    text.split(|c: char| !c.is_ascii_lowercase() && c != '_')
+        .filter(|word| word.starts_with("proxmox_"))
+        .map(str::to_owned)
+        .collect()
+}
+
+#[test]
+fn the_alert_rules_are_valid_and_fire_when_they_should() {
+    promtool(&["check", "rules", "--lint-fatal", RULES], "");
+    let cases = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/alerts.test.yaml");
+    promtool(&["test", "rules", cases], "");
+}
+
+#[test]
+fn bad_requests_get_an_error() {
+    let world = world();
+    let daemon = Scraped::start(world.launch());
+    let long = format!("GET /metrics HTTP/1.1\r\nX: {}\r\n\r\n", "x".repeat(9000));
+    for (request, status) in [
+        ("GET /debug/pprof HTTP/1.1\r\n\r\n", 404),
+        ("POST /metrics HTTP/1.1\r\nContent-Length: 1\r\n\r\nx", 405),
+        ("\x16\x03\x01 the start of TLS", 400),
+        (&long, 431),
+    ] {
+        assert_eq!(daemon.send(request.as_bytes()).0, status);
+    }
+    let head = daemon.send(b"HEAD /healthz HTTP/1.0\r\n\r\n");
+    assert_eq!(head, (200, String::new()));
+}
+
+#[test]
+fn slow_clients_disturb_neither_the_controller_nor_a_scrape() {
+    let world = world();
+    let daemon = Scraped::start(world.launch());
+    let stall = |_| {
+        let mut stream = daemon.connect();
+        stream.write_all(b"GET /metrics HTT").unwrap();
+        stream
+    };
+    let stalled: Vec<_> = (0..100).map(stall).collect();
+    assert_eq!(daemon.get("/metrics").0, 200);
+    let open = fs::read_dir(format!("/proc/{}/fd", daemon.controller.pid()));
+    assert!(open.unwrap().count() < 70);
+    world.initialised(Guest::vm(101, "worker-1"));
+
+    for mut stream in stalled {
+        match stream.read(&mut [0]) {
+            Ok(length) => assert_eq!(length, 0),
+            Err(error) => assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset),
+        }
+    }
+}
+
+#[test]
+fn a_port_that_is_taken_ends_it_with_the_remedy() {
+    let world = world();
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap().to_string();
+    let outcome = world.launch().run(&["--metrics-address", &address]);
+    assert_ne!(outcome.code, Some(0));
+    assert!(outcome.stderr.contains("its own port"), "{outcome:?}");
+}
+
+#[test]
+fn no_port_is_opened_without_the_flag() {
+    let world = world();
+    let with_flag = Scraped::start(world.launch());
+    assert_eq!(listening_sockets(&with_flag.controller), 1);
+    let without = world.start();
+    without.wait_for_notification("READY=1");
+    assert_eq!(listening_sockets(&without), 0);
+}
+
+fn listening_sockets(controller: &Controller) -> usize {
+    const LISTEN: &str = "0A";
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", controller.pid())).unwrap();
+    let open: Vec<_> = descriptors
+        .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok())
+        .collect();
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(fs::read_to_string);
+    let rows = tables.iter().flatten().flat_map(|table| table.lines());
+    rows.map(|row| row.split_whitespace().collect::<Vec<_>>())
+        .filter(|row| row[3] == LISTEN && open.contains(&format!("socket:[{}]", row[9]).into()))
+        .count()
+}
