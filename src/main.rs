@@ -39,10 +39,10 @@ async fn run(
             daemon::logging::init(options.verbosity);
             daemon::run(&options, &notices).await
         }
-        Command::Check {
-            offline: true,
-            output,
-        } => commands::check::run(&options, true, output).await,
+        Command::Check { offline, output } => commands::check::run(&options, offline, output).await,
+        Command::Status { node, output } => {
+            commands::status::run(&options, node.as_deref(), output).await
+        }
         _ => finish(2, "proxmox-ccm: this build has no such command"),
     }
 }

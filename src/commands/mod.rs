@@ -2,4 +2,6 @@
 
 pub mod check;
 pub mod output;
+pub mod status;
 mod terminal;
+mod verdicts;

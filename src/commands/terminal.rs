@@ -1,6 +1,7 @@
-//! Colour and wrapping for a terminal, and plain lines for everything else.
+//! Colour, wrapping and a line of progress for a terminal, and plain lines for everything else.
 
-use std::io::{self, IsTerminal};
+use std::cell::Cell;
+use std::io::{self, IsTerminal, Write};
 
 const WIDTH: usize = 80;
 
@@ -25,6 +26,10 @@ impl Style {
             colours: is_terminal && !declined && !is_dumb(),
             wraps: is_terminal,
         }
+    }
+
+    pub fn is_terminal(self) -> bool {
+        self.wraps
     }
 
     pub fn paint(self, colour: Colour, text: &str) -> String {
@@ -57,6 +62,31 @@ impl Style {
         }
         wrapped
     }
+}
+
+/// One line that says what is being waited for, and leaves no trace.
+#[derive(Default)]
+pub struct Progress {
+    shown: Cell<bool>,
+}
+
+impl Progress {
+    pub fn show(&self, text: &str) {
+        if io::stdout().is_terminal() && io::stderr().is_terminal() {
+            self.shown.set(true);
+            overwrite(&format!("{}...", escape(text)));
+        }
+    }
+
+    pub fn clear(&self) {
+        if self.shown.take() {
+            overwrite("");
+        }
+    }
+}
+
+fn overwrite(line: &str) {
+    let _ = write!(io::stderr(), "{line:width$.width$}\r", width = WIDTH - 1);
 }
 
 fn is_dumb() -> bool {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::expiry;
 use super::report::{Check, Level, Report};
 use crate::cli::Options;
 use crate::config::Config;
@@ -19,7 +20,10 @@ pub fn config(options: &Options, report: &Report) -> Option<Config> {
         .ok()?;
     let clusters = loaded.config.clusters.iter();
     let regions: Vec<_> = clusters.map(|cluster| cluster.region.as_str()).collect();
-    report.add(check.ok(format!("{path} is valid, for {}", regions.join(", "))));
+    report.add(check.ok(format!(
+        "{path} is valid, for region {}",
+        regions.join(", ")
+    )));
     for warning in &loaded.warnings {
         report.add(check.warning(warning));
     }
@@ -49,6 +53,7 @@ pub async fn kubeconfig(options: &Options, offline: bool, report: &Report) -> Op
         report.add(check.ok(format!("{name} is valid, for {}", api.server)));
         Some(api)
     };
+    expiry::kubeconfig(&name, &settings.auth_info, report);
     exposed("kubeconfig.mode", source.paths(), report);
     api
 }

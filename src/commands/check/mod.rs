@@ -1,20 +1,50 @@
 //! `proxmox-ccm check`: is everything set up? It only reads.
 
+mod expiry;
 mod files;
+mod kubernetes;
+mod nodes;
+mod proxmox;
 mod report;
+mod rights;
 
 use std::process::ExitCode;
 
+use futures_util::future::join_all;
+
 use crate::cli::{Options, Output};
+use crate::config::Config;
+use crate::kubernetes::Api;
 use report::{Level, Report};
 
 pub async fn run(options: &Options, offline: bool, output: Output) -> ExitCode {
     let report = Report::new(output);
     let config = files::config(options, &report);
-    files::kubeconfig(options, offline, &report).await;
+    let api = files::kubeconfig(options, offline, &report).await;
+    if let Some(config) = config.as_ref().filter(|_| !offline) {
+        online(options, config, api.as_ref(), &report).await;
+    }
     ExitCode::from(match report.finish() {
         _ if config.is_none() => 2,
         Level::Failure => 1,
         Level::Ok | Level::Warning => 0,
     })
+}
+
+/// Side by side, so that whatever is dead costs one time-out together.
+async fn online(options: &Options, config: &Config, api: Option<&Api>, report: &Report) {
+    let regions = config.clusters.iter();
+    let regions = regions.map(|cluster| proxmox::region(cluster, &config.features, report));
+    let cluster = async {
+        if let Some(api) = api
+            && kubernetes::server(api, report).await
+        {
+            tokio::join!(
+                rights::check(api, config, &options.election, report),
+                kubernetes::lease(api, &options.election, report),
+                nodes::check(api, config, report),
+            );
+        }
+    };
+    tokio::join!(join_all(regions), cluster);
 }

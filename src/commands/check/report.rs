@@ -8,10 +8,12 @@ use serde_json::json;
 
 use crate::cli::Output;
 use crate::commands::output;
-use crate::commands::terminal::{Colour, Style, count};
+use crate::commands::terminal::{Colour, Progress, Style, count};
 
 /// The width of the level and the area.
 const MARGIN: usize = 18;
+/// How many findings of one kind about Nodes are printed as text.
+const MOST_ALIKE: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -30,6 +32,12 @@ pub struct Finding {
     level: Level,
     message: String,
     remedy: Option<String>,
+}
+
+impl Finding {
+    fn is_like(&self, other: &Self) -> bool {
+        self.check.starts_with("nodes.") && (self.check, self.level) == (other.check, other.level)
+    }
 }
 
 /// A check of one thing: a file, a URL, the Lease or a Node.
@@ -72,6 +80,7 @@ impl Check<'_> {
 pub struct Report {
     output: Output,
     style: Style,
+    pub progress: Progress,
     findings: RefCell<Vec<Finding>>,
 }
 
@@ -80,15 +89,26 @@ impl Report {
         Self {
             output,
             style: Style::of_stdout(),
+            progress: Progress::default(),
             findings: RefCell::default(),
         }
     }
 
     pub fn add(&self, finding: Finding) {
+        let mut findings = self.findings.borrow_mut();
         if self.output == Output::Text {
-            output::print(&self.lines(&finding));
+            self.progress.clear();
+            let alike = findings.iter().filter(|other| other.is_like(&finding));
+            match alike.count() {
+                ..MOST_ALIKE => output::print(&self.lines(&finding)),
+                MOST_ALIKE => output::print(&format!(
+                    "{:MARGIN$}and more like these; --output json lists them all",
+                    ""
+                )),
+                _ => {}
+            }
         }
-        self.findings.borrow_mut().push(finding);
+        findings.push(finding);
     }
 
     fn lines(&self, finding: &Finding) -> String {

@@ -1,0 +1,62 @@
+//! Credentials that expire soon, by this machine's clock.
+
+use std::path::Path;
+
+use base64::Engine;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use jiff::{SignedDuration, Timestamp};
+use kube::config::AuthInfo;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde_json::{Value, json};
+
+use super::report::{Check, Report};
+use crate::config::text;
+use crate::proxmox::Certificate;
+
+const NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);
+
+/// `expires on …` or `expired on …`, unless that is far off.
+pub fn soon(end: Timestamp) -> Option<String> {
+    let left = end.duration_since(Timestamp::now());
+    let tense = if left.is_negative() {
+        "expired"
+    } else {
+        "expires"
+    };
+    (left < NOTICE).then(|| format!("{tense} on {}", end.strftime("%F at %R UTC")))
+}
+
+pub fn kubeconfig(name: &str, user: &AuthInfo, report: &Report) {
+    let ends = [
+        ("client certificate", certificate_end(user)),
+        ("token", token_end(user)),
+    ];
+    for (what, end) in ends {
+        if let Some(when) = end.and_then(soon) {
+            report.add(Check("kubeconfig.expiry", name).warning(format!(
+                "the {what} in {name} {when}; renew it, or get a token that does not expire with \
+                 `proxmox-ccm setup kubernetes`"
+            )));
+        }
+    }
+}
+
+fn certificate_end(user: &AuthInfo) -> Option<Timestamp> {
+    let pem = match &user.client_certificate_data {
+        Some(data) => BASE64_STANDARD.decode(data).ok()?,
+        None => text::read(Path::new(user.client_certificate.as_ref()?))
+            .ok()?
+            .into(),
+    };
+    Certificate::new(&CertificateDer::from_pem_slice(&pem).ok()?).expires
+}
+
+/// A token need not be a JWT, and a JWT need not expire.
+fn token_end(user: &AuthInfo) -> Option<Timestamp> {
+    let user = json!(user);
+    let claims = user["token"].as_str()?.split('.').nth(1)?;
+    let claims = BASE64_URL_SAFE_NO_PAD.decode(claims).ok()?;
+    let claims: Value = serde_json::from_slice(&claims).ok()?;
+    Timestamp::from_second(claims["exp"].as_i64()?).ok()
+}

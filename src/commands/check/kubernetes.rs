@@ -1,0 +1,87 @@
+//! The API server, and who holds the Lease.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::report::{Check, Finding, Report};
+use crate::cli::Election;
+use crate::kubernetes::{Api, ApiError, Call, IDENTITY_MARK, Rule};
+
+const START: &str = "run: systemctl enable --now proxmox-ccm";
+/// Seconds by which the holder's clock may differ from this machine's.
+const CLOCK_SKEW: i64 = 60;
+
+/// Whether it answers and takes the credentials.
+pub async fn server(api: &Api, report: &Report) -> bool {
+    let call = Call {
+        rule: Rule {
+            verb: "get",
+            resource: "/version",
+            namespace: None,
+        },
+        path: "/version".into(),
+        body: None,
+    };
+    let (check, reply) = (
+        Check("kubernetes.connection", &api.server),
+        api.call::<Value>(call).await,
+    );
+    report.add(match &reply {
+        Ok(reply) => {
+            let version = reply["gitVersion"].as_str().unwrap_or("of unknown version");
+            check.ok(format!("{} is Kubernetes {version}", api.server))
+        }
+        Err(error) => failed(check, error),
+    });
+    reply.is_ok()
+}
+
+pub fn failed(check: Check<'_>, error: &ApiError) -> Finding {
+    match error.to_string() {
+        problem if problem.contains("; ") => check.failure(problem),
+        problem => check.failure(format!(
+            "{problem}; check that the cluster is up, and that the kubeconfig's server is its address"
+        )),
+    }
+}
+
+pub async fn lease(api: &Api, election: &Election, report: &Report) {
+    let name = format!("{}/{}", election.namespace, election.name);
+    let check = Check("kubernetes.lease", &name);
+    if !election.enabled {
+        return report.add(check.ok("leader election is off, so only one instance may run"));
+    }
+    report.add(match api.lease(election).await {
+        Ok(lease) => holder(check, &lease["spec"]),
+        Err(ApiError::NotFound) => holder(check, &Value::Null),
+        Err(error) => failed(check, &error),
+    });
+}
+
+fn holder(check: Check<'_>, spec: &Value) -> Finding {
+    let holder = spec["holderIdentity"].as_str().unwrap_or_default();
+    if holder.is_empty() {
+        return check.warning(format!(
+            "nobody holds the Lease, so no controller is at work; {START}"
+        ));
+    }
+    let renewed = spec["renewTime"]
+        .as_str()
+        .and_then(|time| time.parse().ok());
+    let age = renewed.map_or(0, |time| Timestamp::now().duration_since(time).as_secs());
+    let duration = spec["leaseDurationSeconds"].as_i64().unwrap_or_default();
+    if age > duration.saturating_add(CLOCK_SKEW) {
+        return check.warning(format!(
+            "{holder} last renewed the Lease {} min ago, so no controller is at work, or a clock \
+             is wrong; {START}",
+            age / 60
+        ));
+    }
+    match holder.split_once(IDENTITY_MARK) {
+        Some((host, _)) => check.ok(format!("proxmox-ccm on {host} holds the Lease")),
+        None => check.warning(format!(
+            "another kind of controller holds the Lease, as {holder}, so proxmox-ccm stands by; \
+             to change over, scale that controller to zero"
+        )),
+    }
+}

@@ -1,0 +1,226 @@
+//! Each URL of a region, and the credentials that they share.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::expiry;
+use super::report::{Check, Finding, Level, Report};
+use crate::commands::terminal::count;
+use crate::config::{Cluster, Credentials, Features, Trust};
+use crate::model::{Failure, FailureKind, HostState, Listing, Quorum};
+use crate::proxmox::{Certificate, Client, Endpoint, Privileges};
+
+const OLDEST_VERSION: u32 = 7;
+
+struct Probe<'a> {
+    cluster: &'a Cluster,
+    client: Arc<Client>,
+    index: usize,
+    /// The URL as people write it.
+    url: &'a str,
+    report: &'a Report,
+}
+
+pub async fn region(cluster: &Cluster, features: &Features, report: &Report) {
+    let client = Arc::new(Client::new(cluster, Arc::new(|_, _, _| {})));
+    let credentials_checked = Cell::new(false);
+    let endpoint = async |(index, url): (usize, &String)| {
+        let probe = Probe {
+            cluster,
+            client: client.clone(),
+            index,
+            url: url.strip_suffix("/api2/json").unwrap_or(url),
+            report,
+        };
+        probe.login().await?;
+        let listing = probe.ask(|endpoint| endpoint.listing(true)).await?;
+        report.add(quorum(probe.url, &listing));
+        // They are the same on every host, so the first to answer speaks for all.
+        if !credentials_checked.replace(true) {
+            probe.credentials(features).await?;
+        }
+        Some(())
+    };
+    join_all(cluster.urls.iter().enumerate().map(endpoint)).await;
+}
+
+impl Probe<'_> {
+    /// A failure is reported, and ends this URL's checks.
+    async fn ask<T: Send + 'static>(&self, call: fn(&Endpoint) -> Result<T, Failure>) -> Option<T> {
+        let (client, index) = (self.client.clone(), self.index);
+        let job = tokio::task::spawn_blocking(move || client.endpoints().get(index).map(call));
+        let complain = |failure| self.report.add(failed(self.url, &failure));
+        job.await.ok()??.map_err(complain).ok()
+    }
+
+    async fn login(&self) -> Option<()> {
+        let Self { url, report, .. } = *self;
+        let (version, certificate) = self.ask(Endpoint::version).await?;
+        let check = Check("proxmox.connection", url);
+        report.add(check.ok(format!(
+            "{url} is Proxmox VE {version}, and takes the login"
+        )));
+        let major = version.split('.').next().and_then(|it| it.parse().ok());
+        if major.is_none_or(|major: u32| major < OLDEST_VERSION) {
+            report.add(Check("proxmox.version", url).warning(format!(
+                "{url} runs a version that is not supported; upgrade it to Proxmox VE \
+                 {OLDEST_VERSION} or later"
+            )));
+        }
+        if let Some(problem) = distrust(url, &self.cluster.trust, certificate) {
+            report.add(Check("proxmox.certificate", url).warning(problem));
+        }
+        Some(())
+    }
+
+    async fn credentials(&self, features: &Features) -> Option<()> {
+        let held = self.ask(Endpoint::privileges).await?;
+        for finding in privileges(self.cluster, features, &held) {
+            self.report.add(finding);
+        }
+        // A token need not be allowed to see itself.
+        let end = self.ask(|endpoint| Ok(endpoint.credentials_expire().ok().flatten()));
+        let when = end.await?.and_then(expiry::soon)?;
+        let (id, user) = names(&self.cluster.credentials);
+        let token = id
+            .split_once('!')
+            .map(|(_, token)| format!(" && pveum user token modify {user} {token} --expire 0"));
+        let check = Check("proxmox.expiry", self.cluster.region.as_str());
+        self.report.add(check.warning(format!(
+            "{id} {when}; on a Proxmox host, run: pveum user modify {user} --expire 0{}",
+            token.unwrap_or_default()
+        )));
+        Some(())
+    }
+}
+
+/// The client's own words, in which the remedy is the second sentence.
+fn failed(url: &str, failure: &Failure) -> Finding {
+    let check = match failure.kind {
+        FailureKind::Unreachable | FailureKind::BadReply => "proxmox.connection",
+        FailureKind::Tls => "proxmox.certificate",
+        FailureKind::Rejected => "proxmox.login",
+        FailureKind::Forbidden => "proxmox.privileges",
+    };
+    let text = &*failure.message;
+    let (message, remedy) = text.split_once(". ").unwrap_or((
+        text,
+        "on that host, run: journalctl -u pveproxy -u pve-cluster",
+    ));
+    Check(check, url).finding(Level::Failure, message, Some(remedy))
+}
+
+fn distrust(url: &str, trust: &Trust, certificate: Option<Certificate>) -> Option<String> {
+    const USE_CA: &str = "set ca_file to a copy of the cluster's /etc/pve/pve-root-ca.pem";
+    let Some(certificate) = certificate else {
+        return Some(format!(
+            "{url} has no TLS, so the credentials travel in the clear; use https"
+        ));
+    };
+    let is_shown =
+        |pin: &[u8; 32]| pin.map(|byte| format!("{byte:02X}")).join(":") == certificate.fingerprint;
+    match trust {
+        Trust::Insecure => Some(format!(
+            "the certificate of {url} is not verified; remove `insecure`, and {USE_CA}"
+        )),
+        // Proxmox renews its certificates by itself, which only a pin does not survive.
+        Trust::Own { fingerprints, .. } if fingerprints.iter().any(is_shown) => Some(format!(
+            "the pinned certificate of {url} {}, and its successor will not match; {USE_CA}",
+            expiry::soon(certificate.expires?)?
+        )),
+        _ => None,
+    }
+}
+
+fn quorum(url: &str, listing: &Listing) -> Finding {
+    let check = Check("proxmox.quorum", url);
+    let members = listing.members();
+    let online = format!(
+        "{} of {} online",
+        listing.online(),
+        count(members.len(), "host")
+    );
+    let is_offline = |host: &&str| {
+        let state = listing.hosts.get(*host);
+        state.is_none_or(|state| *state == HostState::Offline)
+    };
+    let offline: Vec<_> = members
+        .iter()
+        .map(|host| &***host)
+        .filter(is_offline)
+        .collect();
+    let has = match listing.quorum {
+        Quorum::Reported { .. } => "has quorum",
+        Quorum::NotAsked | Quorum::Unreadable => "sees a majority",
+    };
+    if !listing.has_quorum() {
+        check.failure(format!(
+            "{url} has no quorum ({online}), so no Node is tainted or deleted on its word; on \
+             that host, run: pvecm status"
+        ))
+    } else if offline.is_empty() {
+        let guests = count(listing.guests.len(), "guest");
+        check.ok(format!("{url} {has}: {online}, {guests}"))
+    } else {
+        check.warning(format!(
+            "{url} {has}, but cannot read the guests on {}; bring every host back online",
+            offline.join(", ")
+        ))
+    }
+}
+
+/// The token or user that logs in, and the user.
+fn names(credentials: &Credentials) -> (&str, &str) {
+    let (Credentials::Token { id, .. } | Credentials::Password { username: id, .. }) = credentials;
+    (id, id.split_once('!').map_or(id, |(user, _)| user))
+}
+
+fn privileges(cluster: &Cluster, features: &Features, held: &Privileges) -> Vec<Finding> {
+    let check = Check("proxmox.privileges", cluster.region.as_str());
+    let (id, user) = names(&cluster.credentials);
+    let on = |path: &str, privilege| held.get(path).is_some_and(|all| all.contains(privilege));
+    let anywhere = |privilege| held.values().any(|all| all.contains(privilege));
+    let quoted = |word: &str| format!("'{}'", word.replace('\'', r"'\''"));
+    let token = (id != user).then(|| format!(" --tokens {}", quoted(id)));
+    let grant = format!(
+        "on a Proxmox host, run: pveum acl modify / --roles PVEAuditor --users {}{}",
+        quoted(user),
+        token.unwrap_or_default()
+    );
+    let mut findings = Vec::new();
+    if !anywhere("VM.Audit") {
+        return vec![check.failure(format!("{id} lacks VM.Audit, so it sees no guest; {grant}"))];
+    } else if !on("/", "VM.Audit") && !on("/vms", "VM.Audit") {
+        findings.push(check.warning(format!(
+            "{id} has VM.Audit on only some guests, and a Node in any other is not found; {grant}"
+        )));
+    }
+    if !on("/", "Sys.Audit") {
+        let (level, loss) = match features.ha_group {
+            true => (Level::Failure, "features.ha_group cannot work"),
+            false => (Level::Warning, "it reads neither quorum nor HA groups"),
+        };
+        let problem = format!("{id} lacks Sys.Audit on /, so {loss}; {grant}");
+        findings.push(check.problem(level, problem));
+    }
+    let agent = [
+        "VM.GuestAgent.Audit",
+        "VM.GuestAgent.Unrestricted",
+        "VM.Monitor",
+    ];
+    if features.network.discover && !agent.into_iter().any(anywhere) {
+        findings.push(check.warning(format!(
+            "{id} may not ask guest agents for addresses, as features.network.mode wants; grant \
+             VM.GuestAgent.Audit (before Proxmox VE 9 VM.Monitor, which means root in the guests)"
+        )));
+    }
+    if findings.is_empty() {
+        findings.push(check.ok(format!(
+            "{id} has the privileges it needs in {}",
+            cluster.region
+        )));
+    }
+    findings
+}

@@ -1,0 +1,234 @@
+//! One Node's status. The fields are those of `--output json`, which `docs/commands.md` promises.
+
+use serde::Serialize;
+
+use super::rules::{self, Rule};
+use crate::commands::verdicts::{DEADLINE, Verdict, Verdicts};
+use crate::config::Config;
+use crate::evidence::{GuestId, Power, Presence, Reason};
+use crate::model::{NodeView, ProviderId, Ready, Region, Taint, Uuid, VmId, label};
+use crate::plan::{Action, State, Update};
+
+#[derive(Serialize)]
+pub struct Entry {
+    pub name: String,
+    pub ready: &'static str,
+    pub provider_id: Option<String>,
+    pub system_uuid: Option<Uuid>,
+    pub region: Option<Region>,
+    pub vmid: Option<VmId>,
+    pub host: Option<String>,
+    pub guest_state: &'static str,
+    #[serde(serialize_with = "by_name")]
+    pub state: State,
+    pub summary: String,
+    pub evidence: String,
+    pub changes: Vec<Change>,
+    pub notices: Vec<String>,
+    pub deletion_rules: Option<[Rule; 6]>,
+}
+
+#[derive(Serialize)]
+pub struct Change {
+    action: &'static str,
+    pub description: String,
+}
+
+fn by_name<S: serde::Serializer>(state: &State, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(state.name())
+}
+
+impl Entry {
+    pub fn new(verdict: &Verdict, verdicts: &Verdicts, config: &Config) -> Self {
+        let Verdict {
+            node,
+            presence,
+            plan,
+        } = verdict;
+        let (guest, host) = whereabouts(verdict, verdicts);
+        let (region, vmid) = guest.unzip();
+        let changes: Vec<_> = plan.actions.iter().map(Change::new).collect();
+        let notices = plan.notices.iter().map(|notice| notice.message.clone());
+        // What is said about any other Node repeats the evidence.
+        let notices = notices.filter(|_| matches!(presence, Presence::Present(_)));
+        Self {
+            name: node.name.to_string(),
+            ready: match node.ready {
+                Ready::True => "True",
+                Ready::False => "False",
+                Ready::Unknown => "Unknown",
+            },
+            provider_id: (node.provider_id != ProviderId::Unset)
+                .then(|| node.provider_id.to_string()),
+            system_uuid: node.system_uuid,
+            region,
+            vmid,
+            host,
+            guest_state: match presence {
+                Presence::Present(guest) if guest.power == Power::Running => "running",
+                Presence::Present(_) | Presence::Unknown(Reason::NotRunning(_)) => "stopped",
+                Presence::Gone(_) => "gone",
+                Presence::Unknown(_) => "unknown",
+            },
+            // A plan gives the state that its changes lead to.
+            state: match changes.iter().any(|change| change.action == "initialize") {
+                true => State::Uninitialized,
+                false => plan.state,
+            },
+            summary: summary(verdict),
+            evidence: evidence(presence),
+            changes,
+            notices: notices.collect(),
+            deletion_rules: rules::of(verdict, verdicts, config),
+        }
+    }
+}
+
+impl Change {
+    fn new(action: &Action) -> Self {
+        let (name, description) = match action {
+            Action::SetAddresses(_) => ("set_addresses", action.to_string()),
+            Action::Update(update) if update.initializes => ("initialize", action.to_string()),
+            Action::Update(_) => ("update", action.to_string()),
+            Action::Delete(_) => ("delete", "delete the Node".into()),
+        };
+        Self {
+            action: name,
+            description,
+        }
+    }
+}
+
+/// Where its guest is, or else where it was last known to be.
+fn whereabouts(verdict: &Verdict, verdicts: &Verdicts) -> (Option<(Region, VmId)>, Option<String>) {
+    match &verdict.presence {
+        Presence::Present(guest) => {
+            let id = (guest.region.clone(), guest.place.vmid);
+            (Some(id), Some(guest.place.host.to_string()))
+        }
+        Presence::Unknown(
+            Reason::HostOffline(GuestId(region, vmid), _)
+            | Reason::Locked(GuestId(region, vmid), _)
+            | Reason::NotRunning(GuestId(region, vmid))
+            | Reason::Rebuilt(GuestId(region, vmid))
+            | Reason::Stale(GuestId(region, vmid)),
+        ) => {
+            let id = (region.clone(), *vmid);
+            let host = verdicts.hosts.get(&id).map(ToString::to_string);
+            (Some(id), host)
+        }
+        _ => {
+            let home = verdict.node.home();
+            let listed = home.as_ref().and_then(|home| verdicts.hosts.get(home));
+            // The VMID may be a stranger's by now, so the Node's own memory comes first.
+            let host = last_host(verdict.node).or(listed.map(|host| &**host));
+            let host = host.filter(|_| home.is_some()).map(String::from);
+            (home, host)
+        }
+    }
+}
+
+fn last_host(node: &NodeView) -> Option<&str> {
+    let recorded = node.home_record().and_then(|record| record.host.as_deref());
+    recorded.or(node.labels.get(label::HOST))
+}
+
+pub fn evidence(presence: &Presence) -> String {
+    match presence {
+        Presence::Present(guest) => {
+            let power = match guest.power {
+                Power::Running => "running",
+                Power::Stopped | Power::OutOfService => "stopped",
+            };
+            let how = match guest.uuid {
+                Some(_) => "has the Node's UUID",
+                None => "has no UUID, but the Node's providerID or name",
+            };
+            format!("{guest} {how}, and is {power}")
+        }
+        Presence::Unknown(Reason::Pending) => {
+            format!("no conclusion was reached within {} s", DEADLINE.as_secs())
+        }
+        Presence::Unknown(reason) => reason.to_string(),
+        Presence::Gone(proof) => proof.to_string(),
+    }
+}
+
+/// A few words for the table.
+fn summary(
+    Verdict {
+        node,
+        presence,
+        plan,
+    }: &Verdict,
+) -> String {
+    let deed = plan.actions.iter().map(|action| match action {
+        Action::Delete(_) => "delete the Node",
+        Action::SetAddresses(_) => "set its addresses",
+        Action::Update(update) => deed(update),
+    });
+    let deeds: Vec<_> = deed.collect();
+    let first_clause = |text: &str| text.split("; ").next().unwrap_or_default().to_owned();
+    match presence {
+        _ if deeds.contains(&"initialise it") => "will initialise it".into(),
+        _ if !deeds.is_empty() => format!("will {}", deeds.join(" and ")),
+        _ if node.terminating => "deleted, but a finalizer holds it".into(),
+        Presence::Unknown(reason) => {
+            let why = match reason {
+                Reason::Region(region, _) => format!("region {region} cannot be read"),
+                Reason::Unreadable(..) => "its guest cannot be read".into(),
+                Reason::HostOffline(_, host) => format!("host {host} is offline"),
+                Reason::NoQuorum(_) => "no quorum".into(),
+                Reason::Foreign(_) => "another provider's".into(),
+                Reason::Malformed(_) => "malformed providerID".into(),
+                Reason::Stale(_) => "stale providerID".into(),
+                Reason::NoGuest(_) => "no guest has its UUID".into(),
+                Reason::NoUuid => "it reports no UUID".into(),
+                Reason::NotListed(_) => "its guest is not listed".into(),
+                Reason::Ambiguous(_) => "several guests match it".into(),
+                Reason::KubeletAlive => "its kubelet is alive".into(),
+                Reason::NoHeartbeat(_) => "its heartbeat cannot be read".into(),
+                Reason::Hidden(_) => "the token cannot see its guest".into(),
+                Reason::Rebuilt(_) => "its VM was rebuilt".into(),
+                Reason::NoWitness(_) => "no witness for the URL".into(),
+                _ => first_clause(&evidence(presence)),
+            };
+            match plan.state {
+                State::Uninitialized => format!("cannot initialise: {why}"),
+                State::HeldBack => format!("held back: {why}"),
+                _ => format!("left alone: {why}"),
+            }
+        }
+        _ if plan.state == State::Uninitialized && is_stopped(presence) => {
+            "cannot initialise: its guest is stopped".into()
+        }
+        _ if plan.state == State::Uninitialized => "cannot initialise: it has no zone".into(),
+        _ if is_stopped(presence) && !node.is_ready() => "kept: its guest is only stopped".into(),
+        _ if node.ready == Ready::Unknown => "held back: its guest is running".into(),
+        _ if node.takes_addresses() && node.published_ips().next().is_none() => {
+            "it has no IP address".into()
+        }
+        _ => "up to date".into(),
+    }
+}
+
+fn is_stopped(presence: &Presence) -> bool {
+    matches!(presence, Presence::Present(guest) if guest.power != Power::Running)
+}
+
+fn deed(update: &Update) -> &'static str {
+    let is_shutdown = |taint: &Taint| taint.key == Taint::SHUTDOWN;
+    if update.initializes {
+        "initialise it"
+    } else if update.provider_id.is_some() {
+        "adopt it"
+    } else if update.add_taints.iter().any(is_shutdown) {
+        "taint it as shut down"
+    } else if update.taints().is_some() {
+        "update its taints"
+    } else if !update.labels.is_empty() {
+        "update its labels"
+    } else {
+        "update its annotations"
+    }
+}
