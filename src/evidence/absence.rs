@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::case::HEARTBEAT_INTERVAL;
 use super::examination::Examination;
 use super::inquiry::{Inquiry, Occupant, Testimony};
-use super::sweep::{Depth, Progress};
+use super::survey::{Depth, Progress};
 use super::witness::Witness;
 use super::{GuestId, Reason};
 use crate::model::{GuestConfig, Kind, Marks, NodeName, ProviderId, Url, Uuid};

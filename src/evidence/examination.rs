@@ -10,7 +10,8 @@ use super::survey::{Reader, Survey};
 use super::{Guest, PASS, Presence, Reason, Report};
 use crate::config::Config;
 use crate::model::{
-    FailureKind, GuestConfig, Marks, NodeView, Nodes, ProviderId, Ready, Region, label,
+    FailureKind, GuestAddress, GuestConfig, Marks, NodeView, Nodes, ProviderId, Ready, Region,
+    label,
 };
 
 /// For this long a guest counts as booting, and its agent is asked on every pass.
@@ -206,7 +207,13 @@ impl<'a> Examination<'a> {
         let mut report = self.ask_agent(found, stale.max(Some(self.case.seen)));
         let booting = self.now < self.case.seen + BOOTING
             || (1..BOOTING.as_secs()).contains(&found.row.uptime);
-        if report == Report::Outage && booting {
+        let is_partial = match &report {
+            Report::Addresses(addresses) => {
+                found.row.uptime < BOOTING.as_secs() && !self.are_complete(addresses)
+            }
+            other => *other == Report::Outage,
+        };
+        if is_partial && booting {
             report = self.ask_agent(found, Some(self.case.round));
         }
         // Once the Node is initialised, its labels do not wait for a slow agent.
@@ -214,6 +221,14 @@ impl<'a> Examination<'a> {
             return Err(Reason::Pending);
         }
         Ok(report)
+    }
+
+    /// SLAAC, or another NIC, is often quicker than DHCP.
+    fn are_complete(&self, addresses: &[GuestAddress]) -> bool {
+        let has = |ip| addresses.iter().any(|address| address.ip == ip);
+        let mut routable = addresses.iter().filter(|address| address.is_routable());
+        routable.any(|address| address.ip.is_ipv4())
+            && self.node.published_ips().next().is_none_or(has)
     }
 
     fn ask_agent(&mut self, found: &Match, since: Option<Instant>) -> Report {

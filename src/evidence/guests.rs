@@ -135,7 +135,7 @@ impl Guests {
         known.row.uptime = known.row.uptime.max(row.uptime);
         if known.row != row {
             self.update(vmid, |known| {
-                if known.row.name.is_some() && known.row.name != row.name {
+                if known.row.name != row.name {
                     known.listed_since = now;
                 }
                 known.row = row;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::examination::Examination;
 use super::guests::Key;
-use super::sweep::{Depth, Progress};
+use super::survey::{Depth, Progress};
 use super::{GuestId, Reason};
 use crate::model::{GuestConfig, ProviderId, Row, VmId};
 
@@ -88,7 +88,7 @@ impl Examination<'_> {
 
     /// The guest that the Node's providerID or record points to, if it is listed.
     fn read_home(&mut self) -> Result<Option<Match>, Reason> {
-        let named = matches!(self.node.provider_id, ProviderId::Vm(..));
+        let named = self.node.provider_id.is_proxmox();
         let home = self.home().filter(|_| named || !self.is_joining());
         let Some((survey, vmid)) = home else {
             return Ok(None);

@@ -10,7 +10,7 @@ const MOST_REPEATS: usize = 32;
 pub struct Inquiry {
     pub(super) vmid: VmId,
     /// A guest that is known to exist in the right cluster.
-    pub(super) witness: Option<VmId>,
+    pub(super) witness: VmId,
     /// Whether the witness is a Node's guest, whose config then has to match that Node.
     pub(super) read_witness: bool,
 }
@@ -50,17 +50,15 @@ impl Inquiry {
                 .find(|p| p.vmid == vmid)
         };
 
-        let witness = self.witness.and_then(place);
-        if !listing.has_quorum() || witness.is_some() != self.witness.is_some() {
+        let Some(witness) = place(self.witness).filter(|_| listing.has_quorum()) else {
             return Ok(testimony);
-        }
-        if let Some(witness) = witness.filter(|_| self.read_witness) {
+        };
+        if self.read_witness {
             testimony.witness = Some(connection.config(witness)?);
         }
-        testimony.occupant = match (place(self.vmid), self.witness) {
-            (Some(place), _) => Occupant::Guest(place.kind, connection.config(place)?),
-            (None, Some(taken)) => self.ask_if_free(&mut *connection, &listing, taken)?,
-            (None, None) => Occupant::Unheard,
+        testimony.occupant = match place(self.vmid) {
+            Some(place) => Occupant::Guest(place.kind, connection.config(place)?),
+            None => self.ask_if_free(&mut *connection, &listing)?,
         };
         Ok(testimony)
     }
@@ -69,7 +67,6 @@ impl Inquiry {
         self,
         connection: &mut dyn Connection,
         listing: &Listing,
-        taken: VmId,
     ) -> Result<Occupant, Failure> {
         // An HTTP load balancer spreads even one connection over the hosts. While one of them may
         // be cut off, ask often enough to go round them all.
@@ -88,7 +85,7 @@ impl Inquiry {
             }
         }
         // Last, because "taken" is an error status and ends the connection.
-        Ok(if connection.is_free(taken)? {
+        Ok(if connection.is_free(self.witness)? {
             Occupant::Nonsense
         } else {
             Occupant::Nobody

@@ -17,7 +17,6 @@ mod query;
 mod queue;
 mod reason;
 mod survey;
-mod sweep;
 mod witness;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -10,15 +10,14 @@ pub enum Witness<'a> {
     /// Another Node of the region, and its guest.
     Node(&'a NodeView, VmId),
     /// No Node of the region has a guest left, but this one's was found here. With it comes a
-    /// guest that was listed then and still is, unless the cluster has no other.
-    Memory(Option<VmId>),
+    /// guest that was listed then and still is, under the same name.
+    Memory(VmId),
 }
 
 impl<'a> Witness<'a> {
-    pub fn vmid(&self) -> Option<VmId> {
+    pub fn vmid(&self) -> VmId {
         match self {
-            Self::Node(_, vmid) => Some(*vmid),
-            Self::Memory(neighbour) => *neighbour,
+            Self::Node(_, vmid) | Self::Memory(vmid) => *vmid,
         }
     }
 
@@ -100,16 +99,13 @@ impl<'a> Examination<'a> {
 
     fn remember(&self, survey: usize, own: VmId) -> Option<Witness<'a>> {
         let matched_at = self.case.matched_at?;
-        let others = || {
-            self.surveys[survey]
-                .guests
-                .iter()
-                .filter(|known| known.row.place.vmid != own)
-        };
-        match others().find(|known| known.listed_since <= matched_at) {
-            Some(neighbour) => Some(Witness::Memory(Some(neighbour.row.place.vmid))),
-            None => others().next().is_none().then_some(Witness::Memory(None)),
-        }
+        let mut others = self.surveys[survey].guests.iter();
+        let neighbour = others.find(|known| {
+            known.row.place.vmid != own
+                && known.row.name.is_some()
+                && known.listed_since <= matched_at
+        })?;
+        Some(Witness::Memory(neighbour.row.place.vmid))
     }
 
     /// Whether the host that testified is the one that the witness speaks for.

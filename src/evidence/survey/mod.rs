@@ -1,19 +1,24 @@
 //! What is known of one region. A reader gets a fact that is fresh enough, or `Reason::Pending`
 //! and a place in the queue; it is examined again when the answer is in.
 
+mod answers;
+mod sweep;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
+
+pub use sweep::{Depth, Progress};
 
 use super::guests::{Guests, Known, Reading};
 use super::inquiry::{Inquiry, Testimony};
 use super::overview::Overview;
-use super::queue::{Askers, Lane, Queue, Urgency, Want};
-use super::sweep::Sweep;
-use super::{Answer, GuestId, Query, Reason};
+use super::queue::{Lane, Queue, Urgency, Want};
+use super::{GuestId, Query, Reason};
 use crate::model::{
-    Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, Host, Listing, LiveStatus, NodeName,
-    Place, Quorum, Region, Url, VmId,
+    Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, Host, LiveStatus, NodeName, Place,
+    Quorum, Region, Url, VmId,
 };
+use sweep::Sweep;
 
 /// Checked on each pass, which makes it a little under a minute.
 const HA_INTERVAL: Duration = Duration::from_secs(50);
@@ -56,7 +61,7 @@ pub struct Survey {
     pub queue: Queue,
     pub guests: Guests,
     pub seen_hosts: BTreeSet<Host>,
-    pub(super) sweeps: [Sweep; 2],
+    sweeps: [Sweep; 2],
     listing: Option<Reading<Overview>>,
     last_url: Option<Url>,
     /// The last good answer outlives a failure.
@@ -67,13 +72,6 @@ pub struct Survey {
     pass: Instant,
     /// The earliest pass whose listing has not come yet.
     unserved_pass: Option<Instant>,
-}
-
-/// Who is to be examined again after an answer.
-pub struct Woken {
-    pub askers: Askers,
-    /// The start of the pass whose listing this was.
-    pub pass: Option<Instant>,
 }
 
 impl Survey {
@@ -136,15 +134,17 @@ impl Survey {
                 );
             }
         }
-        if with_labels
-            && self
-                .ha_groups
-                .as_ref()
-                .is_some_and(|ha| now >= ha.asked + HA_INTERVAL)
-        {
-            self.queue
-                .want(Query::HaGroups, want(Lane::Cluster, None), now);
-            self.forget_oldest_addresses();
+        if let Some(ha) = self.ha_groups.as_ref().filter(|_| with_labels) {
+            let is_due = now >= ha.asked + HA_INTERVAL;
+            // With `features.ha_group`, no Node can join until there is a first answer.
+            let may_pass = |failure: &Failure| failure.kind != FailureKind::Forbidden;
+            if is_due || ha.value.as_ref().is_err_and(may_pass) {
+                self.queue
+                    .want(Query::HaGroups, want(Lane::Cluster, None), now);
+            }
+            if is_due {
+                self.forget_oldest_addresses();
+            }
         }
     }
 
@@ -262,11 +262,11 @@ impl Survey {
         Err(Reason::Pending)
     }
 
-    pub(super) fn is_fresh<T>(&self, reading: &Reading<T>, since: Option<Instant>) -> bool {
+    fn is_fresh<T>(&self, reading: &Reading<T>, since: Option<Instant>) -> bool {
         Some(reading.asked) >= since && (reading.value.is_ok() || reading.asked >= self.pass)
     }
 
-    pub(super) fn check_host(&self, place: &Place) -> Result<(), Reason> {
+    fn check_host(&self, place: &Place) -> Result<(), Reason> {
         if self
             .last_overview()
             .is_some_and(|overview| overview.is_offline(&place.host))
@@ -307,133 +307,6 @@ impl Survey {
                 self.queue.want(Query::Inquiry(inquiry), want, reader.now);
                 Err(Reason::Pending)
             }
-        }
-    }
-
-    pub fn take(&mut self, query: &Query, answer: Answer, now: Instant) -> Option<Woken> {
-        let flight = self.queue.land(query, now)?;
-        let asked = flight.asked;
-        let mut woken = Woken {
-            askers: flight.askers,
-            pass: None,
-        };
-        match answer {
-            Answer::Listing(listing) => {
-                self.take_listing(listing, asked, now, &mut woken.askers);
-                woken.pass = self.unserved_pass.take_if(|pass| asked >= *pass);
-            }
-            Answer::HaGroups(groups) => {
-                let last_good = self.ha_groups.take().and_then(|last| last.value.ok());
-                let value = groups.or_else(|failure| last_good.ok_or(failure));
-                self.ha_groups = Some(Reading { asked, value });
-            }
-            Answer::RetriedUrl => {}
-            Answer::Config(place, value) => {
-                self.note_host(&place, value.as_ref().err(), asked, now, &mut woken.askers);
-                self.store(&place, |known| {
-                    known.config = Some(Reading { asked, value })
-                });
-                for sweep in &mut self.sweeps {
-                    sweep.tick_off(&place, asked, &mut woken.askers);
-                }
-            }
-            Answer::Status(place, value) => {
-                self.note_host(&place, value.as_ref().err(), asked, now, &mut woken.askers);
-                self.store(&place, |known| {
-                    known.status = Some(Reading { asked, value })
-                });
-            }
-            Answer::Addresses(place, value) => {
-                self.store(&place, |known| {
-                    known.addresses = Some(Reading { asked, value })
-                });
-            }
-            Answer::Inquiry(inquiry, value) => {
-                self.testimonies
-                    .insert(inquiry, (now, Reading { asked, value }));
-            }
-        }
-        Some(woken)
-    }
-
-    fn store(&mut self, place: &Place, change: impl FnOnce(&mut Known)) {
-        if self
-            .guests
-            .get(place.vmid)
-            .is_some_and(|known| known.row.place == *place)
-        {
-            self.guests.update(place.vmid, change);
-        }
-    }
-
-    fn take_listing(
-        &mut self,
-        listing: Result<Listing, Failure>,
-        asked: Instant,
-        now: Instant,
-        woken: &mut Askers,
-    ) {
-        let value = listing.map(|listing| {
-            let overview = Overview::of(&listing);
-            self.guests.take_listing(listing.guests, now);
-            // Another URL may lead somewhere else, and a host that seemed mute may have been
-            // behind the URL that failed.
-            let other_url = self.last_url.replace(listing.url.clone()) != Some(listing.url);
-            if other_url {
-                self.guests.distrust_readings(now);
-            }
-            if other_url || self.last_overview().is_none() {
-                self.mute_hosts.clear();
-            }
-            self.seen_hosts.extend(overview.hosts.keys().cloned());
-            for host in overview
-                .hosts
-                .keys()
-                .filter(|host| overview.is_offline(host))
-            {
-                self.mute_hosts.remove(host);
-                self.abandon(host, woken);
-            }
-            overview
-        });
-        self.listing = Some(Reading { asked, value });
-    }
-
-    fn note_host(
-        &mut self,
-        place: &Place,
-        failure: Option<&Failure>,
-        asked: Instant,
-        now: Instant,
-        woken: &mut Askers,
-    ) {
-        let current = self
-            .guests
-            .get(place.vmid)
-            .is_some_and(|known| asked >= known.changed);
-        match failure {
-            Some(failure) if failure.kind == FailureKind::Unreachable => {
-                if current {
-                    // The longer a try takes, the rarer the tries.
-                    let retry_at = now + now.saturating_duration_since(asked) * 2;
-                    let mute = MuteHost {
-                        failure: failure.clone(),
-                        retry_at,
-                    };
-                    self.mute_hosts.insert(place.host.clone(), mute);
-                    self.abandon(&place.host, woken);
-                }
-            }
-            _ => {
-                self.mute_hosts.remove(&place.host);
-            }
-        }
-    }
-
-    fn abandon(&mut self, host: &Host, woken: &mut Askers) {
-        woken.append(&mut self.queue.abandon(host));
-        for sweep in &mut self.sweeps {
-            sweep.skip_host(host, woken);
         }
     }
 }

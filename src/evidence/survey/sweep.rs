@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use super::Query;
-use super::queue::{Askers, Lane, Urgency, Want};
-use super::survey::{Reader, Survey};
+use super::{Reader, Survey};
+use crate::evidence::Query;
+use crate::evidence::queue::{Askers, Lane, Urgency, Want};
 use crate::model::{Host, Kind, Place, VmId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,0 +1,146 @@
+//! What an answer adds to a survey, and who waited for it.
+
+use std::time::Instant;
+
+use super::{MuteHost, Survey};
+use crate::evidence::guests::{Known, Reading};
+use crate::evidence::overview::Overview;
+use crate::evidence::queue::Askers;
+use crate::evidence::{Answer, Query};
+use crate::model::{Failure, FailureKind, Host, Listing, Place};
+
+/// Who is to be examined again after an answer.
+pub struct Woken {
+    pub askers: Askers,
+    /// The start of the pass whose listing this was.
+    pub pass: Option<Instant>,
+}
+
+impl Survey {
+    pub fn take(&mut self, query: &Query, answer: Answer, now: Instant) -> Option<Woken> {
+        let flight = self.queue.land(query, now)?;
+        let asked = flight.asked;
+        let mut woken = Woken {
+            askers: flight.askers,
+            pass: None,
+        };
+        match answer {
+            Answer::Listing(listing) => {
+                self.take_listing(listing, asked, now, &mut woken.askers);
+                woken.pass = self.unserved_pass.take_if(|pass| asked >= *pass);
+            }
+            Answer::HaGroups(groups) => {
+                let last_good = self.ha_groups.take().and_then(|last| last.value.ok());
+                let value = groups.or_else(|failure| last_good.ok_or(failure));
+                self.ha_groups = Some(Reading { asked, value });
+            }
+            Answer::RetriedUrl => {}
+            Answer::Config(place, value) => {
+                self.note_host(&place, value.as_ref().err(), asked, now, &mut woken.askers);
+                self.store(&place, |known| {
+                    known.config = Some(Reading { asked, value })
+                });
+                for sweep in &mut self.sweeps {
+                    sweep.tick_off(&place, asked, &mut woken.askers);
+                }
+            }
+            Answer::Status(place, value) => {
+                self.note_host(&place, value.as_ref().err(), asked, now, &mut woken.askers);
+                self.store(&place, |known| {
+                    known.status = Some(Reading { asked, value })
+                });
+            }
+            Answer::Addresses(place, value) => {
+                self.store(&place, |known| {
+                    known.addresses = Some(Reading { asked, value })
+                });
+            }
+            Answer::Inquiry(inquiry, value) => {
+                self.testimonies
+                    .insert(inquiry, (now, Reading { asked, value }));
+            }
+        }
+        Some(woken)
+    }
+
+    fn store(&mut self, place: &Place, change: impl FnOnce(&mut Known)) {
+        if self
+            .guests
+            .get(place.vmid)
+            .is_some_and(|known| known.row.place == *place)
+        {
+            self.guests.update(place.vmid, change);
+        }
+    }
+
+    fn take_listing(
+        &mut self,
+        listing: Result<Listing, Failure>,
+        asked: Instant,
+        now: Instant,
+        woken: &mut Askers,
+    ) {
+        let value = listing.map(|listing| {
+            let overview = Overview::of(&listing);
+            self.guests.take_listing(listing.guests, now);
+            // Another URL may lead somewhere else, and a host that seemed mute may have been
+            // behind the URL that failed.
+            let other_url = self.last_url.replace(listing.url.clone()) != Some(listing.url);
+            if other_url {
+                self.guests.distrust_readings(now);
+            }
+            if other_url || self.last_overview().is_none() {
+                self.mute_hosts.clear();
+            }
+            self.seen_hosts.extend(overview.hosts.keys().cloned());
+            for host in overview
+                .hosts
+                .keys()
+                .filter(|host| overview.is_offline(host))
+            {
+                self.mute_hosts.remove(host);
+                self.abandon(host, woken);
+            }
+            overview
+        });
+        self.listing = Some(Reading { asked, value });
+    }
+
+    fn note_host(
+        &mut self,
+        place: &Place,
+        failure: Option<&Failure>,
+        asked: Instant,
+        now: Instant,
+        woken: &mut Askers,
+    ) {
+        let current = self
+            .guests
+            .get(place.vmid)
+            .is_some_and(|known| asked >= known.changed);
+        match failure {
+            Some(failure) if failure.kind == FailureKind::Unreachable => {
+                if current {
+                    // The longer a try takes, the rarer the tries.
+                    let retry_at = now + now.saturating_duration_since(asked) * 2;
+                    let mute = MuteHost {
+                        failure: failure.clone(),
+                        retry_at,
+                    };
+                    self.mute_hosts.insert(place.host.clone(), mute);
+                    self.abandon(&place.host, woken);
+                }
+            }
+            _ => {
+                self.mute_hosts.remove(&place.host);
+            }
+        }
+    }
+
+    fn abandon(&mut self, host: &Host, woken: &mut Askers) {
+        woken.append(&mut self.queue.abandon(host));
+        for sweep in &mut self.sweeps {
+            sweep.skip_host(host, woken);
+        }
+    }
+}
