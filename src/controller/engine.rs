@@ -341,11 +341,7 @@ impl Engine {
         // A Node is looked up afresh on every pass, and keeps its state meanwhile.
         let pending = finding.presence == Presence::Unknown(Reason::Pending);
         if !pending || plan.state != State::Unknown {
-            self.counts
-                .entry(tracked.state)
-                .and_modify(|count| *count -= 1);
-            *self.counts.entry(plan.state).or_default() += 1;
-            tracked.state = plan.state;
+            tracked.set_state(plan.state, &mut self.counts);
         }
         if plan.actions.is_empty() && plan.notices.is_empty() {
             if plan.state == State::Ok && node.is_ready() {
@@ -395,6 +391,9 @@ impl Engine {
                 "its guest is gone, and it waits its turn: lifecycle.max_deletions_per_minute is {limit}"
             );
             self.say_once(&write.node, Notice::held_back(why));
+            if let Some(tracked) = self.tracked.get_mut(&name) {
+                tracked.set_state(State::HeldBack, &mut self.counts);
+            }
             self.awaiting_budget.insert(name);
             return;
         }

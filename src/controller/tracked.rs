@@ -1,5 +1,6 @@
 //! What the engine keeps for each Node: what it has said, and how often it has written.
 
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::{Duration, Instant};
 
@@ -31,6 +32,12 @@ impl Tracked {
             writes: 0,
             next_write: now,
         }
+    }
+
+    pub fn set_state(&mut self, state: State, counts: &mut BTreeMap<State, usize>) {
+        counts.entry(self.state).and_modify(|count| *count -= 1);
+        *counts.entry(state).or_default() += 1;
+        self.state = state;
     }
 
     /// True once for each notice, until the Node is well again.
