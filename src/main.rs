@@ -4,6 +4,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use proxmox_ccm::cli::{self, Command, Invocation};
+use proxmox_ccm::commands::setup::{self, Mode};
 use proxmox_ccm::{commands, daemon};
 
 fn main() -> ExitCode {
@@ -43,7 +44,32 @@ async fn run(
         Command::Status { node, output } => {
             commands::status::run(&options, node.as_deref(), output).await
         }
-        _ => finish(2, "proxmox-ccm: this build has no such command"),
+        Command::SetupProxmox {
+            apply,
+            force,
+            guest_addresses,
+            output,
+        } => {
+            let mode = Mode {
+                apply,
+                force,
+                output,
+            };
+            setup::proxmox(&options, mode, guest_addresses)
+        }
+        Command::SetupKubernetes {
+            admin_kubeconfig,
+            apply,
+            force,
+            output,
+        } => {
+            let mode = Mode {
+                apply,
+                force,
+                output,
+            };
+            setup::kubernetes(options, mode, admin_kubeconfig).await
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod check;
 pub mod output;
+pub mod setup;
 pub mod status;
 mod terminal;
 mod verdicts;

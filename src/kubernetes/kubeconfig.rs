@@ -145,7 +145,15 @@ impl Source {
 
     /// A client for the current context. It makes no request, but runs an exec plugin.
     pub async fn connect(&self, health: Arc<Health>) -> Result<Api, Error> {
-        let config = self.load().await?;
+        self.connect_with(self.load().await?, health).await
+    }
+
+    /// Like `connect`, for settings that are already loaded.
+    pub async fn connect_with(
+        &self,
+        config: kube::Config,
+        health: Arc<Health>,
+    ) -> Result<Api, Error> {
         let url = &config.cluster_url;
         let (Some(scheme), Some(authority)) = (url.scheme_str(), url.authority()) else {
             return Err(self.broken("its server is not a URL; write it as https://HOST:6443"));

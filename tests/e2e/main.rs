@@ -9,6 +9,7 @@ mod lifecycle;
 mod metrics;
 mod provisioning;
 mod reload;
+mod setup;
 mod startup;
 
 use support::World;

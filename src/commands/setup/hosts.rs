@@ -1,0 +1,160 @@
+//! The hosts of the Proxmox cluster: a URL for each, and what makes its certificate trusted.
+
+use std::net::{IpAddr, SocketAddr};
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{Outcome, files, pve};
+use crate::model::Region;
+
+const PORT: u16 = 8006;
+
+pub struct Cluster {
+    pub region: Region,
+    pub this_host: String,
+    /// This host's comes first.
+    pub urls: Vec<String>,
+    /// The cluster's own CA, as PEM.
+    pub ca: String,
+    issuers: Vec<Issuer>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(PartialEq)]
+enum Issuer {
+    Cluster,
+    /// Renewed every few weeks, so it cannot be pinned.
+    Acme,
+    /// Nothing says who signed it, so it is pinned by this fingerprint.
+    Custom(String),
+}
+
+/// A row of `/cluster/status`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Member {
+    r#type: String,
+    name: String,
+    ip: Option<IpAddr>,
+    local: Value,
+    online: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Certificate {
+    filename: String,
+    fingerprint: String,
+    san: Vec<String>,
+    pem: String,
+}
+
+/// Perl writes a flag as a number or as a string.
+pub fn is_set(flag: &Value) -> bool {
+    *flag == 1 || *flag == "1" || *flag == true
+}
+
+impl Cluster {
+    pub fn discover() -> Outcome<Self> {
+        let rows: Vec<Member> = pve::get("/cluster/status")?;
+        let mut hosts: Vec<_> = rows.iter().filter(|row| row.r#type == "node").collect();
+        hosts.sort_by_key(|host| (!is_set(&host.local), &host.name));
+        let Some((local, others)) = hosts.split_first().filter(|(h, _)| is_set(&h.local)) else {
+            return Err("`pvesh get /cluster/status` does not list this host".into());
+        };
+        let named = rows.iter().find(|row| row.r#type == "cluster");
+        let name = &named.unwrap_or(local).name;
+        let mut cluster = Self {
+            region: name
+                .parse()
+                .map_err(|rule| format!("{name:?} cannot be a region: {rule}"))?,
+            this_host: local.name.clone(),
+            urls: Vec::new(),
+            ca: String::new(),
+            issuers: Vec::new(),
+            warnings: Vec::new(),
+        };
+        cluster.inspect(local)?;
+        for host in others {
+            if !is_set(&host.online) || cluster.inspect(host).is_err() {
+                cluster.warnings.push(format!(
+                    "{} did not answer, so its certificate is taken to be the built-in one",
+                    host.name
+                ));
+                cluster.add(host, Issuer::Cluster, &[]);
+            }
+        }
+        Ok(cluster)
+    }
+
+    fn inspect(&mut self, host: &Member) -> Outcome<()> {
+        let name = &host.name;
+        let all: Vec<Certificate> = pve::get(&format!("/nodes/{name}/certificates/info"))?;
+        let find = |file| all.iter().find(|found| found.filename.ends_with(file));
+        let missing = || format!("{name} lacks its certificates. Run `pvecm updatecerts`");
+        self.ca = find("pve-root-ca.pem").ok_or_else(missing)?.pem.clone();
+
+        let Some(custom) = find("pveproxy-ssl.pem") else {
+            let built_in = find("pve-ssl.pem").ok_or_else(missing)?;
+            self.add(host, Issuer::Cluster, &built_in.san);
+            return Ok(());
+        };
+        let settings: Map<String, Value> = pve::get(&format!("/nodes/{name}/config"))?;
+        if settings.keys().any(|key| key.starts_with("acme")) {
+            self.add(host, Issuer::Acme, &custom.san);
+        } else {
+            self.warnings.push(format!(
+                "{name} has a custom certificate, which is pinned under `fingerprints`. To \
+                 outlast its renewal, add its issuer to `ca_file`"
+            ));
+            self.add(
+                host,
+                Issuer::Custom(custom.fingerprint.clone()),
+                &custom.san,
+            );
+        }
+        Ok(())
+    }
+
+    /// An address needs no DNS, which may itself run in a VM, so a name is used only where the
+    /// certificate demands it.
+    fn add(&mut self, host: &Member, issuer: Issuer, names: &[String]) {
+        let is_listed = |ip: &IpAddr| names.iter().any(|name| name.parse() == Ok(*ip));
+        let dns = names.iter().filter(|name| name.parse::<IpAddr>().is_err());
+        let dns = dns.filter(|name| *name != "localhost");
+        let dns = dns.map(|name| name.replace('*', &host.name));
+        // Of a certificate that several hosts share, the name that is this host's, in full.
+        let is_own = |name: &str| name.split('.').next() == Some(&host.name);
+        let name = dns.min_by_key(|name| (!is_own(name), !name.contains('.')));
+        let authority = match (host.ip, name) {
+            (Some(ip), name) if is_listed(&ip) || name.is_none() => {
+                SocketAddr::new(ip, PORT).to_string()
+            }
+            (_, name) => format!("{}:{PORT}", name.as_ref().unwrap_or(&host.name)),
+        };
+        self.urls.push(format!("https://{authority}"));
+        self.issuers.push(issuer);
+    }
+
+    pub fn fingerprints(&self) -> Vec<&str> {
+        let pins = self.issuers.iter().filter_map(|issuer| match issuer {
+            Issuer::Custom(fingerprint) => Some(fingerprint.as_str()),
+            Issuer::Cluster | Issuer::Acme => None,
+        });
+        pins.collect()
+    }
+
+    /// The content of `ca_file`, unless the system's roots are enough. That setting replaces
+    /// them, so a cluster with both kinds of certificate gets a copy of them too.
+    pub fn ca_file(&self) -> Option<String> {
+        if self.issuers.iter().all(|issuer| *issuer == Issuer::Acme) {
+            return None;
+        }
+        let mut content = format!("{}\n", self.ca.trim());
+        if self.issuers.contains(&Issuer::Acme) {
+            content += &files::pem(&rustls_native_certs::load_native_certs().certs);
+        }
+        Some(content)
+    }
+}

@@ -1,0 +1,95 @@
+//! Where one instance keeps its files, and how to name it in a command.
+
+use std::path::{Path, PathBuf};
+
+use super::quoted;
+use crate::cli::{DEFAULT_CONFIG, DEFAULT_KUBECONFIG, Options};
+
+pub struct Layout {
+    pub config: PathBuf,
+    /// Never `$KUBECONFIG`, which in an admin's shell is the admin's own.
+    pub kubeconfig: PathBuf,
+}
+
+impl Layout {
+    pub fn new(options: &Options) -> Self {
+        let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.into());
+        let config = absolute(&options.cloud_config);
+        let kubeconfig = options.kubeconfig.as_deref().map(absolute);
+        Self {
+            kubeconfig: kubeconfig.unwrap_or_else(|| config.with_file_name("kubeconfig")),
+            config,
+        }
+    }
+
+    pub fn beside_config(&self, name: &str) -> PathBuf {
+        self.config.with_file_name(name)
+    }
+
+    /// The name of the config's folder, unless that is the default one.
+    pub fn instance(&self) -> Option<String> {
+        let folder = self.config.parent();
+        let folder = folder.filter(|_| folder != Path::new(DEFAULT_CONFIG).parent())?;
+        Some(folder.file_name()?.to_string_lossy().into())
+    }
+
+    /// The command line for `words`, with the flags that these paths need.
+    pub fn command(&self, words: &str) -> String {
+        let mut line = format!("proxmox-ccm {words}").trim_end().to_owned();
+        for (flag, path, default) in [
+            ("cloud-config", &self.config, DEFAULT_CONFIG),
+            ("kubeconfig", &self.kubeconfig, DEFAULT_KUBECONFIG),
+        ] {
+            if path != Path::new(default) {
+                line += &format!(" --{flag} {}", quoted(&path.to_string_lossy()));
+            }
+        }
+        line
+    }
+
+    /// What is left to do once both files exist.
+    pub fn check_and_start(&self) -> String {
+        let holds_both = |folder: &Path| {
+            self.config == folder.join("config.yaml")
+                && self.kubeconfig == folder.join("kubeconfig")
+        };
+        let root = Path::new(DEFAULT_CONFIG).with_file_name("");
+        let start = match self.instance() {
+            None if holds_both(&root) => "systemctl enable --now proxmox-ccm".into(),
+            Some(name) if holds_both(&root.join(&name)) => {
+                format!("systemctl enable --now proxmox-ccm@{}", quoted(&name))
+            }
+            _ => self.command(""),
+        };
+        format!("{} && {start}", self.command("check"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn next(config: &str) -> String {
+        let arguments = [format!("--cloud-config={config}").into()];
+        Layout::new(&crate::cli::parse(arguments).unwrap().options).check_and_start()
+    }
+
+    #[test]
+    fn the_next_step_names_the_unit_that_reads_these_files() {
+        assert_eq!(
+            next(DEFAULT_CONFIG),
+            "proxmox-ccm check && systemctl enable --now proxmox-ccm"
+        );
+        assert_eq!(
+            next("/etc/proxmox-ccm/prod/config.yaml"),
+            "proxmox-ccm check --cloud-config /etc/proxmox-ccm/prod/config.yaml \
+             --kubeconfig /etc/proxmox-ccm/prod/kubeconfig \
+             && systemctl enable --now proxmox-ccm@prod"
+        );
+        let flags = "--cloud-config '/a b/c.yaml' --kubeconfig '/a b/kubeconfig'";
+        assert_eq!(
+            next("/a b/c.yaml"),
+            format!("proxmox-ccm check {flags} && proxmox-ccm {flags}")
+        );
+    }
+}

@@ -1,0 +1,43 @@
+//! `setup proxmox` and `setup kubernetes`.
+//!
+//! Each looks at what exists and makes a `plan` of steps, which is then printed or applied. The
+//! steps are in an order that lets a second run finish whatever a first one left.
+
+mod admin;
+mod files;
+mod hosts;
+mod kubernetes;
+mod layout;
+mod plan;
+mod proxmox;
+mod pve;
+
+pub use kubernetes::kubernetes;
+pub use proxmox::proxmox;
+
+use crate::cli::Output;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Mode {
+    pub apply: bool,
+    pub force: bool,
+    pub output: Output,
+}
+
+/// The error is for the admin: what went wrong, and the remedy.
+type Outcome<T> = Result<T, String>;
+
+/// A word as it must be typed in a shell.
+fn quoted(word: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/.,_-@=:".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+/// A YAML scalar that stays this text, whatever it looks like.
+fn scalar(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}

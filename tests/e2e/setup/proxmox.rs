@@ -1,0 +1,414 @@
+//! `setup proxmox`, with `pve.sh` in place of pvesh and pveum.
+
+use std::fs;
+use std::path::Path;
+
+use proxmox_ccm::config::{self, Credentials, Trust};
+use proxmox_ccm::model::Secret;
+use serde_json::json;
+use support::proxmox::Proxmox;
+use support::{Launch, Scratch};
+
+use super::*;
+use crate::BINARY;
+
+const STAND_IN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/setup/pve.sh");
+const APPLY: [&str; 2] = ["--apply", "--output=json"];
+const FORCE: [&str; 3] = ["--apply", "--force", "--output=json"];
+
+/// The cluster `lab`: `pve1` at 192.0.2.1 and `pve2` at 2001:db8::2.
+struct Lab {
+    state: Scratch,
+    ca: String,
+}
+
+struct Host(Launch);
+
+impl Lab {
+    fn new(version: u8) -> Self {
+        let lab = Self {
+            state: Scratch::on_disk(),
+            ca: Proxmox::start().ca_pem(),
+        };
+        for tool in ["pvesh", "pveum"] {
+            std::os::unix::fs::symlink(STAND_IN, lab.state.path(tool)).unwrap();
+        }
+        let agent = if version < 9 {
+            "VM.Monitor"
+        } else {
+            "VM.GuestAgent.Audit"
+        };
+        lab.state
+            .write("privileges", format!("Sys.Audit\nVM.Audit\n{agent}\n"));
+        lab.set("version", json!({"version": format!("{version}.4-1")}));
+        for host in ["pve1", "pve2"] {
+            let row = |name, ip| json!({"type": "node", "name": name, "ip": ip, "online": 1, "local": u8::from(name == host)});
+            let cluster = json!({"type": "cluster", "name": "lab", "quorate": 1});
+            let rows = json!([
+                cluster,
+                row("pve2", "2001:db8::2"),
+                row("pve1", "192.0.2.1")
+            ]);
+            lab.set(&format!("status-{host}"), rows);
+            lab.certificates(host, json!({}));
+        }
+        lab
+    }
+
+    fn set(&self, name: &str, value: Value) {
+        self.state.write(name, value.to_string());
+    }
+
+    fn certificates(&self, host: &str, further: Value) {
+        let ip = if host == "pve1" {
+            "192.0.2.1"
+        } else {
+            "2001:0db8:0000:0000:0000:0000:0000:0002"
+        };
+        let ca = json!({"filename": "pve-root-ca.pem", "pem": self.ca});
+        let own = json!({"filename": "pve-ssl.pem", "san": ["127.0.0.1", "localhost", ip, host]});
+        self.set(
+            &format!("nodes-{host}-certificates-info"),
+            json!([ca, own, further]),
+        );
+    }
+
+    fn custom_certificate(&self, host: &str, name: &str, settings: Value) {
+        let pin = ["AB"; 32].join(":");
+        self.certificates(
+            host,
+            json!({"filename": "pveproxy-ssl.pem", "san": [name], "fingerprint": pin}),
+        );
+        self.set(&format!("nodes-{host}-config"), settings);
+    }
+
+    fn host(&self, name: &str) -> Host {
+        let state = self.state.root().to_str().unwrap();
+        let roots = self.state.write("system-roots", Proxmox::start().ca_pem());
+        let launch = Launch::new(BINARY).env("PATH", state).env("PVE", state);
+        Host(launch.env("HOST", name).env("SSL_CERT_FILE", &roots))
+    }
+
+    /// The commands that changed something, since the last call.
+    fn writes(&self) -> Vec<String> {
+        let log = self.state.read("log");
+        self.state.write("log", "");
+        let writes = log
+            .lines()
+            .filter(|line| !line.contains(" get ") && !line.contains(" list "));
+        writes.map(String::from).collect()
+    }
+
+    /// What the host's config must hold for its current token.
+    fn token(&self, host: &str) -> Credentials {
+        let name = format!("ccm-{host}_etc");
+        let secret = Secret::new(self.state.read(&format!("secret-{name}")).trim());
+        Credentials::Token {
+            id: format!("proxmox-ccm@pve!{name}"),
+            secret,
+        }
+    }
+}
+
+impl Host {
+    fn setup(&self, flags: &[&str]) -> Outcome {
+        self.0.run(
+            &[
+                &["setup", "proxmox", "--cloud-config=etc/config.yaml"],
+                flags,
+            ]
+            .concat(),
+        )
+    }
+
+    fn path(&self, name: &str) -> String {
+        self.0.files().path(&format!("etc/{name}"))
+    }
+
+    /// What the controller makes of the files.
+    fn cluster(&self) -> config::Cluster {
+        let mut loaded = config::load(Path::new(&self.path("config.yaml"))).unwrap();
+        assert_eq!(loaded.warnings, [""; 0]);
+        loaded.config.clusters.remove(0)
+    }
+}
+
+/// How many CAs and how many pins, unless the system's roots are used.
+fn trusted(trust: Trust) -> Option<(usize, usize)> {
+    match trust {
+        Trust::Own {
+            roots,
+            fingerprints,
+        } => Some((roots.len(), fingerprints.len())),
+        Trust::System => None,
+        Trust::Insecure => panic!("certificates are not verified"),
+    }
+}
+
+#[test]
+fn it_shows_its_plan_then_applies_it_then_has_nothing_to_do() {
+    let lab = Lab::new(9);
+    let host = lab.host("pve1");
+    let shown = host.setup(&[]);
+    assert!(
+        shown.stdout.contains("pveum user add proxmox-ccm@pve\n"),
+        "{shown:#?}"
+    );
+    assert!(
+        shown
+            .stdout
+            .ends_with("Nothing was changed.\nNext: run this again with --apply\n")
+    );
+    assert_eq!(
+        (lab.writes(), Path::new(&host.path("")).exists()),
+        (vec![], false)
+    );
+
+    let applied = host.setup(&["--apply"]);
+    assert!(
+        applied
+            .stdout
+            .contains("Changes were made.\nNext: proxmox-ccm setup kubernetes")
+    );
+    assert_eq!(
+        lab.writes(),
+        [
+            "pveum role add ProxmoxCCM --privs Sys.Audit,VM.Audit",
+            "pveum user add proxmox-ccm@pve",
+            "pveum acl modify / --users proxmox-ccm@pve --roles ProxmoxCCM",
+            "pveum user token add proxmox-ccm@pve ccm-pve1_etc --privsep 1 --output-format json",
+            "pveum acl modify / --tokens proxmox-ccm@pve!ccm-pve1_etc --roles ProxmoxCCM",
+        ]
+    );
+    let cluster = host.cluster();
+    assert_eq!(
+        (cluster.region.as_str(), cluster.credentials),
+        ("lab", lab.token("pve1"))
+    );
+    assert_eq!(
+        cluster.urls,
+        [
+            "https://192.0.2.1:8006/api2/json",
+            "https://[2001:db8::2]:8006/api2/json"
+        ]
+    );
+    assert_eq!(
+        fs::read_to_string(host.path("pve-root-ca.pem")).unwrap(),
+        lab.ca
+    );
+    assert_private(&host.path("token"));
+    assert!(!format!("{applied:?}").contains(lab.state.read("secret-ccm-pve1_etc").trim()));
+
+    for flags in [&APPLY[..], &FORCE] {
+        let again = report(&host.setup(flags), 0);
+        assert_eq!(
+            (&again["changed"], changes(&again), lab.writes()),
+            (&json!(false), vec![], vec![])
+        );
+    }
+}
+
+#[test]
+fn a_second_host_adds_only_a_token_of_its_own_and_puts_itself_first() {
+    let lab = Lab::new(8);
+    let (first, second) = (lab.host("pve1"), lab.host("pve2"));
+    first.setup(&APPLY);
+    lab.writes();
+    assert_eq!(report(&second.setup(&APPLY), 0)["changed"], true);
+    assert_eq!(lab.writes().len(), 2);
+    assert_eq!(
+        second.cluster().urls[0],
+        "https://[2001:db8::2]:8006/api2/json"
+    );
+    assert_eq!(
+        [first.cluster().credentials, second.cluster().credentials],
+        [lab.token("pve1"), lab.token("pve2")]
+    );
+}
+
+#[test]
+fn guest_addresses_take_the_privilege_of_the_version_and_warn_before_9() {
+    for (version, privilege, warnings) in [
+        (7, "VM.Monitor", 1),
+        (8, "VM.Monitor", 1),
+        (9, "VM.GuestAgent.Audit", 0),
+    ] {
+        let lab = Lab::new(version);
+        let host = lab.host("pve1");
+        host.setup(&APPLY);
+        let added = report(
+            &host.setup(&["--apply", "--guest-addresses", "--output=json"]),
+            0,
+        );
+        assert_eq!(changes(&added), ["update role ProxmoxCCM"]);
+        assert_eq!(
+            added["warnings"]
+                .to_string()
+                .matches("as root in every guest")
+                .count(),
+            warnings
+        );
+
+        lab.host("pve2").setup(&FORCE);
+        assert!(
+            lab.state
+                .read("roles")
+                .contains(&format!("Sys.Audit,VM.Audit,{privilege}"))
+        );
+    }
+}
+
+#[test]
+fn acme_certificates_are_left_to_the_system_and_other_custom_ones_are_pinned() {
+    let (lab, acme) = (Lab::new(9), json!({"acmedomain0": "pve.example"}));
+    let host = lab.host("pve1");
+    let set_up = || {
+        report(&host.setup(&FORCE), 0);
+        let cluster = host.cluster();
+        (cluster.urls[0].clone(), trusted(cluster.trust))
+    };
+    let url = || "https://pve1.lab.example:8006/api2/json".to_owned();
+
+    lab.custom_certificate("pve1", "*.lab.example", json!({}));
+    assert_eq!(set_up(), (url(), Some((1, 1))));
+    lab.custom_certificate("pve1", "pve1.lab.example", acme.clone());
+    assert_eq!(set_up(), (url(), Some((2, 0))));
+    lab.custom_certificate("pve2", "pve2.lab.example", acme);
+    assert_eq!(set_up(), (url(), None));
+}
+
+#[test]
+fn a_standalone_host_is_its_own_region_and_a_silent_member_is_still_listed() {
+    let lab = Lab::new(7);
+    lab.state.write("fail", "/nodes/pve2");
+    let host = lab.host("pve1");
+    let warnings = report(&host.setup(&APPLY), 0)["warnings"].to_string();
+    assert!(warnings.contains("pve2 did not answer"), "{warnings}");
+    assert_eq!(host.cluster().urls.len(), 2);
+
+    lab.set(
+        "status-pve1",
+        json!([{"type": "node", "name": "pve1", "ip": "192.0.2.1", "local": 1}]),
+    );
+    host.setup(&FORCE);
+    assert_eq!(
+        (host.cluster().region.as_str(), host.cluster().urls.len()),
+        ("pve1", 1)
+    );
+}
+
+#[test]
+fn an_edited_config_is_kept_and_a_foreign_one_stops_everything_until_forced() {
+    let lab = Lab::new(9);
+    let host = lab.host("pve1");
+    let path = host.path("config.yaml");
+    fs::create_dir(host.path("")).unwrap();
+    fs::write(&path, "clusters: []").unwrap();
+    let refused = report(&host.setup(&APPLY), 1);
+    assert_eq!(
+        refused["error"],
+        format!("add --force to replace what is in the way: {path}")
+    );
+    assert_eq!(
+        (lab.writes(), fs::read_to_string(&path).unwrap()),
+        (vec![], "clusters: []".into())
+    );
+
+    report(&host.setup(&FORCE), 0);
+    let edited = fs::read_to_string(&path).unwrap() + "features: {ha_group: true}\n";
+    fs::write(&path, &edited).unwrap();
+    assert_eq!(
+        changes(&report(&host.setup(&APPLY), 0)),
+        [format!("keep {path}")]
+    );
+    assert_eq!(fs::read_to_string(&path).unwrap(), edited);
+}
+
+#[test]
+fn a_token_in_use_is_replaced_only_by_force() {
+    let lab = Lab::new(9);
+    let host = lab.host("pve1");
+    host.setup(&APPLY);
+    let old = lab.token("pve1");
+    fs::remove_file(host.path("token")).unwrap();
+    report(&host.setup(&APPLY), 1);
+    assert_eq!(lab.token("pve1"), old);
+
+    report(&host.setup(&FORCE), 0);
+    assert_ne!(lab.token("pve1"), old);
+    assert_eq!(host.cluster().credentials, lab.token("pve1"));
+    assert_eq!(lab.state.read("acl").lines().count(), 2);
+}
+
+#[test]
+fn a_second_run_finishes_whichever_step_failed() {
+    for failing in [
+        "role add",
+        "user add",
+        "--users",
+        "token add",
+        "--tokens",
+        "no command",
+    ] {
+        let lab = Lab::new(9);
+        let host = lab.host("pve1");
+        lab.state.write("fail", failing);
+        let obstacle = host.path(".token.new");
+        if failing == "no command" {
+            fs::create_dir_all(&obstacle).unwrap();
+        }
+        let failed = report(&host.setup(&APPLY), 1);
+        assert!(!Path::new(&host.path("config.yaml")).exists(), "{failed}");
+
+        lab.state.write("fail", "no command");
+        let _ = fs::remove_dir(obstacle);
+        report(&host.setup(&APPLY), 0);
+        assert_eq!(host.cluster().credentials, lab.token("pve1"));
+        assert_eq!(lab.state.read("acl").lines().count(), 2);
+    }
+}
+
+#[test]
+fn off_a_proxmox_host_it_prints_commands_that_work_on_one() {
+    let host = Host(Launch::new(BINARY));
+    let shown = host.setup(&[]);
+    assert_eq!((shown.code, host.setup(&APPLY).code), (Some(0), Some(1)));
+    assert!(!Path::new(&host.path("")).exists());
+
+    let lab = Lab::new(9);
+    // The stand-in knows `token add` only with JSON output.
+    let script = shown
+        .stdout
+        .replace("--privsep 1", "--privsep 1 --output-format json");
+    let script: Vec<_> = script
+        .lines()
+        .filter(|line| line.starts_with("pveum"))
+        .collect();
+    let mut shell = std::process::Command::new("/bin/sh");
+    shell
+        .env("PATH", lab.state.root())
+        .env("PVE", lab.state.root());
+    assert!(
+        shell
+            .args(["-ec", &script.join("\n")])
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    assert_eq!(lab.state.read("acl").lines().count(), 2);
+}
+
+#[test]
+fn a_closed_pipe_ends_it_quietly() {
+    for target in ["proxmox", "kubernetes"] {
+        let (_, writer) = std::io::pipe().unwrap();
+        let launch = Launch::new(BINARY);
+        let output = launch
+            .command(&["setup", target])
+            .stdout(writer)
+            .output()
+            .unwrap();
+        assert_eq!((output.status.code(), output.stderr), (Some(0), vec![]));
+    }
+}

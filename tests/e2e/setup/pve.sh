@@ -1,0 +1,72 @@
+#!/bin/sh
+# Stands in for pvesh and pveum. $PVE holds the cluster's state, and $HOST is the host it runs on.
+set -eu
+PATH=/usr/bin:/bin
+line="${0##*/} $*"
+cd "$PVE"
+echo "$line" >>log
+touch roles users tokens acl
+
+die() {
+    echo "$1" >&2
+    exit 255
+}
+# Prints a file of one JSON object a line as an array.
+rows() { echo "[$(paste -sd, "$1")]"; }
+has() { grep -qF "\"$2\"" "$1"; }
+drop() { sed -i "/\"$2\"/d" "$1"; }
+store_role() {
+    for privilege in $(echo "$2" | tr , ' '); do
+        grep -qxF "$privilege" privileges || die "invalid privilege '$privilege'"
+    done
+    drop roles "$1"
+    echo "{\"roleid\":\"$1\",\"special\":0,\"privs\":\"$(echo "$2" | tr , '\n' | sort -u | paste -sd,)\"}" >>roles
+}
+
+if [ -e fail ] && echo "$line" | grep -qFf fail; then
+    die "cfs-lock 'file-user_cfg' error: no quorum!"
+fi
+
+# Padding, so that every pattern below can name the first five arguments.
+set -- "$@" "" "" "" "" ""
+case "$line" in
+"pvesh get /cluster/status --output-format json") cat "status-$HOST" ;;
+"pvesh get /"*" --output-format json") cat "$(echo "$2" | tr / -| cut -c2-)" ;;
+"pveum role list --output-format json") rows roles ;;
+"pveum user list --output-format json") rows users ;;
+"pveum acl list --output-format json") rows acl ;;
+"pveum role add $3 --privs "*)
+    has roles "$3" && die "role '$3' already exists"
+    store_role "$3" "$5"
+    ;;
+"pveum role modify $3 --append 1 --privs "*)
+    store_role "$3" "$(grep -F "\"$3\"" roles | cut -d'"' -f10),$7"
+    ;;
+"pveum user add $3")
+    has users "$3" && die "user '$3' already exists"
+    echo "{\"userid\":\"$3\",\"enable\":1,\"expire\":0}" >>users
+    ;;
+"pveum user token list $4 --output-format json")
+    has users "$4" || die "no such user ('$4')"
+    rows tokens
+    ;;
+"pveum user token add $4 $5 --privsep 1 --output-format json")
+    has users "$4" || die "no such user ('$4')"
+    has tokens "$5" && die "tokenid: Token already exists."
+    echo "{\"tokenid\":\"$5\",\"privsep\":1,\"expire\":0}" >>tokens
+    cat /proc/sys/kernel/random/uuid >"secret-$5"
+    echo "{\"full-tokenid\":\"$4!$5\",\"info\":{\"privsep\":\"1\"},\"value\":\"$(cat "secret-$5")\"}"
+    ;;
+"pveum user token remove $4 $5")
+    has tokens "$5" || die "no such token '$5'"
+    drop tokens "$5"
+    drop acl "$4!$5"
+    ;;
+"pveum acl modify / --users $5 --roles "* | "pveum acl modify / --tokens $5 --roles "*)
+    has roles "$7" || die "role '$7' does not exist"
+    has "${4#--}" "${5#*!}" || die "'$5' does not exist"
+    drop acl "$5"
+    echo "{\"path\":\"/\",\"ugid\":\"$5\",\"roleid\":\"$7\",\"propagate\":1}" >>acl
+    ;;
+*) die "unknown command or option" ;;
+esac
