@@ -28,7 +28,7 @@ install:
 	DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' packaging/install $(BINARY)
 
 test: linker control-plane
-	@$(SCRIPTS)/packages.sh curl:curl
+	@$(SCRIPTS)/packages.sh curl:curl openssl:openssl
 	@$(SCRIPTS)/promtool.sh
 	cargo test --locked --no-fail-fast -- --test-threads=$(TEST_THREADS)
 

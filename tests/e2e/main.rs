@@ -6,6 +6,7 @@ mod election;
 mod harness;
 mod initialise;
 mod lifecycle;
+mod manual;
 mod metrics;
 mod provisioning;
 mod reload;

@@ -18,6 +18,7 @@
 mod controller;
 mod janitor;
 pub mod kubernetes;
+pub mod manual;
 mod port;
 mod process;
 pub mod proxmox;
