@@ -60,7 +60,7 @@ impl Elector {
             let mut retry = election.retry_period;
             loop {
                 let began = Instant::now();
-                let pause = match self.attempt(api).await {
+                let pause = match self.attempt(api, None).await {
                     Ok(Attempt::Leading) => return Term::until(began + election.renew_deadline),
                     Ok(Attempt::Held { by, expires }) => {
                         on_attempt(Some(&by));
@@ -98,7 +98,8 @@ impl Elector {
             let deadline = term.deadline().unwrap_or_else(Instant::now);
             let renewal = async {
                 sleep(pause).await;
-                (Instant::now(), term.guard(self.attempt(api)).await)
+                let ours = self.seen.as_ref().map(|(lease, _)| lease.clone());
+                (Instant::now(), term.guard(self.attempt(api, ours)).await)
             };
             match timeout_at(deadline.into(), renewal).await {
                 Err(_) | Ok((_, Err(ApiError::NotLeader))) => {
@@ -141,8 +142,9 @@ impl Elector {
         }
     }
 
-    async fn attempt(&mut self, api: &Api) -> Result<Attempt, ApiError> {
-        let attempt = self.try_to_lead(api).await;
+    /// A leader renews `ours` without reading it again. Anyone else reads before it writes.
+    async fn attempt(&mut self, api: &Api, ours: Option<Value>) -> Result<Attempt, ApiError> {
+        let attempt = self.try_to_lead(api, ours).await;
         match &attempt {
             Ok(_) => api.health.worked(SOURCE),
             Err(ApiError::Conflict) => {}
@@ -158,12 +160,8 @@ impl Elector {
         attempt
     }
 
-    async fn try_to_lead(&mut self, api: &Api) -> Result<Attempt, ApiError> {
-        if let Some((lease, _)) = self
-            .seen
-            .clone()
-            .filter(|(lease, _)| holder(lease) == self.identity)
-        {
+    async fn try_to_lead(&mut self, api: &Api, ours: Option<Value>) -> Result<Attempt, ApiError> {
+        if let Some(lease) = ours.filter(|lease| holder(lease) == self.identity) {
             match self.claim(api, "update", lease).await {
                 Err(ApiError::Conflict | ApiError::NotFound) => {}
                 renewed => return renewed,
