@@ -56,7 +56,8 @@ impl ApiError {
                          `proxmox-ccm setup kubernetes` prints"
                     )),
                     403 => Self::Forbidden(format!("the API server forbids \"{rule}\": {message}")),
-                    404 => Self::NotFound,
+                    // A proxy with no route says 404 too, and knows nothing of the object.
+                    404 if status.reason == "NotFound" => Self::NotFound,
                     409 => Self::Conflict,
                     410 => Self::Expired,
                     400 | 422 => Self::Invalid(message),

@@ -141,6 +141,8 @@ fn stream(mut client: &TcpStream, fed: Receiver<Feed>) -> io::Result<()> {
 /// A `Status`, as the API server words its refusals.
 fn failure(status: u16) -> Value {
     let reason = match status {
+        // Only the API server itself can say that an object is not found.
+        404 => String::new(),
         410 => "Expired".to_owned(),
         500 => "InternalError".to_owned(),
         _ => phrase(status).replace(' ', ""),
