@@ -20,6 +20,9 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(8);
 /// Less than a reading of the heartbeat is good for.
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(4);
+// The two sources of trouble, for `Health`.
+const LIST: &str = "node list";
+const WATCH: &str = "node watch";
 
 pub enum Change {
     /// One page of a list.
@@ -83,37 +86,52 @@ impl Api {
     /// Lists and then watches, and lists again after any mishap.
     pub async fn follow_nodes(&self, changes: Sender<Change>) -> Infallible {
         let mut retry = FIRST_RETRY;
+        let mut watch_has_failed = false;
         loop {
             let began = Instant::now();
-            let Err(error) = self.list_and_watch(&changes).await;
+            match self.relist(&changes).await {
+                Ok(version) => {
+                    self.health.worked(LIST);
+                    let worked = || {
+                        watch_has_failed = false;
+                        self.health.worked(WATCH);
+                    };
+                    let Err(error) = self.watch_nodes(version, &changes, worked).await;
+                    // One broken watch is no news: the list that follows shows an outage.
+                    if error != ApiError::Expired && std::mem::replace(&mut watch_has_failed, true)
+                    {
+                        self.health.failed(WATCH, &error);
+                    }
+                }
+                Err(ApiError::Expired) => {}
+                Err(error) => self.health.failed(LIST, &error),
+            }
             if began.elapsed() > LONGEST_RETRY {
                 retry = FIRST_RETRY;
-            }
-            if error != ApiError::Expired {
-                self.health.failed(
-                    if matches!(error, ApiError::Forbidden(_)) {
-                        "node rights"
-                    } else {
-                        "nodes"
-                    },
-                    &error,
-                );
             }
             tokio::time::sleep(retry).await;
             retry = (retry * 2).min(LONGEST_RETRY);
         }
     }
 
-    async fn list_and_watch(&self, changes: &Sender<Change>) -> Result<Infallible, ApiError> {
+    async fn relist(&self, changes: &Sender<Change>) -> Result<String, ApiError> {
         // A send fails only when the controller has ended, and this task with it.
         let mut names = BTreeSet::new();
         let listed = async |page: Vec<NodeView>| {
             names.extend(page.iter().map(|node| node.name.clone()));
             let _ = changes.send(Change::Listed(page)).await;
         };
-        let mut version = self.list_nodes(listed).await?;
+        let version = self.list_nodes(listed).await?;
         let _ = changes.send(Change::ListEnded(names)).await;
-        self.health.worked("nodes");
+        Ok(version)
+    }
+
+    async fn watch_nodes(
+        &self,
+        mut version: String,
+        changes: &Sender<Change>,
+        mut worked: impl FnMut(),
+    ) -> Result<Infallible, ApiError> {
         loop {
             let began = Instant::now();
             let query = format!(
@@ -121,6 +139,7 @@ impl Api {
                 encode(&version)
             );
             let watched = async |event: WatchEvent<SlimNode>| {
+                worked();
                 let change = match event {
                     WatchEvent::Added(SlimNode(node)) | WatchEvent::Modified(SlimNode(node)) => {
                         version = node.resource_version.to_string();
@@ -138,7 +157,7 @@ impl Api {
                 let _ = changes.send(change).await;
             };
             self.watch(rule("watch", "nodes"), &query, watched).await?;
-            self.health.worked("node rights");
+            worked();
             // A proxy that ends each watch at once must not make this spin.
             tokio::time::sleep_until((began + FIRST_RETRY).into()).await;
         }
