@@ -3,22 +3,36 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::Outcome;
+use crate::model::NodeName;
+
 const WINDOW: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Budget {
-    spent: VecDeque<Instant>,
+    spent: VecDeque<Spent>,
     in_flight: usize,
+}
+
+struct Spent {
+    at: Instant,
+    /// The Node, if the request got no clear answer.
+    in_doubt: Option<NodeName>,
 }
 
 impl Budget {
     pub fn has_room(&mut self, limit: u32, now: Instant) -> bool {
         while self
             .spent
-            .pop_front_if(|spent| now >= *spent + WINDOW)
+            .pop_front_if(|spent| now >= spent.at + WINDOW)
             .is_some()
         {}
         self.spent.len() + self.in_flight < limit as usize
+    }
+
+    /// Trying the same Node again takes no more room.
+    pub fn has_room_for(&mut self, node: &NodeName, limit: u32, now: Instant) -> bool {
+        self.has_room(limit, now) || self.spent.iter().any(|spent| spent.is_doubt_about(node))
     }
 
     pub fn begin(&mut self) {
@@ -26,12 +40,24 @@ impl Budget {
     }
 
     /// A request that got no clear answer counts: it may have deleted the Node.
-    pub fn end(&mut self, may_have_deleted: bool, now: Instant) {
+    pub fn end(&mut self, node: &NodeName, outcome: &Outcome, now: Instant) {
         self.in_flight = self.in_flight.saturating_sub(1);
-        self.spent.extend(may_have_deleted.then_some(now));
+        let in_doubt = match outcome {
+            Outcome::Failed(_) => Some(node.clone()),
+            Outcome::Deleted => None,
+            _ => return,
+        };
+        self.spent.retain(|spent| !spent.is_doubt_about(node));
+        self.spent.push_back(Spent { at: now, in_doubt });
     }
 
     pub fn grows_at(&self) -> Option<Instant> {
-        self.spent.front().map(|spent| *spent + WINDOW)
+        self.spent.front().map(|spent| spent.at + WINDOW)
+    }
+}
+
+impl Spent {
+    fn is_doubt_about(&self, node: &NodeName) -> bool {
+        self.in_doubt.as_ref() == Some(node)
     }
 }

@@ -201,10 +201,7 @@ impl Engine {
         } = write;
         self.writes_in_flight = self.writes_in_flight.saturating_sub(1);
         if let Action::Delete(_) = action {
-            self.budget.end(
-                matches!(outcome, Outcome::Deleted | Outcome::Failed(_)),
-                now,
-            );
+            self.budget.end(&subject.name, &outcome, now);
         }
         if matches!(outcome, Outcome::Patched(_) | Outcome::Deleted) {
             let say = |notice| Task::Say(subject.clone(), notice);
@@ -386,7 +383,7 @@ impl Engine {
         let name = write.node.name.clone();
         let limit = self.config.lifecycle.max_deletions_per_minute;
         let deletes = matches!(write.action, Action::Delete(_));
-        if deletes && !self.budget.has_room(limit, now) {
+        if deletes && !self.budget.has_room_for(&name, limit, now) {
             let why = format!(
                 "its guest is gone, and it waits its turn: lifecycle.max_deletions_per_minute is {limit}"
             );
