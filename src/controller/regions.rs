@@ -76,9 +76,12 @@ impl Regions {
 
     /// `None` for a region that is no longer configured.
     pub async fn ask(&self, region: &Region, query: &Query) -> Option<Answer> {
+        let asks_quorum = *query == Query::Listing { ask_quorum: true };
         let query = query.clone();
         let answer = self.call(region, move |client| query.ask(client)).await?;
         match &answer {
+            // Quorum alone may be unreadable, which the Node that needs it says.
+            Answer::Listing(Err(_)) if asks_quorum => {}
             Answer::Listing(listing) => self.report(region, listing.as_ref().err()),
             Answer::HaGroups(groups) => self.report_ha(region, groups.as_ref().err()),
             _ => {}
