@@ -4,14 +4,20 @@ mod client;
 mod daemon;
 mod election;
 mod harness;
+mod holds_back;
 mod initialise;
+mod kubernetes_faults;
+mod leader_faults;
 mod lifecycle;
 mod manual;
 mod metrics;
 mod provisioning;
+mod proxmox_faults;
 mod reload;
 mod setup;
+mod site;
 mod startup;
+mod still_goes;
 
 use support::World;
 
