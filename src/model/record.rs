@@ -21,6 +21,9 @@ pub struct Record {
     /// Whether the Node's addresses are ours to keep.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub addresses: bool,
+    /// Whether they are the static ones in the guest's config, and so follow it.
+    #[serde(default, rename = "static", skip_serializing_if = "std::ops::Not::not")]
+    pub from_config: bool,
     /// Our labels' keys. A standard label stands for its beta twin too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub labels: Vec<Box<str>>,
@@ -59,7 +62,7 @@ mod tests {
 
     #[test]
     fn format_1_opens_whole() {
-        let stored = r#"{"addresses":true,"host":"pve1","labels":["proxmox-ccm/host"],"others":["topology.kubernetes.io/zone"],"region":"lab","taints":["gpu:NoSchedule"],"uuid":"3f6c1d52-8a47-4e0b-9c31-7d2e5b90a614","v":1,"vmid":123}"#;
+        let stored = r#"{"addresses":true,"host":"pve1","labels":["proxmox-ccm/host"],"others":["topology.kubernetes.io/zone"],"region":"lab","static":true,"taints":["gpu:NoSchedule"],"uuid":"3f6c1d52-8a47-4e0b-9c31-7d2e5b90a614","v":1,"vmid":123}"#;
         assert_eq!(Record::parse(stored).unwrap().to_json(), stored);
     }
 

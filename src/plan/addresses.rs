@@ -1,5 +1,6 @@
 //! A Node's addresses: the kubelet's first, then what its guest has on its own NICs.
 
+use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -7,21 +8,32 @@ use ipnet::IpNet;
 use super::{Action, EventReason, Notice, Plan};
 use crate::config::Network;
 use crate::evidence::{Guest, Report};
-use crate::model::{Address, GuestAddress, NodeView};
+use crate::model::{Address, GuestAddress, NodeView, Record};
 
-pub fn plan(node: &NodeView, guest: &Guest, network: &Network, plan: &mut Plan) {
+/// A guest can report thousands, and every watcher of Nodes would have to carry them.
+const MOST_DISCOVERED: usize = 32;
+
+pub fn plan(
+    node: &NodeView,
+    guest: &Guest,
+    network: &Network,
+    plan: &mut Plan,
+    record: &mut Record,
+) {
     let addresses = if node.provided_ips.is_empty() {
         if guest.report == Report::Nothing {
             return;
         }
-        from_guest(node, guest, network)
+        from_guest(node, guest, network, record)
     } else {
+        record.from_config = false;
         from_kubelet(node, guest, network)
     };
     if addresses.iter().all(|address| address.ip().is_none()) {
         let message = format!(
-            "has no IP address: its kubelet has no --node-ip, and {guest} reports none and has no \
-             static one; set --node-ip, or run the guest agent and let the token ask it"
+            "has no IP address: its kubelet has no --node-ip, and {guest} has no reported or \
+             static one that features.network allows; set --node-ip, or run the guest agent and \
+             let the token ask it"
         );
         plan.notices
             .push(Notice::event(EventReason::NoAddress, message));
@@ -35,72 +47,60 @@ pub fn plan(node: &NodeView, guest: &Guest, network: &Network, plan: &mut Plan) 
 fn from_kubelet(node: &NodeView, guest: &Guest, network: &Network) -> Vec<Address> {
     let mut external = match &guest.report {
         _ if !network.discover => Vec::new(),
-        Report::Addresses(reported) => usable(reported, network),
-        _ => node
-            .addresses
-            .iter()
-            .filter(|it| &*it.kind == Address::EXTERNAL)
-            .filter_map(Address::ip)
-            .collect(),
+        Report::Addresses(reported) => usable(reported, node, network),
+        _ => published(node, Address::EXTERNAL).collect(),
     };
     external.retain(|ip| within(&network.external, ip) && is_allowed(ip, network));
-    sort(&mut external, node, network);
+    let external = in_order(external, node, network);
 
     let mut addresses = Vec::new();
     for ip in &node.provided_ips {
         addresses.push(Address::new(Address::INTERNAL, ip));
-        addresses.extend(
-            external
-                .contains(ip)
-                .then(|| Address::new(Address::EXTERNAL, ip)),
-        );
+        if external.contains(ip) {
+            addresses.push(Address::new(Address::EXTERNAL, ip));
+        }
     }
     addresses.push(Address::new(Address::HOSTNAME, &node.name));
     if !node.provided_ips.iter().any(|ip| external.contains(ip)) {
-        addresses.extend(
-            external
-                .iter()
-                .map(|ip| Address::new(Address::EXTERNAL, ip)),
-        );
+        let address = |ip| Address::new(Address::EXTERNAL, ip);
+        addresses.extend(external.iter().map(address));
     }
     addresses
 }
 
-fn from_guest(node: &NodeView, guest: &Guest, network: &Network) -> Vec<Address> {
-    let allowed = |ips: Vec<IpAddr>| {
-        ips.into_iter()
-            .filter(|ip| is_allowed(ip, network))
-            .collect::<Vec<_>>()
-    };
-    let published = allowed(node.published_ips().collect());
-    let configured = allowed(guest.static_addresses.to_vec());
+fn from_guest(
+    node: &NodeView,
+    guest: &Guest,
+    network: &Network,
+    record: &mut Record,
+) -> Vec<Address> {
+    let allowed = |ip: &IpAddr| is_allowed(ip, network);
+    let published: Vec<_> = node.published_ips().filter(allowed).collect();
+    let configured = guest.static_addresses.iter().copied();
+    let configured = in_order(configured.filter(allowed).collect(), node, network);
     let reported = match &guest.report {
-        Report::Addresses(reported) => allowed(usable(reported, network)),
+        Report::Addresses(reported) => usable(reported, node, network),
         _ => Vec::new(),
     };
-    // With no agent to ask, a static address that has been changed is the best there is.
-    let readdressed = guest.report == Report::Unavailable
-        && !configured.is_empty()
-        && !configured.iter().any(|ip| published.contains(ip));
-    let mut ips = if !reported.is_empty() {
+    // An address that the kubelet or the agent found does not yield to a static one, which may
+    // be that of another NIC.
+    let follows_config =
+        record.from_config && guest.report == Report::Unavailable && !configured.is_empty();
+    let ips = if !reported.is_empty() {
         reported
-    } else if published.is_empty() || readdressed {
-        configured
+    } else if published.is_empty() || follows_config {
+        configured.clone()
     } else {
         published
     };
-    sort(&mut ips, node, network);
+    let ips = in_order(ips, node, network);
+    record.from_config =
+        !ips.is_empty() && BTreeSet::from_iter(&ips) == configured.iter().collect();
 
     let is_external = |ip: &IpAddr| within(&network.external, ip);
-    let address = |ip: &IpAddr| {
-        Address::new(
-            if is_external(ip) {
-                Address::EXTERNAL
-            } else {
-                Address::INTERNAL
-            },
-            ip,
-        )
+    let address = |ip: &IpAddr| match is_external(ip) {
+        true => Address::new(Address::EXTERNAL, ip),
+        false => Address::new(Address::INTERNAL, ip),
     };
     let (first, last): (Vec<_>, Vec<_>) = ips
         .iter()
@@ -114,32 +114,35 @@ fn from_guest(node: &NodeView, guest: &Guest, network: &Network) -> Vec<Address>
         .collect()
 }
 
-fn usable(reported: &[GuestAddress], network: &Network) -> Vec<IpAddr> {
-    let is_single = |address: &GuestAddress| address.ip.is_ipv4() && address.prefix == Some(32);
+fn published(node: &NodeView, kind: &str) -> impl Iterator<Item = IpAddr> {
+    let of_kind = node.addresses.iter().filter(move |it| &*it.kind == kind);
+    of_kind.filter_map(Address::ip)
+}
+
+fn usable(reported: &[GuestAddress], node: &NodeView, network: &Network) -> Vec<IpAddr> {
+    // The cluster reaches the Node by these, so no guess about an address's purpose removes them.
+    let in_use = [Address::INTERNAL, Address::EXTERNAL].map(|kind| published(node, kind).next());
+    let is_in_use = |ip: IpAddr| in_use.contains(&Some(ip));
+
+    let routable = || reported.iter().filter(|it| it.is_routable());
+    let is_single = |it: &GuestAddress| it.ip.is_ipv4() && it.prefix == Some(32);
+    let on_a_subnet = routable().filter(|it| it.ip.is_ipv4() && !is_single(it));
+    let on_a_subnet: BTreeSet<_> = on_a_subnet.map(|it| it.mac).collect();
     // kube-vip and its like put a /32 beside the NIC's own address.
-    let is_virtual = |address: &GuestAddress| {
-        let is_own = |other: &GuestAddress| {
-            other.mac == address.mac
-                && other.ip.is_ipv4()
-                && other.is_routable()
-                && !is_single(other)
-        };
-        is_single(address) && reported.iter().any(is_own)
-    };
+    let is_virtual = |it: &GuestAddress| is_single(it) && on_a_subnet.contains(&it.mac);
+    let mut ips: Vec<_> = routable()
+        .filter(|it| (!is_virtual(it) || is_in_use(it.ip)) && is_allowed(&it.ip, network))
+        .map(|it| it.ip)
+        .collect();
+
     // The Go controller leaves unique local addresses out.
-    let is_unique_local = |ip: IpAddr| matches!(ip, IpAddr::V6(ip) if ip.is_unique_local());
+    let is_unique_local = |ip: &IpAddr| matches!(ip, IpAddr::V6(ip) if ip.is_unique_local());
     let is_asked_for =
         |ip: &IpAddr| within(&network.sort_order, ip) || within(&network.external, ip);
-    let own = || {
-        reported
-            .iter()
-            .filter(|it| it.is_routable() && !is_virtual(it))
-            .map(|it| it.ip)
-    };
-    let has_others = own().any(|ip| !is_unique_local(ip));
-    own()
-        .filter(|ip| !is_unique_local(*ip) || is_asked_for(ip) || !has_others)
-        .collect()
+    if !ips.iter().all(is_unique_local) {
+        ips.retain(|ip| !is_unique_local(ip) || is_asked_for(ip) || is_in_use(*ip));
+    }
+    ips
 }
 
 fn is_allowed(ip: &IpAddr, network: &Network) -> bool {
@@ -150,25 +153,23 @@ fn within(networks: &[IpNet], ip: &IpAddr) -> bool {
     networks.iter().any(|network| network.contains(ip))
 }
 
-/// By `ip_sort_order`. Among equals the published ones keep their places, so that a floating
-/// address cannot displace them.
-fn sort(ips: &mut Vec<IpAddr>, node: &NodeView, network: &Network) {
-    let mut seen = Vec::new();
-    ips.retain(|ip| {
-        let is_new = !seen.contains(ip);
-        seen.push(*ip);
-        is_new
-    });
-    ips.sort_by_key(|ip| {
-        let rank = network
-            .sort_order
-            .iter()
-            .position(|network| network.contains(ip));
-        let place = node.published_ips().position(|published| published == *ip);
+/// By `ip_sort_order`, without repeats. Among equals the published ones keep their places, so that
+/// a floating address cannot displace them.
+fn in_order(mut ips: Vec<IpAddr>, node: &NodeView, network: &Network) -> Vec<IpAddr> {
+    let mut seen = BTreeSet::new();
+    ips.retain(|ip| seen.insert(*ip));
+    let mut places = HashMap::new();
+    for (place, ip) in node.published_ips().enumerate() {
+        places.entry(ip).or_insert(place);
+    }
+    ips.sort_by_cached_key(|ip| {
+        let rank = network.sort_order.iter().position(|net| net.contains(ip));
         (
             rank.unwrap_or(usize::MAX),
-            place.unwrap_or(usize::MAX),
+            places.get(ip).copied().unwrap_or(usize::MAX),
             rank.map(|_| *ip),
         )
     });
+    ips.truncate(MOST_DISCOVERED);
+    ips
 }

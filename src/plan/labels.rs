@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Update;
+use super::{Notice, Update};
 use crate::config::{Config, TagRule};
 use crate::evidence::Guest;
 use crate::model::{NodeView, Record, label};
@@ -97,15 +97,16 @@ pub fn plan(
         .into_iter()
         .filter(|key| !wanted.contains_key(&**key))
     {
-        let of_ha = key.starts_with(label::HA_GROUP_PREFIX);
-        let of_tag = config
-            .features
-            .tags
-            .values()
-            .any(|rule| rule.labels.contains_key(&*key));
+        let Some(value) = node.labels.get(&key) else {
+            continue;
+        };
+        // The record may be forged, so only a label that we could have written is removed.
+        let of_ha = key.starts_with(label::HA_GROUP_PREFIX) && value.is_empty();
+        let mut rules = config.features.tags.values();
+        let of_tag = rules.any(|rule| rule.labels.get(&*key).is_some_and(|its| its == value));
         if of_tag || (of_ha && matches!(guest.ha_groups, Ok(Some(_)))) {
             update.labels.insert(key.into(), None);
-        } else if label::is_built_in(&key) && node.labels.get(&key).is_some() {
+        } else if label::is_built_in(&key) {
             // Its value is not known just now, which is no reason to give it up.
             record.labels.push(key);
         }
@@ -123,6 +124,12 @@ pub fn plan(
             || (config.features.force_update_labels && key != label::INSTANCE_TYPE);
         let equal = present.iter().all(|its| its == value);
         if !(present.is_empty() || forced || is_ours(node, key, equal, |record| &record.labels)) {
+            let mut known = node.record.iter().flat_map(|old| &old.others);
+            if !known.any(|other| **other == **key) {
+                update
+                    .announcements
+                    .push(Notice::label_left_alone(key, value));
+            }
             record.others.push(key.as_str().into());
             continue;
         }

@@ -4,6 +4,8 @@ mod addresses;
 mod labels;
 mod notice;
 mod taints;
+#[cfg(test)]
+mod tests;
 mod update;
 
 use std::fmt;
@@ -110,29 +112,7 @@ fn for_bare_metal(node: &NodeView, config: &Config) -> Plan {
 fn for_present(node: &NodeView, guest: &Guest, config: &Config) -> Plan {
     let mut plan = Plan::default();
     let mut update = Update::of(node);
-    let mut record = Record {
-        version: Record::VERSION,
-        region: guest.region.clone(),
-        vmid: guest.place.vmid,
-        uuid: guest.uuid,
-        host: Some((*guest.place.host).into()),
-        addresses: node.takes_addresses(),
-        labels: node
-            .record
-            .iter()
-            .flat_map(|old| old.labels.clone())
-            .collect(),
-        taints: node
-            .record
-            .iter()
-            .flat_map(|old| old.taints.clone())
-            .collect(),
-        others: node
-            .record
-            .iter()
-            .flat_map(|old| old.others.clone())
-            .collect(),
-    };
+    let mut record = renewed_record(node, guest);
     let joining = is_joining(node, config);
     let obstacle = joining
         .then(|| obstacle_to_joining(node, guest, config))
@@ -147,14 +127,21 @@ fn for_present(node: &NodeView, guest: &Guest, config: &Config) -> Plan {
         plan.notices.push(Notice::cannot_initialize(obstacle));
     } else if config.controllers.cloud_node {
         if node.takes_addresses() && guest.power == Power::Running {
-            addresses::plan(node, guest, &config.features.network, &mut plan);
+            addresses::plan(
+                node,
+                guest,
+                &config.features.network,
+                &mut plan,
+                &mut record,
+            );
         }
         record.others.clear();
         labels::plan(node, guest, config, &mut update, &mut record);
         taints::follow_tags(node, guest, config, &mut update, &mut record);
         identify(node, guest, config, joining, &mut update);
     }
-    if config.controllers.lifecycle && node.provider_id.is_proxmox() {
+    let is_ours = node.provider_id.is_proxmox() || update.provider_id.is_some();
+    if config.controllers.lifecycle && is_ours {
         taints::follow_power(node, Some(guest), &mut update, &mut record.taints);
         if node.ready == Ready::Unknown && guest.power == Power::Running {
             plan.notices.push(Notice::held_back(format!(
@@ -170,6 +157,24 @@ fn for_present(node: &NodeView, guest: &Guest, config: &Config) -> Plan {
     update.record = Some(record);
     plan.actions.extend(update.finish(node));
     plan
+}
+
+/// This match, with the claims of the last one.
+fn renewed_record(node: &NodeView, guest: &Guest) -> Record {
+    let old = node.record.as_ref();
+    let claims = |list: fn(&Record) -> &[Box<str>]| old.map(list).unwrap_or_default().to_vec();
+    Record {
+        version: Record::VERSION,
+        region: guest.region.clone(),
+        vmid: guest.place.vmid,
+        uuid: guest.uuid,
+        host: Some((*guest.place.host).into()),
+        addresses: node.takes_addresses(),
+        from_config: old.is_some_and(|old| old.from_config),
+        labels: claims(|old| &old.labels),
+        taints: claims(|old| &old.taints),
+        others: claims(|old| &old.others),
+    }
 }
 
 fn obstacle_to_joining(node: &NodeView, guest: &Guest, config: &Config) -> Option<String> {

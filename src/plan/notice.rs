@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::evidence::{Guest, Reason};
-use crate::model::{NodeView, Ready};
+use crate::model::{NodeView, Ready, label};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Notice {
@@ -77,6 +77,15 @@ impl Notice {
             EventReason::InitializationFailed,
             format!("cannot be initialised: {why}"),
         )
+    }
+
+    pub(super) fn label_left_alone(key: &str, ours: &str) -> Self {
+        let twin = label::beta_twin(key).map(|twin| format!(" and {twin}"));
+        Self::info(format!(
+            "label {key} was set by somebody else, and is left alone; to have it kept at \
+             {ours:?}, remove it{}",
+            twin.unwrap_or_default()
+        ))
     }
 
     pub(super) fn joined_without_provider(guest: &Guest, adopted: bool) -> Self {

@@ -18,12 +18,16 @@ pub fn follow_tags(
     let wanted = tag_rules(guest, config).flat_map(|rule| &rule.taints);
     let wanted: BTreeMap<_, _> = wanted.map(|taint| (taint.id(), taint)).collect();
     let out_of_service = Taint::out_of_service().id();
-    for id in std::mem::take(&mut record.taints) {
+    // The record may be forged, so only a taint that we could have written is removed.
+    let is_configured = |taint: &Taint| {
         let mut configured = config.features.tags.values().flat_map(|rule| &rule.taints);
+        configured.any(|its| its.id() == taint.id() && its.value == taint.value)
+    };
+    for id in std::mem::take(&mut record.taints) {
         if *id == *out_of_service {
             record.taints.push(id);
-        } else if !wanted.contains_key(&*id) && configured.any(|taint| taint.id() == *id) {
-            update.untaint(|taint| taint.id() == *id);
+        } else if !wanted.contains_key(&*id) {
+            update.untaint(|taint| taint.id() == *id && is_configured(taint));
         }
     }
     for (id, wanted) in wanted {
