@@ -1,16 +1,21 @@
 //! Whole-process tests: the binary, a real etcd and kube-apiserver, and the Proxmox simulator.
 
+mod addresses;
 mod client;
 mod daemon;
 mod election;
+mod guests;
 mod harness;
 mod holds_back;
 mod initialise;
 mod kubernetes_faults;
+mod labels;
 mod leader_faults;
 mod lifecycle;
 mod manual;
 mod metrics;
+mod out_of_service;
+mod parity;
 mod provisioning;
 mod proxmox_faults;
 mod reload;
@@ -18,6 +23,7 @@ mod setup;
 mod site;
 mod startup;
 mod still_goes;
+mod upkeep;
 
 use support::World;
 

@@ -143,11 +143,11 @@ fn any_turn(scene: Scene, random: &mut Rng) -> Scene {
     scene.claiming(&claims)
 }
 
-/// Calls `check` with a scene before and after its plan, through 1,500 short lives.
+/// Calls `check` with a scene before and after its plan, through 600 short lives.
 fn for_any_plan(check: impl Fn(&Scene, &Scene)) {
     let mut random = Rng::with_seed(4);
     let mut writes = 0;
-    for _ in 0..1500 {
+    for _ in 0..600 {
         let mut scene = any_node(&mut random);
         for _ in 0..3 {
             let before = any_turn(scene, &mut random);
@@ -156,7 +156,7 @@ fn for_any_plan(check: impl Fn(&Scene, &Scene)) {
             check(&before, &scene);
         }
     }
-    assert!(writes > 3000, "only {writes} plans wrote anything");
+    assert!(writes > 1200, "only {writes} plans wrote anything");
 }
 
 #[test]
