@@ -193,6 +193,7 @@ impl Examination<'_> {
         match config.uuid {
             _ if kind == Kind::Container => Ok(Vacancy::Container),
             _ if config.template => Ok(Vacancy::Template),
+            Some(its) if its.same_machine(own) => Err(missing.clone()),
             _ if config
                 .name
                 .as_deref()
@@ -200,8 +201,8 @@ impl Examination<'_> {
             {
                 Err(Reason::Rebuilt(guest.clone()))
             }
-            Some(other) if !other.same_machine(own) => Ok(Vacancy::OtherVm(other)),
-            _ => Err(missing.clone()),
+            Some(other) => Ok(Vacancy::OtherVm(other)),
+            None => Err(missing.clone()),
         }
     }
 }

@@ -100,7 +100,12 @@ impl Queue {
             !resting && self.flying.iter().all(|flight| flight.lane != *lane)
         };
         let open = self.lanes.iter().filter(|(lane, _)| is_open(lane));
-        let firsts = open.filter_map(|(lane, queries)| Some((lane, *queries.keys().next()?)));
+        // An answer is told by its query, so a twin in another lane has to land first.
+        let firsts = open.filter_map(|(lane, queries)| {
+            let (turn, query) = queries.first_key_value()?;
+            let is_new = self.flying.iter().all(|flight| flight.query != *query);
+            is_new.then_some((lane, *turn))
+        });
         let (lane, turn) = firsts.min_by_key(|&(lane, turn)| (*lane != Lane::Cluster, turn))?;
         let lane = lane.clone();
         let query = self.lanes.get_mut(&lane)?.remove(&turn)?;

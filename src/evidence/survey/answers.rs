@@ -25,6 +25,9 @@ impl Survey {
             pass: None,
         };
         match answer {
+            Answer::Listing(Err(failure)) if *query == (Query::Listing { ask_quorum: true }) => {
+                self.quorum_failure = Some(failure);
+            }
             Answer::Listing(listing) => {
                 self.take_listing(listing, asked, now, &mut woken.askers);
                 woken.pass = self.unserved_pass.take_if(|pass| asked >= *pass);

@@ -63,6 +63,8 @@ pub struct Survey {
     pub seen_hosts: BTreeSet<Host>,
     sweeps: [Sweep; 2],
     listing: Option<Reading<Overview>>,
+    /// Kept apart, as a host that cannot tell of quorum may still give a listing.
+    quorum_failure: Option<Failure>,
     last_url: Option<Url>,
     /// The last good answer outlives a failure.
     ha_groups: Option<Reading<HaGroups>>,
@@ -83,6 +85,7 @@ impl Survey {
             seen_hosts: BTreeSet::new(),
             sweeps: Default::default(),
             listing: None,
+            quorum_failure: None,
             last_url: None,
             ha_groups: None,
             mute_hosts: BTreeMap::new(),
@@ -99,6 +102,7 @@ impl Survey {
     pub fn begin_pass(&mut self, with_labels: bool, now: Instant) {
         let previous = std::mem::replace(&mut self.pass, now);
         self.unserved_pass.get_or_insert(now);
+        self.quorum_failure = None;
         self.testimonies
             .retain(|_, (answered, _)| *answered >= previous);
         let want = |lane, since| Want {
@@ -180,6 +184,9 @@ impl Survey {
                 Ok(overview)
             }
             _ => {
+                if let Some(failure) = self.quorum_failure.clone().filter(|_| ask_quorum) {
+                    return Err(Reason::Region(self.region.clone(), failure));
+                }
                 let want = Want {
                     urgency: Urgency::Now,
                     ..reader.want(Lane::Cluster)
