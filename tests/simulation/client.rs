@@ -1,0 +1,240 @@
+//! The Proxmox client of the simulation.
+//!
+//! A query blocks, and the world has to go on between its requests. So a query is run once for
+//! each request: those before are replayed from a tape, one is made, and those after fail unheard.
+
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+
+use proxmox_ccm::evidence::{Answer, Query};
+use proxmox_ccm::model::{
+    Connection, Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, Listing, LiveStatus,
+    Place, Proxmox, Quorum, VmId,
+};
+
+use crate::api::Api;
+use crate::cluster::{Cluster, Condition, NAMES, Route, STRANGER, Time};
+
+/// A cluster and one of its hosts.
+type Peer = (usize, usize);
+
+/// A query under way.
+pub struct Call {
+    pub region: usize,
+    pub query: Query,
+    /// The URL to try first, and in the end the one that served.
+    pub url: usize,
+    tape: Vec<Box<dyn Any>>,
+}
+
+pub struct Request {
+    pub what: &'static str,
+    pub peer: Peer,
+    pub failure: Option<FailureKind>,
+}
+
+impl Call {
+    pub fn new(region: usize, query: Query, url: usize) -> Self {
+        Self {
+            region,
+            query,
+            url,
+            tape: Vec::new(),
+        }
+    }
+
+    /// Makes the next request. The answer comes with the last one.
+    pub fn advance(
+        &mut self,
+        clusters: &mut [Cluster],
+        now: Time,
+    ) -> (Option<Request>, Option<Answer>) {
+        let client = Client {
+            region: self.region,
+            url: Cell::new(self.url),
+            urls: clusters[self.region].routes.len(),
+            clusters: RefCell::new(clusters),
+            tape: RefCell::new(&mut self.tape),
+            played: Cell::new(0),
+            made: RefCell::new(None),
+            unfinished: Cell::new(false),
+            now,
+        };
+        let answer = Some(self.query.ask(&client)).filter(|_| !client.unfinished.get());
+        if answer.is_some() {
+            self.url = client.url.get();
+        }
+        (client.made.take(), answer)
+    }
+}
+
+struct Client<'a> {
+    region: usize,
+    url: Cell<usize>,
+    urls: usize,
+    clusters: RefCell<&'a mut [Cluster]>,
+    tape: RefCell<&'a mut Vec<Box<dyn Any>>>,
+    played: Cell<usize>,
+    made: RefCell<Option<Request>>,
+    unfinished: Cell<bool>,
+    now: Time,
+}
+
+struct Socket<'a, 'b> {
+    client: &'a Client<'b>,
+    url: usize,
+    peer: Option<Peer>,
+    closed: bool,
+}
+
+impl Socket<'_, '_> {
+    fn route(&self, clusters: &mut [Cluster]) -> Peer {
+        let region = self.client.region;
+        let cluster = &mut clusters[region];
+        match (cluster.routes[self.url], self.peer) {
+            (Route::Host(host), None) => (region, host),
+            (Route::Stranger, None) => (STRANGER, 0),
+            (Route::BalancedByRequest, None) | (Route::BalancedByConnection, None) => {
+                (region, next_in_turn(cluster))
+            }
+            (Route::BalancedByRequest, Some((its, _))) if its == region => {
+                (region, next_in_turn(cluster))
+            }
+            (_, Some(peer)) => peer,
+        }
+    }
+
+    fn request<T: Clone + 'static>(
+        &mut self,
+        what: &'static str,
+        serve: impl FnOnce(&Api) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let client = self.client;
+        let mut tape = client.tape.borrow_mut();
+        let closed = || Failure::new(FailureKind::Unreachable, "the connection was closed");
+        if self.closed {
+            return Err(closed());
+        }
+        if client.played.get() == tape.len() {
+            if client.made.borrow().is_some() {
+                client.unfinished.set(true);
+                return Err(closed());
+            }
+            let mut clusters = client.clusters.borrow_mut();
+            let peer = self.route(&mut clusters);
+            let api = Api {
+                cluster: &clusters[peer.0],
+                host: peer.1,
+                now: client.now,
+            };
+            let reply = api.admit().and_then(|()| serve(&api));
+            client.made.replace(Some(Request {
+                what,
+                peer,
+                failure: reply.as_ref().err().map(|failure| failure.kind),
+            }));
+            tape.push(Box::new((peer, reply)));
+        }
+        let entry = &tape[client.played.replace(client.played.get() + 1)];
+        let (peer, reply): &(Peer, Result<T, Failure>) = entry.downcast_ref().unwrap();
+        self.peer = Some(*peer);
+        self.closed = reply.is_err();
+        reply.clone()
+    }
+
+    fn listing(&mut self, ask_quorum: bool) -> Result<Listing, Failure> {
+        let quorum = match ask_quorum {
+            true => self.request("quorum", |api| api.quorum())?,
+            false => Quorum::NotAsked,
+        };
+        if quorum == Quorum::Unreadable {
+            // The 403 has ended the connection.
+            self.peer = None;
+        }
+        let url = format!("https://{}-{}", NAMES[self.client.region], self.url);
+        self.request("listing", |api| Ok(api.listing(url.into(), quorum)))
+    }
+}
+
+/// A load balancer's health check finds only the hosts that are dead.
+fn next_in_turn(cluster: &mut Cluster) -> usize {
+    for _ in 0..cluster.hosts.len() {
+        cluster.turn = (cluster.turn + 1) % cluster.hosts.len();
+        if cluster.hosts[cluster.turn].condition != Condition::Dead {
+            break;
+        }
+    }
+    cluster.turn
+}
+
+impl<'b> Client<'b> {
+    fn dial(&self, url: usize) -> Socket<'_, 'b> {
+        Socket {
+            client: self,
+            url,
+            peer: None,
+            closed: false,
+        }
+    }
+
+    /// As the real client does: URL after URL, until one has quorum.
+    fn best(&self, ask_quorum: bool) -> Result<(Listing, Socket<'_, 'b>), Failure> {
+        let mut best = Err(crate::api::time_out());
+        for offset in 0..self.urls {
+            let mut socket = self.dial((self.url.get() + offset) % self.urls);
+            match socket.listing(ask_quorum) {
+                Ok(listing) if listing.has_quorum() && listing.members().len() > 1 => {
+                    best = Ok((listing, socket));
+                    break;
+                }
+                other if best.is_err() => best = other.map(|listing| (listing, socket)),
+                _ => {}
+            }
+        }
+        best.inspect(|(_, socket)| self.url.set(socket.url))
+    }
+}
+
+impl Proxmox for Client<'_> {
+    fn listing(&self, ask_quorum: bool) -> Result<Listing, Failure> {
+        Ok(self.best(ask_quorum)?.0)
+    }
+
+    fn config(&self, guest: &Place) -> Result<GuestConfig, Failure> {
+        self.dial(self.url.get()).config(guest)
+    }
+
+    fn status(&self, guest: &Place) -> Result<LiveStatus, Failure> {
+        self.dial(self.url.get())
+            .request("status", |api| api.status(guest))
+    }
+
+    fn addresses(&self, _: &Place) -> Result<Vec<GuestAddress>, Failure> {
+        panic!("a guest with no agent was asked for its addresses")
+    }
+
+    fn ha_groups(&self) -> Result<HaGroups, Failure> {
+        self.dial(self.url.get())
+            .request("HA groups", |api| api.ha_groups())
+    }
+
+    fn connect(&self) -> Result<(Listing, Box<dyn Connection + '_>), Failure> {
+        let (listing, socket) = self.best(true)?;
+        Ok((listing, Box::new(socket)))
+    }
+
+    /// This client sets no URL aside.
+    fn retry_failed_url(&self) {}
+}
+
+impl Connection for Socket<'_, '_> {
+    fn config(&mut self, guest: &Place) -> Result<GuestConfig, Failure> {
+        self.request("config", |api| api.config(guest))
+    }
+
+    fn is_free(&mut self, vmid: VmId) -> Result<bool, Failure> {
+        let free = self.request("nextid", |api| Ok(api.is_free(vmid)))?;
+        self.closed = !free;
+        Ok(free)
+    }
+}

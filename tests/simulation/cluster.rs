@@ -1,0 +1,302 @@
+//! The truth about one Proxmox cluster.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use proxmox_ccm::model::{Host, Kind, ProviderId, Region, Uuid, VmId};
+
+/// Since the history began.
+pub type Time = Duration;
+
+pub const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+/// The cluster that is in no config, and that a wrong URL leads to.
+pub const STRANGER: usize = 2;
+pub const NAMES: [&str; 3] = ["east", "west", "stranger"];
+
+/// A cluster and a VMID.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct At(pub usize, pub u32);
+
+impl At {
+    pub fn of(region: &Region, vmid: VmId) -> Option<Self> {
+        let cluster = NAMES.iter().position(|name| *name == region.as_str())?;
+        Some(Self(cluster, number(vmid)))
+    }
+
+    pub fn provider_id(self) -> ProviderId {
+        ProviderId::Vm(NAMES[self.0].parse().unwrap(), vmid(self.1))
+    }
+}
+
+impl fmt::Debug for At {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", NAMES[self.0], self.1)
+    }
+}
+
+pub fn vmid(number: u32) -> VmId {
+    u64::from(number).try_into().unwrap()
+}
+
+pub fn number(vmid: VmId) -> u32 {
+    vmid.to_string().parse().unwrap()
+}
+
+pub fn uuid(machine: u32) -> Uuid {
+    let text = format!("{machine:08x}-0102-4304-8506-0708090a0b0c");
+    text.parse().unwrap()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Make {
+    Vm,
+    /// Its kubelet reports the UUID byte-swapped.
+    OldFirmware,
+    WithoutUuid,
+    Container,
+}
+
+/// How a guest's kubelet registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Joins {
+    Never,
+    Tainted,
+    Untainted,
+    WithVmId,
+    WithUuid,
+    As(&'static str),
+}
+
+#[derive(Clone)]
+pub struct Guest {
+    /// Which installation it is: a restored copy has the same, a clone another.
+    pub machine: u32,
+    pub make: Make,
+    pub name: Box<str>,
+    pub host: usize,
+    pub running: bool,
+    pub lock: Option<&'static str>,
+    pub template: bool,
+    pub cpus: u32,
+    pub gpu: bool,
+    /// The token has no right to it.
+    pub hidden: bool,
+    pub kubelet: Kubelet,
+    /// Since when it has had this VMID and name.
+    pub arrived: Time,
+    pub started: Time,
+    pub stopped: Time,
+    /// When it last began or ceased to be stopped with no lock, on a host with quorum.
+    pub off_changed: Time,
+    /// Since when nothing has stood between it and the controller.
+    pub readable_since: Option<Time>,
+}
+
+#[derive(Clone)]
+pub struct Kubelet {
+    pub node: Box<str>,
+    pub joins: Joins,
+    /// It registers once after each start.
+    pub registered: bool,
+    pub health: Health,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    Ready,
+    NotReady,
+    Silent,
+}
+
+impl Guest {
+    pub fn kind(&self) -> Kind {
+        match self.make {
+            Make::Container => Kind::Container,
+            _ => Kind::Vm,
+        }
+    }
+
+    pub fn uuid(&self) -> Option<Uuid> {
+        matches!(self.make, Make::Vm | Make::OldFirmware).then(|| uuid(self.machine))
+    }
+
+    pub fn system_uuid(&self) -> Option<Uuid> {
+        match self.make {
+            Make::Vm => self.uuid(),
+            Make::OldFirmware => self.uuid().map(Uuid::swapped),
+            Make::WithoutUuid => None,
+            // A container sees its host's.
+            Make::Container => Some(uuid(u32::MAX)),
+        }
+    }
+
+    pub fn is_stub(&self) -> bool {
+        matches!(self.lock, Some("create" | "clone" | "destroyed"))
+    }
+
+    pub fn set_running(&mut self, running: bool, now: Time) {
+        match (self.running, running) {
+            (false, true) => self.started = now,
+            (true, false) => self.stopped = now,
+            _ => return,
+        }
+        self.running = running;
+        self.kubelet.registered = false;
+    }
+}
+
+/// What a guest's host last published of it. It is keyed by VMID alone.
+#[derive(Clone)]
+pub struct Statistics {
+    pub name: Box<str>,
+    pub running: bool,
+    pub cpus: u32,
+    pub uptime: u64,
+    pub published: Time,
+}
+
+#[derive(Clone, Default)]
+pub struct Database {
+    pub guests: BTreeMap<u32, Guest>,
+    pub statistics: BTreeMap<u32, Statistics>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    Up,
+    /// A member whose API never answers.
+    Hanging,
+    Dead,
+    CutOff,
+    /// Cut off, and without its member list.
+    LooksStandalone,
+    /// Cut off, and told by an administrator that it has quorum.
+    ForcedQuorum,
+}
+
+impl Condition {
+    pub fn is_member(self) -> bool {
+        matches!(self, Self::Up | Self::Hanging)
+    }
+}
+
+pub struct Server {
+    pub name: Host,
+    pub condition: Condition,
+    /// The database as it was when the host left the cluster.
+    pub replica: Option<Database>,
+    /// While pmxcfs restarts, the host knows of no guest.
+    pub blank_until: Time,
+}
+
+/// Where a URL leads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    Host(usize),
+    BalancedByConnection,
+    BalancedByRequest,
+    Stranger,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rights {
+    SysAudit,
+    VmAudit,
+    Nothing,
+    Revoked,
+}
+
+pub struct Cluster {
+    pub hosts: Vec<Server>,
+    pub database: Database,
+    /// One for each URL.
+    pub routes: Vec<Route>,
+    pub rights: Rights,
+    pub statistics_stalled: bool,
+    pub quorum_fails: bool,
+    /// The load balancer's place in its round.
+    pub turn: usize,
+}
+
+impl Cluster {
+    pub fn new(hosts: usize, routes: Vec<Route>, rights: Rights) -> Self {
+        let server = |index| Server {
+            name: format!("pve{index}").into(),
+            condition: Condition::Up,
+            replica: None,
+            blank_until: Time::ZERO,
+        };
+        Self {
+            hosts: (0..hosts).map(server).collect(),
+            database: Database::default(),
+            routes,
+            rights,
+            statistics_stalled: false,
+            quorum_fails: false,
+            turn: 0,
+        }
+    }
+
+    /// Whether the host belongs to a majority, and so can change the database.
+    pub fn is_quorate(&self, host: usize) -> bool {
+        let members = self.hosts.iter().filter(|it| it.condition.is_member());
+        self.hosts[host].condition.is_member() && members.count() * 2 > self.hosts.len()
+    }
+
+    pub fn is_off(&self, guest: &Guest) -> bool {
+        !guest.running && guest.lock.is_none() && self.is_quorate(guest.host)
+    }
+
+    /// Whether any request about the guest would get a true answer.
+    pub fn is_readable(&self, guest: &Guest, now: Time) -> bool {
+        let is_sound = |host: usize| {
+            let server = &self.hosts[host];
+            server.condition == Condition::Up && now >= server.blank_until
+        };
+        let leads_well = |route: &Route| match *route {
+            Route::Host(host) => is_sound(host),
+            Route::Stranger => false,
+            _ => (0..self.hosts.len())
+                .all(|host| is_sound(host) || self.hosts[host].condition == Condition::Dead),
+        };
+        matches!(self.rights, Rights::SysAudit | Rights::VmAudit)
+            && !guest.hidden
+            && is_sound(guest.host)
+            && self.is_quorate(guest.host)
+            && self.routes.iter().all(leads_well)
+    }
+
+    /// Whether a host that has this guest answers just as a standalone host would.
+    pub fn passes_for_standalone(&self, vmid: u32) -> bool {
+        let passes = |(host, server): (usize, &Server)| {
+            let guests = server.replica.iter().flat_map(|replica| &replica.guests);
+            let mut visible = guests.filter(|(_, guest)| !guest.hidden);
+            server.condition == Condition::LooksStandalone
+                && visible.clone().any(|(its, _)| *its == vmid)
+                && visible.all(|(_, guest)| guest.host == host)
+        };
+        self.rights != Rights::SysAudit && self.hosts.iter().enumerate().any(passes)
+    }
+
+    pub fn publish_statistics(&mut self, now: Time) {
+        let Database { guests, statistics } = &mut self.database;
+        statistics.retain(|_, it| now < it.published + seconds(300));
+        for (vmid, guest) in guests.iter().filter(|_| !self.statistics_stalled) {
+            if self.hosts[guest.host].condition.is_member() && !guest.is_stub() {
+                let uptime = (now - guest.started).as_secs() + 1;
+                let new = Statistics {
+                    name: guest.name.clone(),
+                    running: guest.running,
+                    cpus: guest.cpus,
+                    uptime: if guest.running { uptime } else { 0 },
+                    published: now,
+                };
+                statistics.insert(*vmid, new);
+            }
+        }
+    }
+}

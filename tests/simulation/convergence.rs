@@ -1,0 +1,158 @@
+//! Once the faults end, every Node comes to what the world's truth calls for, and the writes stop.
+
+use std::time::Duration;
+
+use proxmox_ccm::model::{Kind, ProviderId, Ready, Taint, label};
+
+use crate::cluster::{At, Guest, NAMES, seconds};
+use crate::nodes::{Node, RENEWAL};
+use crate::world::World;
+
+const QUIET: Duration = seconds(20);
+const PATIENCE: Duration = seconds(480);
+
+fn require(holds: bool, otherwise: &'static str) -> Result<(), &'static str> {
+    holds.then_some(()).ok_or(otherwise)
+}
+
+impl World {
+    pub fn converge(&mut self) {
+        let start = self.now;
+        loop {
+            self.run(seconds(10));
+            let mut nodes = self.store.nodes.values();
+            let unsettled = nodes.find_map(|node| Some((node, self.check_settled(node).err()?)));
+            let last_write = self.writes.last().map_or(start, |(at, _)| start.max(*at));
+            let is_late = self.now > start + PATIENCE;
+            match unsettled {
+                None if self.now >= last_write + QUIET => return,
+                None => assert!(!is_late, "the writes do not stop"),
+                Some((node, why)) => assert!(!is_late, "{why}: {:?}", node.view),
+            }
+        }
+    }
+
+    fn check_settled(&self, node: &Node) -> Result<(), &'static str> {
+        let view = &node.view;
+        let is_beating = self.now <= node.heartbeat + RENEWAL;
+        require(
+            is_beating || view.ready == Ready::Unknown,
+            "it has yet to be found silent",
+        )?;
+        let is_foreign = matches!(view.provider_id, ProviderId::Foreign(_));
+        if view.marks.ignore || view.marks.bare_metal || is_foreign {
+            return Ok(());
+        }
+        let running = self.guests().filter(|(_, guest)| guest.running);
+        let running =
+            Vec::from_iter(running.filter(|(_, it)| node.owns(it) || node.is_namesake(it)));
+        let home = node.home().filter(|_| view.provider_id.is_proxmox());
+        let at_home = home.and_then(|at| Some((at, self.guest(at)?)));
+        match (running.as_slice(), at_home) {
+            (&[(at, guest)], _) if self.is_recognisable(node, at, guest) => {
+                require(!view.is_uninitialized(), "it is not initialised")?;
+                require(
+                    !view.has_taint(Taint::OUT_OF_SERVICE) || node.lost_record,
+                    "it is out of service",
+                )?;
+                require(
+                    !(view.is_ready() && view.has_taint(Taint::SHUTDOWN)),
+                    "it is shut down",
+                )?;
+                self.check_labels(node, at, guest)
+            }
+            ([], Some((at, guest))) if node.owns(guest) => {
+                if !self.is_recognisable(node, at, guest) {
+                    return Ok(());
+                }
+                require(
+                    view.has_taint(Taint::SHUTDOWN),
+                    "it lacks the shutdown taint",
+                )?;
+                let is_due = self.config.lifecycle.out_of_service_after.is_some()
+                    && guest.lock.is_none()
+                    && !view.marks.keep;
+                require(
+                    !is_due || view.has_taint(Taint::OUT_OF_SERVICE),
+                    "it is in service",
+                )
+            }
+            ([], _) => require(
+                !home.is_some_and(|at| self.must_go(node, at)),
+                "it is not deleted",
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the guest is the Node's in a way that shows, and the providerID agrees.
+    fn is_recognisable(&self, node: &Node, at: At, guest: &Guest) -> bool {
+        let view = &node.view;
+        let had_uuid = view.record.as_ref().is_some_and(|it| it.uuid.is_some());
+        let last_match = node
+            .home()
+            .filter(|home| *home != at)
+            .and_then(|home| self.guest(home));
+        let is_only = last_match.is_none_or(|other| !node.is_namesake(other));
+        let shows = guest.uuid().is_some() || (node.is_namesake(guest) && is_only && !had_uuid);
+        let agrees = match &view.provider_id {
+            ProviderId::Vm(..) => view.provider_id == at.provider_id(),
+            ProviderId::Uuid(uuid) => guest.uuid() == Some(*uuid),
+            _ => true,
+        };
+        node.owns(guest) && shows && agrees
+    }
+
+    fn check_labels(&self, node: &Node, at: At, guest: &Guest) -> Result<(), &'static str> {
+        let labels = &node.view.labels;
+        let host = Some(&*self.clusters[at.0].hosts[guest.host].name);
+        require(labels.get(label::HOST) == host, "its host is untrue")?;
+        if node.lost_record {
+            return Ok(());
+        }
+        let size = format!("{}VCPU-2GB", guest.cpus);
+        let keys = [label::REGION, label::ZONE, label::INSTANCE_TYPE, "gpu"];
+        let truth = [
+            Some(NAMES[at.0]),
+            host,
+            Some(&size),
+            guest.gpu.then_some("yes"),
+        ];
+        require(
+            keys.map(|key| labels.get(key)) == truth,
+            "a label is untrue",
+        )?;
+        require(
+            node.view.has_taint("gpu") == guest.gpu,
+            "a tag's taint is untrue",
+        )
+    }
+
+    /// For a Node whose guest is neither at its home nor running.
+    fn must_go(&self, node: &Node, home: At) -> bool {
+        let view = &node.view;
+        let recorded = view.home_record().map(|record| record.uuid);
+        let own = crate::cluster::uuid(node.machine);
+        let is_vacant = self.guest(home).is_none_or(|other| {
+            let differs =
+                other.kind() == Kind::Container || other.template || other.uuid().is_some();
+            recorded == Some(Some(own))
+                && differs
+                && other.lock.is_none()
+                && !node.is_rebuilt_as(other)
+        });
+        let is_traceable = match view.provider_id {
+            ProviderId::Uuid(uuid) => uuid == own,
+            _ => view.system_uuid.is_some() || recorded == Some(None),
+        };
+        let is_witness = |other: &Node| {
+            let at = other.home().filter(|at| at.0 == home.0 && *at != home);
+            at.and_then(|at| self.guest(at)).is_some_and(|guest| {
+                other.owns(guest)
+                    && guest.uuid().is_some()
+                    && (guest.running || !other.view.is_ready())
+            })
+        };
+        !view.marks.keep && is_vacant && is_traceable && self.store.nodes.values().any(is_witness)
+    }
+}

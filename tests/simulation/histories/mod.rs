@@ -1,0 +1,110 @@
+//! Thousands of random histories, each of which has to keep the invariants and converge.
+//!
+//! `SIMULATION_SEED=n` runs one history and prints it with every request. `SOAK_HISTORIES=n` runs
+//! that many.
+
+mod history;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::panic::catch_unwind;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use proxmox_ccm::plan::EventReason;
+
+use history::History;
+
+const HISTORIES: u64 = 2000;
+const MOST_FAILURES: usize = 8;
+
+/// A run that reaches one of these in under 1% of its histories shows too little.
+const MUST_REACH: [&str; 10] = [
+    "an ID by VMID",
+    "an ID by UUID",
+    "a deletion for a free VMID",
+    "a deletion for a reused VMID",
+    "a deletion held back",
+    "a deletion that waits its turn",
+    "a stale ID",
+    "a shutdown taint",
+    "out of service",
+    "a change inside an inquiry",
+];
+
+#[test]
+fn no_history_harms_a_living_node_and_each_converges() {
+    let setting = |name| {
+        std::env::var(name)
+            .ok()
+            .map(|text| text.parse().expect(name))
+    };
+    if let Some(seed) = setting("SIMULATION_SEED") {
+        live(seed, true);
+        return;
+    }
+    let count = setting("SOAK_HISTORIES").unwrap_or(HISTORIES);
+    let (next, reached) = (AtomicU64::new(0), Mutex::new(BTreeMap::<_, u64>::new()));
+    let failed = Mutex::new(Vec::new());
+    let work = || loop {
+        let seed = next.fetch_add(1, Ordering::Relaxed);
+        if seed >= count || failed.lock().unwrap().len() >= MOST_FAILURES {
+            return;
+        }
+        match catch_unwind(|| live(seed, false)) {
+            Ok(its) => {
+                let mut reached = reached.lock().unwrap();
+                its.into_iter()
+                    .for_each(|it| *reached.entry(it).or_default() += 1);
+            }
+            Err(_) => failed.lock().unwrap().push(seed),
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(work);
+        }
+    });
+    let (failed, reached) = (failed.into_inner().unwrap(), reached.into_inner().unwrap());
+    assert!(
+        failed.is_empty(),
+        "run each of {failed:?} as SIMULATION_SEED=n cargo test --test simulation no_history"
+    );
+    println!("of {count} histories, so many reached: {reached:#?}");
+    for what in MUST_REACH {
+        let times = reached.get(what).copied().unwrap_or(0);
+        assert!(times >= count / 100, "only {times} reached {what}");
+    }
+}
+
+#[test]
+fn a_seed_gives_the_same_history_each_time() {
+    let story = |seed| {
+        let mut history = History::new(seed);
+        history.suffer();
+        let writes = history.world.writes.iter();
+        let writes = writes.map(|(time, write)| (*time, write.action.clone()));
+        (Vec::from_iter(writes), history.world.requests.clone())
+    };
+    assert_eq!(story(1), story(1));
+    assert_ne!(story(1), story(2));
+}
+
+fn live(seed: u64, verbose: bool) -> BTreeSet<&'static str> {
+    let mut history = History::new(seed);
+    history.world.verbose = verbose;
+    history.suffer();
+    history.heal();
+    let world = &mut history.world;
+    world.converge();
+    for (_, notice) in &world.said {
+        world.reached.insert(match notice.event {
+            _ if notice.message.contains("waits its turn") => "a deletion that waits its turn",
+            Some(EventReason::DeletionHeldBack) => "a deletion held back",
+            Some(EventReason::StaleProviderID) => "a stale ID",
+            Some(EventReason::GuestStopped) => "a shutdown taint",
+            Some(EventReason::AmbiguousGuest) => "a tie",
+            _ => continue,
+        });
+    }
+    std::mem::take(&mut world.reached)
+}

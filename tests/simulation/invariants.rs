@@ -1,0 +1,239 @@
+//! What must hold of every write, judged by the world's truth and not by what Proxmox said.
+//!
+//! Each exemption is something that no controller could know, and is counted in `reached`.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use proxmox_ccm::controller::Write;
+use proxmox_ccm::model::{Kind, ProviderId, Taint};
+use proxmox_ccm::plan::Action;
+
+use crate::cluster::{At, Guest, STRANGER, Time, seconds};
+use crate::nodes::{Node, RENEWAL};
+use crate::world::{TIME_OUT, World};
+
+/// Proxmox and Kubernetes share no transaction, so the last reading is always older than the write.
+const RACE: Duration = seconds(10);
+/// A host that has timed out is left alone for twice as long, and then until the next pass.
+const RECOVERY: Duration = seconds(TIME_OUT.as_secs() * 4);
+/// How old the last reading of a Lease may be.
+const HEARTBEAT_RACE: Duration = seconds(5);
+
+type Verdict = Result<&'static str, String>;
+
+impl Node {
+    pub fn home(&self) -> Option<At> {
+        let (region, vmid) = self.view.home()?;
+        At::of(&region, vmid)
+    }
+
+    pub fn owns(&self, guest: &Guest) -> bool {
+        guest.machine == self.machine && !guest.template
+    }
+
+    /// With no UUID to go by, a guest with the Node's name is as good a match as its own.
+    pub fn is_namesake(&self, guest: &Guest) -> bool {
+        guest.uuid().is_none() && *guest.name == *self.view.name
+    }
+
+    /// A VM that was built anew under the Node's VMID and name takes the old one's place.
+    pub fn is_rebuilt_as(&self, guest: &Guest) -> bool {
+        guest.kind() == Kind::Vm && !guest.template && *guest.name == *self.view.name
+    }
+}
+
+impl World {
+    pub fn guests_off(&self) -> BTreeSet<At> {
+        let off = self
+            .guests()
+            .filter(|(at, it)| self.clusters[at.0].is_off(it));
+        off.map(|(at, _)| at).collect()
+    }
+
+    /// Keeps the times that the invariants go by, after a change.
+    pub fn observe(&mut self, off_before: &BTreeSet<At>) {
+        for at in self.guests_off().symmetric_difference(off_before) {
+            if let Some(guest) = self.clusters[at.0].database.guests.get_mut(&at.1) {
+                guest.off_changed = self.now;
+            }
+        }
+        self.observe_guests();
+    }
+
+    pub fn observe_guests(&mut self) {
+        let running = self.guests().filter(|(_, guest)| guest.running);
+        let running = running.map(|(at, guest)| (at, guest.machine, guest.kubelet.node.clone()));
+        for (at, machine, name) in Vec::from_iter(running) {
+            let node = self.store.nodes.get_mut(&*name);
+            if let Some(node) = node.filter(|node| node.machine == machine) {
+                node.ran_at.insert(at);
+            }
+        }
+        for cluster in &mut self.clusters[..STRANGER] {
+            let guests = cluster.database.guests.values();
+            let readable = Vec::from_iter(guests.map(|it| cluster.is_readable(it, self.now)));
+            for (guest, readable) in cluster.database.guests.values_mut().zip(readable) {
+                guest.readable_since = readable.then(|| guest.readable_since.unwrap_or(self.now));
+            }
+        }
+    }
+
+    pub fn judge(&mut self, write: &Write) {
+        let node = &self.store.nodes[&write.node.name];
+        let mut verdicts = vec![self.may_touch(node)];
+        match &write.action {
+            Action::SetAddresses(_) => {}
+            Action::Delete(_) => verdicts.extend([
+                self.is_ours_and_silent(node),
+                self.is_gone(node),
+                self.runs_nowhere(node),
+                self.keeps_pace(),
+            ]),
+            Action::Update(update) => {
+                let id = update.provider_id.as_ref();
+                let id = id.or(update.initializes.then_some(&node.view.provider_id));
+                if let Some(id) = id.filter(|_| !node.view.marks.bare_metal) {
+                    verdicts.push(self.is_its_id(node, id, update.provider_id.is_none()));
+                }
+                let adds = |key| update.add_taints.iter().any(|taint| taint.key == key);
+                if adds(Taint::OUT_OF_SERVICE) {
+                    verdicts.extend([
+                        self.is_ours_and_silent(node),
+                        self.is_long_off(node),
+                        self.runs_nowhere(node),
+                    ]);
+                }
+            }
+        }
+        for verdict in verdicts {
+            match verdict {
+                Ok(reached) => self.reached.insert(reached),
+                Err(why) => panic!("{}: {why}, yet: {}", write.node.name, write.action),
+            };
+        }
+    }
+
+    fn is_recent(&self, time: Time, window: Duration) -> bool {
+        self.now <= time + window + self.delays.kubernetes
+    }
+
+    fn may_touch(&self, node: &Node) -> Verdict {
+        match node.view.provider_id {
+            _ if node.view.marks.ignore => Err("it is marked ignore".into()),
+            ProviderId::Foreign(_) | ProviderId::Malformed(_) => Err("it is not ours".into()),
+            _ => Ok("a write"),
+        }
+    }
+
+    fn is_ours_and_silent(&self, node: &Node) -> Verdict {
+        let view = &node.view;
+        if !view.provider_id.is_proxmox() || view.marks.keep || view.marks.bare_metal {
+            Err("it is not ours to remove".into())
+        } else if view.is_ready() {
+            Err("it is Ready".into())
+        } else if self.now > node.heartbeat + RENEWAL {
+            Ok("a silent kubelet")
+        } else if self.is_recent(node.beating_since, HEARTBEAT_RACE) {
+            Ok("exempt: the kubelet came back after the last reading")
+        } else {
+            Err("its kubelet is alive".into())
+        }
+    }
+
+    fn is_gone(&self, node: &Node) -> Verdict {
+        let home = node.home().ok_or("nothing says where its guest is")?;
+        match self.guest(home) {
+            None => Ok("a deletion for a free VMID"),
+            Some(guest) if !node.owns(guest) && !node.is_rebuilt_as(guest) => {
+                Ok("a deletion for a reused VMID")
+            }
+            Some(guest) if self.is_recent(guest.arrived, RACE) => {
+                Ok("exempt: the guest came back after the last reading")
+            }
+            Some(_) => Err(format!("its guest exists at {home:?}")),
+        }
+    }
+
+    /// Only a UUID tells a copy from a stranger.
+    fn runs_nowhere(&self, node: &Node) -> Verdict {
+        let mut verdict = "no running copy";
+        for (at, copy) in self.guests().filter(|(at, _)| Some(*at) != node.home()) {
+            if !(node.owns(copy) && copy.running && copy.uuid().is_some()) {
+                continue;
+            }
+            verdict = match copy.readable_since {
+                _ if self.is_recent(copy.started, RACE) => {
+                    "exempt: a copy started after the last reading"
+                }
+                Some(since) if since == copy.arrived || !self.is_recent(since, RECOVERY) => {
+                    return Err(format!("it runs at {at:?}"));
+                }
+                _ => "exempt: a running copy could not be read",
+            };
+        }
+        Ok(verdict)
+    }
+
+    /// Each leader has a budget of its own.
+    fn keeps_pace(&self) -> Verdict {
+        let deletions = self.leader.iter().flat_map(|leader| &leader.deletions);
+        let count = deletions.filter(|at| self.now < **at + seconds(60)).count();
+        if count > self.config.lifecycle.max_deletions_per_minute as usize {
+            return Err(format!("it is deletion {count} of this minute"));
+        }
+        Ok("a deletion")
+    }
+
+    fn is_its_id(&self, node: &Node, id: &ProviderId, preset: bool) -> Verdict {
+        let at = match id {
+            ProviderId::Vm(region, vmid) => At::of(region, *vmid).unwrap(),
+            ProviderId::Uuid(uuid) if *uuid == crate::cluster::uuid(node.machine) => {
+                return Ok("an ID by UUID");
+            }
+            _ => return Err("the ID is another machine's".into()),
+        };
+        let passes_for_it =
+            |guest: &Guest| node.is_namesake(guest) || (preset && guest.uuid().is_none());
+        let is_plain = |(_, guest): (At, &Guest)| {
+            let is_known = guest.uuid().is_some() || *guest.name == *node.view.name;
+            let since = guest.readable_since.filter(|_| is_known);
+            node.owns(guest)
+                && guest.running
+                && since.is_some_and(|since| !self.is_recent(since, RECOVERY))
+        };
+        match self.guest(at) {
+            Some(guest) if node.owns(guest) && node.ran_at.contains(&at) => Ok("an ID by VMID"),
+            _ if node.ran_at.contains(&at) => Ok("exempt: the guest left after the last reading"),
+            Some(guest) if passes_for_it(guest) && (preset || !self.guests().any(is_plain)) => {
+                Ok("exempt: a namesake with no UUID, while its own guest cannot be told")
+            }
+            _ => Err(format!("its guest never ran at {at:?}")),
+        }
+    }
+
+    fn is_long_off(&self, node: &Node) -> Verdict {
+        let period = self.config.lifecycle.out_of_service_after;
+        let period = period.ok_or("out_of_service_after is not set")?;
+        let home = node.home().ok_or("nothing says where its guest is")?;
+        let Some(guest) = self.guest(home).filter(|guest| node.owns(guest)) else {
+            return Ok("out of service, with its guest gone");
+        };
+        if self.is_recent(guest.off_changed, RACE) && !self.clusters[home.0].is_off(guest) {
+            return Ok("exempt: the guest changed after the last reading");
+        }
+        if self.clusters[home.0].passes_for_standalone(home.1) {
+            return Ok("exempt: its host is cut off, and nothing shows that it had a cluster");
+        }
+        if !self.clusters[home.0].is_off(guest) {
+            return Err("its guest runs, is locked or is on a host with no quorum".into());
+        }
+        if self.now >= guest.stopped + period {
+            Ok("out of service")
+        } else if guest.stopped <= guest.started + RACE * 2 {
+            Ok("exempt: the guest ran only between two readings")
+        } else {
+            Err(format!("its guest ran until {:?}", guest.stopped))
+        }
+    }
+}

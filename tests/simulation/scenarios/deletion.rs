@@ -1,0 +1,351 @@
+//! The rules of deletion, by their numbers in `docs/safety.md`. Rule 5 is in `witness`.
+
+use proxmox_ccm::model::{Labels, Marks, ProviderId, Ready};
+
+use super::*;
+use crate::cluster::Condition;
+
+/// `worker` is `Unknown`, and its VM runs.
+fn silent() -> World {
+    let mut world = lab();
+    world.after([SILENCE]);
+    world
+}
+
+fn mark(set: fn(&mut Marks)) -> Change {
+    let mut marks = Marks::default();
+    set(&mut marks);
+    Mark("worker".into(), marks)
+}
+
+fn drop_record() -> Change {
+    DropRecord("worker".into())
+}
+
+#[test]
+fn a_silent_node_goes_within_15_seconds_of_its_vm() {
+    for rights in BOTH_TOKENS {
+        for joins in [Joins::Tainted, Joins::WithUuid] {
+            let mut world = lab_with(Make::Vm, joins);
+            world.after([SetRights(EAST, rights), SILENCE]);
+            world.at_once([Destroy(WORKER)]).run(seconds(15));
+            world.assert_deleted("VMID 101 in east is free");
+            assert_eq!(world.names(), ["witness"]);
+        }
+    }
+}
+
+#[test]
+fn not_knowing_changes_nothing() {
+    for (fault, why) in [
+        (Hide(WORKER, true), "the token cannot see it"),
+        (SetRights(EAST, Rights::Nothing), "VM.Audit"),
+        (SetRights(EAST, Rights::Revoked), "invalid token"),
+        (SetHost(EAST, 0, Condition::Hanging), "no reply in time"),
+        (SetHost(EAST, 1, Condition::Hanging), "no reply in time"),
+        (SetHost(EAST, 1, Condition::Dead), "which is offline"),
+        (RestartPmxcfs(EAST, 0, seconds(600)), "VM.Audit"),
+        (Lock(WORKER, "create"), "is locked (create)"),
+    ] {
+        let mut world = silent();
+        let before = world.worker().clone();
+        world.after([fault]).assert_kept(why);
+        assert_eq!(*world.worker(), before);
+    }
+}
+
+#[test]
+fn rule_1_a_node_that_is_not_ours_stays() {
+    for (joins, why) in [
+        (Joins::Untainted, "no guest has its UUID"),
+        (Joins::As("k3s://worker"), "no guest has its UUID"),
+        (Joins::As("aws:///eu-west-1a/i-0123"), "another provider's"),
+        (Joins::As("proxmox://east/pve1"), "is neither"),
+        (Joins::As("proxmox://north/101"), "is not in the config"),
+    ] {
+        let mut world = lab_with(Make::Vm, joins);
+        world.after([Destroy(WORKER)]);
+        assert_eq!(world.names(), ["witness", "worker"], "{joins:?}");
+        world.assert_said(why);
+    }
+}
+
+#[test]
+fn rule_1_a_marked_node_stays_until_the_mark_goes() {
+    for marked in [
+        mark(|marks| marks.keep = true),
+        mark(|marks| marks.ignore = true),
+        mark(|marks| marks.bare_metal = true),
+    ] {
+        let mut world = lab();
+        world.after([marked, Destroy(WORKER)]);
+        assert_eq!(world.names(), ["witness", "worker"]);
+        world.after([mark(|_| ())]).assert_deleted("is free");
+    }
+}
+
+#[test]
+fn rule_1_no_node_goes_with_deletion_or_the_lifecycle_controller_off() {
+    let mut world = lab();
+    world.config.lifecycle.delete_nodes = false;
+    world.after([Reload, Destroy(WORKER)]);
+    world.assert_kept("delete_nodes is false");
+    world.config.lifecycle.delete_nodes = true;
+    world.config.controllers.lifecycle = false;
+    assert_eq!(world.after([Reload]).names(), ["witness", "worker"]);
+}
+
+#[test]
+fn rule_1_a_uuid_id_needs_the_record_or_the_go_controllers_annotation() {
+    let mut world = lab_with(Make::Vm, Joins::WithUuid);
+    world.after([Destroy(WORKER), drop_record(), NewLeader]);
+    world.assert_deleted("is free");
+
+    let mut world = lab_with(Make::Vm, Joins::WithUuid);
+    world.store.edit("worker", |node| node.instance_id = None);
+    world.after([Destroy(WORKER), drop_record(), NewLeader]);
+    world.assert_kept("which VMID it had");
+}
+
+#[test]
+fn rule_1_a_uuid_id_that_the_kubelet_contradicts_stays() {
+    let mut world = lab_with(Make::Vm, Joins::WithUuid);
+    let other = ProviderId::Uuid(crate::cluster::uuid(99));
+    world.store.edit("worker", |node| node.provider_id = other);
+    world.after([Destroy(WORKER)]).assert_kept("is not listed");
+}
+
+/// Its VM is gone, and its kubelet runs on in a copy that the token cannot see.
+fn alive_elsewhere(health: Health) -> World {
+    let mut world = lab();
+    world.at_once(copy(COPY, health));
+    world.after([Hide(COPY, true), Destroy(WORKER)]);
+    world
+}
+
+#[test]
+fn rule_2_a_ready_node_stays() {
+    alive_elsewhere(Health::Ready).assert_kept("is not listed");
+}
+
+#[test]
+fn rule_2_a_node_that_is_not_ready_stays_while_its_lease_changes() {
+    let mut world = alive_elsewhere(Health::NotReady);
+    world.assert_kept("still sends heartbeats");
+
+    world.delays.grace = seconds(3600);
+    let last = world.store.nodes["worker"].heartbeat;
+    world.at_once([Stop(COPY)]).run(seconds(14));
+    assert_eq!(world.worker().ready, Ready::False);
+    world.after([]).assert_deleted("its kubelet is silent");
+    assert!(world.deletions()[0] >= last + seconds(15));
+}
+
+#[test]
+fn rule_2_a_lease_that_cannot_be_read_is_not_silence() {
+    let mut world = lab();
+    world.delays.grace = seconds(3600);
+    world.leases_unreadable = true;
+    world.after([SetKubelet(WORKER, Health::NotReady)]);
+    world.after([Destroy(WORKER)]);
+    world.assert_kept("heartbeat cannot be read");
+}
+
+/// `worker` is made and falls silent while pve0, which has never heard of it, is apart.
+fn split(condition: Condition, rights: Rights) -> World {
+    let mut world = empty();
+    world.at_once([SetRights(EAST, rights), SetRoute(EAST, 0, Route::Host(1))]);
+    world.after([vm(WITNESS, 0, "witness")]);
+    world.after([SetHost(EAST, 0, condition), vm(WORKER, 1, "worker")]);
+    world.after([SILENCE]);
+    world
+}
+
+#[test]
+fn rule_3_a_host_without_quorum_proves_nothing() {
+    use Condition::{CutOff, ForcedQuorum, LooksStandalone};
+    for condition in [CutOff, LooksStandalone, ForcedQuorum] {
+        for rights in BOTH_TOKENS {
+            split(condition, rights)
+                .after([SetRoute(EAST, 0, Route::Host(0)), NewLeader])
+                .assert_kept("has no quorum");
+        }
+    }
+}
+
+#[test]
+fn rule_3_a_lone_host_is_not_believed_once_others_have_been_seen() {
+    let mut world = split(Condition::LooksStandalone, Rights::VmAudit);
+    world.after([SetRoute(EAST, 0, Route::Host(0))]);
+    let forget_its_host = |node: &mut NodeView| node.labels = Labels::default();
+    world.store.edit("worker", forget_its_host);
+    world.after([drop_record()]).assert_kept("has no quorum");
+}
+
+#[test]
+fn rule_3_a_balancer_that_spreads_one_connection_gets_every_host_asked() {
+    let mut world = silent();
+    world.apply(Migrate(WITNESS, 2));
+    world.at_once([Destroy(WORKER), SetHost(EAST, 0, Condition::CutOff)]);
+    world.at_once([Restore(WORKER, WORKER, 1), Hide(WORKER, true)]);
+    world.apply(SetRoute(EAST, 0, Route::BalancedByRequest));
+    for _ in 0..3000 {
+        // Other people's requests move the balancer on.
+        world.clusters[EAST].turn = world.rng.usize(..3);
+        world.run(seconds(1));
+    }
+    world.assert_kept("the token cannot see it");
+}
+
+#[test]
+fn rule_3_a_standalone_host_and_a_majority_have_quorum() {
+    lab()
+        .after([SetHost(EAST, 2, Condition::Dead), Destroy(WORKER)])
+        .assert_deleted("is free");
+
+    let mut world = empty();
+    world.clusters[EAST].hosts.truncate(1);
+    world.after([vm(WITNESS, 0, "witness"), vm(WORKER, 0, "worker")]);
+    world.after([Destroy(WORKER)]).assert_deleted("is free");
+}
+
+#[test]
+fn rule_3_one_reading_is_not_enough_and_any_other_starts_the_proof_again() {
+    let mut world = silent();
+    for _ in 0..3 {
+        world.at_once([Destroy(WORKER), Reload]);
+        world.run(Duration::from_millis(4900));
+        world.at_once([Restore(WORKER, WORKER, 1), Hide(WORKER, true)]);
+        world.after([]).assert_kept("the token cannot see it");
+    }
+}
+
+#[test]
+fn rule_3_free_counts_only_if_the_witnesss_vmid_is_then_taken() {
+    let mut world = silent();
+    world.apply(Hide(WORKER, true));
+    for _ in 0..60 {
+        // After the quorum, the listing and the witness's config.
+        world.ambush = Some((3, RestartPmxcfs(EAST, 0, Duration::from_millis(3))));
+        world.run(seconds(1));
+    }
+    world.assert_kept("calls a VMID free that it also lists");
+}
+
+#[test]
+fn rule_3_a_reused_vmid_proves_it_though_the_statistics_are_the_old_guests() {
+    let reuse = |make| vec![Destroy(WORKER), bystander(WORKER, "other", make)];
+    for (changes, proof) in [
+        (reuse(Make::Vm), "is now another VM"),
+        (reuse(Make::Container), "is now a container"),
+        (vec![MakeTemplate(WORKER)], "is now a template"),
+    ] {
+        lab()
+            .at_once([StallStatistics(EAST, true)])
+            .after(changes)
+            .assert_deleted(proof);
+    }
+}
+
+#[test]
+fn rule_3_a_reused_vmid_proves_nothing_without_a_record_of_a_match_by_uuid() {
+    lab()
+        .at_once([Destroy(WORKER), bystander(WORKER, "other", Make::Vm)])
+        .after([drop_record(), NewLeader])
+        .assert_kept("does not have its UUID");
+}
+
+#[test]
+fn rule_3_a_vm_without_a_uuid_or_with_a_lock_is_not_another_vm() {
+    lab()
+        .after([
+            Destroy(WORKER),
+            bystander(WORKER, "other", Make::WithoutUuid),
+        ])
+        .assert_kept("does not have its UUID");
+    lab()
+        .at_once([Destroy(WORKER), bystander(WORKER, "other", Make::Vm)])
+        .after([Lock(WORKER, "rollback")])
+        .assert_kept("is locked (rollback)");
+}
+
+#[test]
+fn rule_3_a_vm_rebuilt_under_the_same_name_keeps_its_node() {
+    lab()
+        .after([Destroy(WORKER), vm(WORKER, 1, "worker"), SILENCE])
+        .assert_kept("was rebuilt")
+        .after([SetKubelet(WORKER, Health::Ready)])
+        .assert_initialised_as(WORKER);
+}
+
+#[test]
+fn rule_4_a_running_copy_keeps_the_node_and_a_stopped_one_does_not() {
+    for at in [COPY, At(WEST, 101)] {
+        lab()
+            .at_once(copy(at, Health::Silent))
+            .after([Rename(at, "other".into()), Destroy(WORKER)])
+            .assert_kept("stale")
+            .after([Stop(at)])
+            .assert_deleted("is free");
+    }
+}
+
+#[test]
+fn rule_4_finds_a_copy_behind_the_unchanged_row_of_a_reused_vmid() {
+    let mut world = lab();
+    world.after([bystander(COPY, "other", Make::Vm), SILENCE]);
+    // A search, for a Node that matches nothing, reads the bystander.
+    world.after([vm(At(WEST, 100), 0, "lost"), Hide(At(WEST, 100), true)]);
+    world.after([DeleteNode("lost".into()), StallStatistics(EAST, true)]);
+    world.at_once([Destroy(COPY)]);
+    world.at_once(copy(COPY, Health::Silent));
+    world.after([Destroy(WORKER)]).assert_kept("stale");
+}
+
+#[test]
+fn rule_4_waits_for_no_host_or_region_that_cannot_be_read() {
+    lab()
+        .after([bystander(COPY, "other", Make::Vm)])
+        .at_once([
+            SetHost(EAST, 2, Condition::Hanging),
+            SetHost(WEST, 0, Condition::Dead),
+        ])
+        .after([Destroy(WORKER)])
+        .assert_deleted("is free");
+}
+
+#[test]
+fn rule_4_a_node_with_no_uuid_goes_only_if_its_guest_had_none() {
+    lab_with(Make::WithoutUuid, Joins::Tainted)
+        .after([Destroy(WORKER)])
+        .assert_deleted("is free");
+
+    let mut world = silent();
+    world.store.edit("worker", |node| node.system_uuid = None);
+    world
+        .after([Destroy(WORKER)])
+        .assert_kept("systemUUID is empty");
+}
+
+#[test]
+fn rule_6_thirty_nodes_go_at_the_configured_pace() {
+    let mut world = lab();
+    let doomed = || (200..230).map(|vmid| At(EAST, vmid));
+    world.after(doomed().map(|at| vm(at, 2, &format!("doomed-{}", at.1))));
+    world.after(doomed().map(Destroy)).after([]);
+    let times = world.deletions();
+    let minutes = times.iter().map(|time| (*time - times[0]).as_secs() / 60);
+    assert_eq!(
+        Vec::from_iter(minutes),
+        [[0; 10], [1; 10], [2; 10]].concat()
+    );
+}
+
+#[test]
+fn rule_6_a_node_that_registers_again_unseen_survives() {
+    let mut world = silent();
+    world.at_once([Destroy(WORKER), Reload]).run(seconds(4));
+    world.delays.watch = seconds(3600);
+    world.at_once(copy(COPY, Health::Ready));
+    world.after([Hide(COPY, true)]).assert_kept("is not listed");
+}

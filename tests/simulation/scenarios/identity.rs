@@ -1,0 +1,213 @@
+//! Which guest is a Node's.
+
+use proxmox_ccm::config::Provider;
+use proxmox_ccm::model::{ProviderId, label};
+
+use super::*;
+use crate::cluster::{Condition, uuid};
+
+/// The Node `worker` has registered, and no controller has seen it yet.
+fn registered(make: Make, joins: Joins) -> World {
+    let mut world = empty();
+    world
+        .at_once([StopController, worker(make, joins)])
+        .run(seconds(10));
+    world
+}
+
+fn joining() -> World {
+    registered(Make::Vm, Joins::Tainted)
+}
+
+fn rename(at: At, name: &str) -> Change {
+    Rename(at, name.into())
+}
+
+#[test]
+fn the_uuid_finds_a_guest_of_any_name_and_no_name_overrules_it() {
+    joining()
+        .after([rename(WORKER, "other"), bystander(COPY, "worker", Make::Vm)])
+        .after([NewLeader])
+        .assert_initialised_as(WORKER);
+}
+
+#[test]
+fn a_namesake_with_another_uuid_is_no_match() {
+    joining()
+        .at_once([Hide(WORKER, true), bystander(COPY, "worker", Make::Vm)])
+        .after([NewLeader])
+        .assert_uninitialised("no guest has its UUID");
+}
+
+#[test]
+fn a_byte_swapped_uuid_matches() {
+    lab_with(Make::OldFirmware, Joins::Tainted).assert_initialised_as(WORKER);
+}
+
+#[test]
+fn no_template_stub_or_stopped_guest_is_picked_though_listed_as_running() {
+    for (change, why) in [
+        (MakeTemplate(WORKER), "no guest has its UUID"),
+        (Lock(WORKER, "create"), "no guest has its UUID"),
+        (Stop(WORKER), "is not running"),
+    ] {
+        joining()
+            .after([StallStatistics(EAST, true), change, NewLeader])
+            .assert_uninitialised(why);
+    }
+}
+
+#[test]
+fn a_running_guest_is_picked_though_listed_as_stopped() {
+    joining()
+        .after([Stop(WORKER)])
+        .after([StallStatistics(EAST, true), Start(WORKER), NewLeader])
+        .assert_initialised_as(WORKER);
+}
+
+#[test]
+fn the_live_status_settles_a_tie() {
+    joining()
+        .after(copy(COPY, Health::Ready))
+        .after([StallStatistics(EAST, true), Stop(WORKER), NewLeader])
+        .assert_initialised_as(COPY);
+}
+
+#[test]
+fn of_running_matches_the_one_that_the_provider_id_names_wins() {
+    registered(Make::Vm, Joins::WithVmId)
+        .after(copy(COPY, Health::Silent))
+        .after([rename(WORKER, "other"), NewLeader])
+        .assert_initialised_as(WORKER);
+}
+
+#[test]
+fn of_running_matches_the_only_one_with_the_name_wins() {
+    joining()
+        .after(copy(COPY, Health::Silent))
+        .after([rename(COPY, "other"), NewLeader])
+        .assert_initialised_as(WORKER);
+}
+
+#[test]
+fn a_tie_that_nothing_breaks_is_listed_and_nothing_is_written() {
+    let mut world = joining();
+    world.after(copy(At(WEST, 101), Health::Silent));
+    world.after([NewLeader]);
+    world.assert_uninitialised("(VMID 101 in east, VMID 101 in west)");
+    assert_eq!(world.writes.len(), 0);
+}
+
+#[test]
+fn a_uuid_match_waits_for_no_other_host_or_region() {
+    let mut world = joining();
+    world.after([
+        bystander(COPY, "other", Make::Vm),
+        rename(WORKER, "renamed"),
+    ]);
+    let hang = |cluster, host| SetHost(cluster, host, Condition::Hanging);
+    world.at_once([hang(EAST, 2), hang(WEST, 0), NewLeader]);
+    world.run(seconds(4));
+    world.assert_initialised_as(WORKER);
+}
+
+#[test]
+fn a_guest_without_a_uuid_is_matched_by_the_kubelets_provider_id() {
+    for make in [Make::Container, Make::WithoutUuid] {
+        registered(make, Joins::WithVmId)
+            .after([rename(WORKER, "other"), NewLeader])
+            .assert_initialised_as(WORKER);
+    }
+}
+
+#[test]
+fn a_guest_without_a_uuid_is_matched_by_its_short_name() {
+    for make in [Make::Container, Make::WithoutUuid] {
+        registered(make, Joins::Tainted)
+            .after([rename(WORKER, "Worker.example.org"), NewLeader])
+            .assert_initialised_as(WORKER);
+    }
+}
+
+#[test]
+fn a_name_has_to_be_unique_among_the_hosts_that_are_online() {
+    registered(Make::Container, Joins::Tainted)
+        .after([bystander(COPY, "worker", Make::Container)])
+        .after([NewLeader])
+        .assert_uninitialised("several running guests")
+        .after([SetHost(EAST, 2, Condition::Dead)])
+        .assert_initialised_as(WORKER);
+}
+
+#[test]
+fn a_name_counts_only_once_every_region_has_answered() {
+    registered(Make::Container, Joins::Tainted)
+        .after([SetHost(WEST, 0, Condition::Dead), NewLeader])
+        .assert_uninitialised("region west cannot be read")
+        .after([SetHost(WEST, 0, Condition::Up)])
+        .assert_initialised_as(WORKER);
+}
+
+#[test]
+fn a_node_once_matched_by_uuid_never_matches_without_one() {
+    let mut world = lab();
+    let before = world.worker().labels.clone();
+    world.after([
+        Destroy(WORKER),
+        bystander(WORKER, "worker", Make::WithoutUuid),
+    ]);
+    world.assert_kept("was rebuilt");
+    assert_eq!(world.worker().labels, before);
+}
+
+#[test]
+fn both_forms_of_provider_id_are_read_in_every_mode() {
+    for provider in [Provider::Default, Provider::Capmox] {
+        for (joins, id) in [
+            (Joins::WithVmId, WORKER.provider_id()),
+            (Joins::WithUuid, ProviderId::Uuid(uuid(1))),
+        ] {
+            let mut world = registered(Make::Vm, joins);
+            world.config.features.provider = provider;
+            let node = world.after([NewLeader]).worker();
+            let state = (&node.provider_id, node.labels.get(label::HOST));
+            assert_eq!(state, (&id, Some("pve1")));
+            assert!(!node.is_uninitialized());
+        }
+    }
+}
+
+#[test]
+fn a_node_that_joins_with_a_stale_provider_id_is_not_initialised() {
+    lab_with(Make::Vm, Joins::As("proxmox://east/100"))
+        .assert_uninitialised("stale: the guest with its UUID is VMID 101 in east");
+}
+
+#[test]
+fn a_stale_node_is_not_relabelled_tainted_or_deleted() {
+    let mut world = lab();
+    let writes = world.writes.len();
+    world.at_once(copy(COPY, Health::Silent));
+    world.after([Stop(WORKER), Resize(WORKER, 8)]);
+    world.after([Destroy(WORKER)]);
+    world.assert_kept("stale: the guest with its UUID is VMID 102 in east");
+    assert_eq!(world.writes.len(), writes);
+}
+
+#[test]
+fn an_id_comes_from_facts_read_after_the_node_was_seen() {
+    let mut world = lab();
+    world.at_once([StallStatistics(EAST, true), DeleteNode("worker".into())]);
+    world.at_once(copy(COPY, Health::Ready));
+    world.after([Destroy(WORKER), bystander(WORKER, "worker", Make::Vm)]);
+    assert_eq!(world.names(), ["witness", "worker"]);
+    world.assert_initialised_as(COPY);
+}
+
+#[test]
+fn a_node_that_matches_nothing_holds_up_no_other() {
+    let mut world = joining();
+    world.at_once([Hide(WORKER, true), vm(WITNESS, 0, "witness"), NewLeader]);
+    world.run(seconds(6));
+    assert!(!world.store.nodes["witness"].view.is_uninitialized());
+}

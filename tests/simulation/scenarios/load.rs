@@ -1,0 +1,108 @@
+//! How much is asked of Proxmox, and how much work the engine does.
+
+use proxmox_ccm::model::Ready;
+
+use super::*;
+use crate::change::new_guest;
+
+/// One region with so many guests, which the controller has had time to get to know.
+fn crowd(guests: u32, joins: Joins) -> World {
+    let mut world = empty();
+    world.config.clusters.truncate(1);
+    for vmid in 1000..1000 + guests {
+        let name = format!("guest-{vmid}");
+        let guest = new_guest(vmid, vmid as usize % 3, &name, Make::Vm, joins, world.now);
+        world.clusters[EAST].database.guests.insert(vmid, guest);
+    }
+    world.at_once([StopController]).run(seconds(1));
+    world.at_once([NewLeader]).run(seconds(25));
+    world
+}
+
+impl World {
+    fn requests_in(&mut self, period: Duration) -> Vec<&'static str> {
+        self.requests.clear();
+        self.run(period);
+        self.requests.clone()
+    }
+}
+
+#[test]
+fn a_join_among_500_guests_takes_three_requests() {
+    let mut world = crowd(500, Joins::Never);
+    world.after([vm(WITNESS, 0, "witness"), vm(WORKER, 1, "worker"), SILENCE]);
+    // The kubelet registers in four seconds, between two passes.
+    world.at_once([SetKubelet(WORKER, Health::Ready)]);
+    world.run(seconds(3));
+    let mut requests = world.requests_in(seconds(2));
+    requests.sort_unstable();
+    world.assert_initialised_as(WORKER);
+    assert_eq!(requests, ["config", "listing", "status"]);
+}
+
+#[test]
+fn at_rest_10_nodes_and_5000_cost_the_same_few_requests_and_no_write() {
+    let minute_at_rest = |nodes| {
+        let mut world = crowd(nodes, Joins::Tainted);
+        // Addresses, then the rest.
+        assert_eq!(world.writes.len(), 2 * nodes as usize);
+        let requests = world.requests_in(seconds(60));
+        assert_eq!(world.writes.len(), 2 * nodes as usize);
+        requests
+    };
+    let few = minute_at_rest(10);
+    assert!(few.len() <= 12, "{few:?}");
+    assert_eq!(minute_at_rest(5000), few);
+}
+
+#[test]
+fn a_heartbeat_causes_no_examination() {
+    let mut world = lab();
+    let (mut node, now) = (world.worker().clone(), world.instant());
+    let engine = &mut world.leader.as_mut().unwrap().engine;
+    let next_pass = engine.wake_at(now);
+    assert!(next_pass > Some(now));
+
+    node.resource_version = "1000".into();
+    engine.node_changed(node.clone(), now);
+    assert_eq!(engine.wake_at(now), next_pass);
+
+    node.resource_version = "1001".into();
+    node.ready = Ready::Unknown;
+    engine.node_changed(node, now);
+    assert_eq!(engine.wake_at(now), Some(now));
+}
+
+#[test]
+fn the_search_backs_off_and_yet_a_new_vm_is_noticed_within_15_seconds() {
+    let mut world = crowd(50, Joins::Never);
+    world.at_once([vm(WORKER, 1, "worker"), Hide(WORKER, true)]);
+    world.apply(Rename(WORKER, "other".into()));
+    let mut searches = Vec::new();
+    for minute in 0..70 {
+        let requests = world.requests_in(seconds(60));
+        let configs = requests.iter().filter(|what| **what == "config").count();
+        searches.extend((configs > 0).then_some((minute, configs)));
+    }
+    assert_eq!(
+        searches,
+        [0, 1, 3, 7, 15, 31, 61].map(|minute| (minute, 50))
+    );
+
+    world.at_once([Hide(WORKER, false)]).run(seconds(15));
+    world.assert_initialised_as(WORKER);
+}
+
+#[test]
+fn a_first_ha_reading_that_fails_is_tried_again_on_the_next_pass() {
+    let mut world = empty();
+    world.at_once([SetRights(EAST, Rights::SysAudit), vm(WORKER, 1, "worker")]);
+    while world.requests.last() != Some(&"status") {
+        world.run(Duration::from_micros(100));
+    }
+    world
+        .at_once([SetRights(EAST, Rights::Revoked)])
+        .run(seconds(1));
+    world.apply(SetRights(EAST, Rights::SysAudit));
+    assert!(world.requests_in(seconds(10)).contains(&"HA groups"));
+}
