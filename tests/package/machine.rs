@@ -32,6 +32,13 @@ impl Machine {
         self.must(&["forward", url.split('/').nth(2).unwrap()]);
     }
 
+    /// The same, at another loopback `address` and port of the guest's.
+    #[track_caller]
+    pub fn forward_as(&self, address: &str, url: &str) {
+        let ours = url.split('/').nth(2).unwrap();
+        self.must(&["forward", &format!("{address}={ours}")]);
+    }
+
     #[track_caller]
     pub fn reboot(&self) {
         self.must(&["reboot"]);

@@ -2,6 +2,7 @@
 
 mod files;
 mod machine;
+mod manual;
 mod service;
 
 use std::process::Command;
