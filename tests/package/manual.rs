@@ -37,7 +37,7 @@ fn on_a_proxmox_host() {
 
 #[test]
 fn on_a_management_vm() {
-    let [install, write_files, finish] = &*section("On a management VM") else {
+    let [install, paste_secret, write_config, finish] = &*section("On a management VM") else {
         panic!("the section has changed");
     };
     let reader = Reader::new();
@@ -49,8 +49,8 @@ fn on_a_management_vm() {
         vm.run(&format!("pve/bin/{command}"));
     }
     vm.put(&world.files.write("pve-root-ca.pem", world.pve.ca_pem()));
-    let secret = vm.run(&format!("cat {SECRET_FILE}"));
-    vm.run(&write_files.replace("SECRET", &secret));
+    vm.run(&format!("<{SECRET_FILE} {paste_secret}"));
+    vm.run(write_config);
     reader.type_lines(finish);
     reader.has_a_labelled_node();
 }
