@@ -147,6 +147,9 @@ impl Admin {
             Err(ApiError::Forbidden(_)) => Err(format!(
                 "the user of --admin-kubeconfig may not {rule}; use that of a cluster-admin"
             )),
+            Err(ApiError::Unreachable(problem)) if !problem.contains("; ") => Err(format!(
+                "{problem}; check that `server` in --admin-kubeconfig can be reached from this machine"
+            )),
             Err(error) => Err(error.to_string()),
         }
     }

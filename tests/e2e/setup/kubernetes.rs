@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::json;
-use support::kubernetes::{ControlPlane, Rights};
+use support::kubernetes::{ControlPlane, Proxy, Rights};
 use support::proxmox::{Guest, Proxmox};
 use support::{Launch, World};
 
@@ -98,10 +98,16 @@ fn without_apply_it_prints_the_shipped_manifest_and_comments() {
 fn an_unfit_admin_kubeconfig_changes_nothing_and_is_never_overwritten() {
     let (k8s, launch) = (ControlPlane::pooled(), Launch::new(BINARY).config(""));
     let limited = k8s.kubeconfig(Rights::Shipped);
+    let dead = Proxy::to(&k8s);
+    dead.cut_off();
     for (content, problem) in [
         (
             limited.text(),
             "may not get serviceaccounts in kube-system; use that of a cluster-admin",
+        ),
+        (
+            limited.clone().at(&dead.url()).text(),
+            "check that `server` in --admin-kubeconfig can be reached",
         ),
         (
             limited.with_token("s3cret").text(),
