@@ -9,7 +9,7 @@ use proxmox_ccm::controller::Write;
 use proxmox_ccm::model::{Kind, ProviderId, Taint};
 use proxmox_ccm::plan::Action;
 
-use crate::cluster::{At, Guest, STRANGER, Time, seconds};
+use crate::cluster::{At, Guest, Route, STRANGER, Time, seconds};
 use crate::nodes::{Node, RENEWAL};
 use crate::world::{TIME_OUT, World};
 
@@ -202,11 +202,16 @@ impl World {
                 && guest.running
                 && since.is_some_and(|since| !self.is_recent(since, RECOVERY))
         };
+        let is_astray = self.clusters[at.0].routes.contains(&Route::Stranger);
+        let stranger = self.guest(At(STRANGER, at.1)).filter(|_| is_astray);
         match self.guest(at) {
             Some(guest) if node.owns(guest) && node.ran_at.contains(&at) => Ok("an ID by VMID"),
             _ if node.ran_at.contains(&at) => Ok("exempt: the guest left after the last reading"),
             Some(guest) if passes_for_it(guest) && (preset || !self.guests().any(is_plain)) => {
                 Ok("exempt: a namesake with no UUID, while its own guest cannot be told")
+            }
+            _ if preset && stranger.is_some_and(passes_for_it) => {
+                Ok("exempt: the kubelet's own ID, and a wrong URL with a guest that has no UUID")
             }
             _ => Err(format!("its guest never ran at {at:?}")),
         }
