@@ -50,7 +50,7 @@ test-package: deb control-plane
 	cargo test --locked --test package -- --nocapture
 
 soak: linker
-	SOAK_HISTORIES=$(SOAK_HISTORIES) cargo test --locked --profile fast --test simulation
+	SOAK_HISTORIES=$(SOAK_HISTORIES) cargo test --locked --profile fast --test simulation -- --nocapture no_history
 
 # CONTROLLER=path measures another controller that takes the same flags. ONLY="joins churn" picks parts.
 bench: $(if $(CONTROLLER),,build) linker control-plane
