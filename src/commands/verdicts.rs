@@ -16,6 +16,8 @@ use crate::proxmox::Client;
 
 /// Room for a dead host's time-out, a heartbeat's silence and a proof, one after the other.
 pub const DEADLINE: Duration = Duration::from_secs(60);
+/// How long after a proof's first reading the second has come in.
+const PROOF: Duration = Duration::from_secs(6);
 const TICK: Duration = Duration::from_millis(250);
 
 pub struct Verdict<'a> {
@@ -99,7 +101,8 @@ struct Hearing<'a> {
     /// The Nodes whose heartbeat has been asked for, and whether a reading is under way.
     listening: BTreeMap<NodeName, bool>,
     agents_asked: usize,
-    proof_begun: bool,
+    /// When a reading for a proof last came in.
+    inquired: Option<Instant>,
 }
 
 impl<'a> Hearing<'a> {
@@ -125,7 +128,7 @@ impl<'a> Hearing<'a> {
             hosts: BTreeMap::new(),
             listening: BTreeMap::new(),
             agents_asked: 0,
-            proof_begun: false,
+            inquired: None,
         }
     }
 
@@ -185,7 +188,9 @@ impl<'a> Hearing<'a> {
             }
             Reply::Answer(region, query, answer) => {
                 self.agents_asked -= usize::from(matches!(query, Query::Addresses(_)));
-                self.proof_begun |= matches!(query, Query::Inquiry(_));
+                if matches!(query, Query::Inquiry(_)) {
+                    self.inquired = Some(now);
+                }
                 if let Answer::Listing(Ok(listing)) = &answer {
                     let places = listing.guests.iter().map(|row| &row.place);
                     let hosts = places.map(|at| ((region.clone(), at.vmid), at.host.clone()));
@@ -204,10 +209,10 @@ impl<'a> Hearing<'a> {
             Some(_) => count(self.pending.len(), "Node"),
         };
         let is_heard = |name| self.listening.contains_key(name);
-        if self.pending.iter().any(is_heard) {
-            format!("Listening 15 s for a heartbeat from {nodes}")
-        } else if self.proof_begun {
+        if self.inquired.is_some_and(|at| at.elapsed() < PROOF) {
             format!("Asking Proxmox twice, 5 s apart, about {nodes}")
+        } else if self.pending.iter().any(is_heard) {
+            format!("Listening 15 s for a heartbeat from {nodes}")
         } else {
             format!("Waiting for Proxmox, about {nodes}")
         }

@@ -1,12 +1,14 @@
 //! Finding and reading the kubeconfig. No error quotes it: kube's own do, token and all.
 
+mod tidy;
+
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError, LoadDataError};
 
 use super::{Api, Health};
 use crate::cli::DEFAULT_KUBECONFIG;
@@ -24,7 +26,8 @@ pub enum Source {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    #[error("the kubeconfig {0} does not exist yet; {REMEDY}, or name another with --kubeconfig")]
+    /// Its name, and whether it is absent or empty.
+    #[error("the kubeconfig {0}; {REMEDY}, or name another with --kubeconfig")]
     Missing(String),
     #[error("the kubeconfig {0}: {1}")]
     Broken(String, String),
@@ -81,14 +84,25 @@ impl Source {
                 }
                 _ => continue,
             };
-            let mut next = Kubeconfig::from_yaml(&text).map_err(|error| self.explain(&error))?;
+            // A no-break space after a colon may parse, as a key that nobody reads.
+            if let Some(slip) = text.contains(":\u{a0}").then(|| self.slip()).flatten() {
+                return Err(slip);
+            }
+            let mut next = Kubeconfig::from_yaml(&text)
+                .map_err(|error| self.slip().unwrap_or_else(|| self.explain(&error)))?;
             resolve_paths(&mut next, path);
             merged = Some(match merged {
                 Some(first) => first.merge(next).map_err(|error| self.explain(&error))?,
                 None => next,
             });
         }
-        merged.ok_or_else(|| Error::Missing(self.name()))
+        let is_there = self.paths().iter().any(|path| path.exists());
+        let state = if is_there {
+            "is empty"
+        } else {
+            "does not exist yet"
+        };
+        merged.ok_or_else(|| Error::Missing(format!("{} {state}", self.name())))
     }
 
     /// The files that it names, such as a key or a token.
@@ -118,21 +132,14 @@ impl Source {
             }
             Self::Files(_) => {
                 let mut kubeconfig = self.read()?;
-                if let ([only], None | Some("")) = (
-                    kubeconfig.contexts.as_slice(),
-                    kubeconfig.current_context.as_deref(),
-                ) {
-                    kubeconfig.current_context = Some(only.name.clone());
-                }
+                tidy::current_context(&mut kubeconfig)
+                    .map_err(|problem| self.slip().unwrap_or_else(|| self.broken(problem)))?;
                 let options = KubeConfigOptions::default();
                 let config = kube::Config::from_custom_kubeconfig(kubeconfig, &options).await;
                 let mut config = config.map_err(|error| self.explain(&error))?;
                 // kube would send the file's final newline as part of the token.
                 if let Some(path) = config.auth_info.token_file.take() {
-                    let token = text::read(Path::new(&path));
-                    let token =
-                        token.map_err(|error| self.broken(format!("tokenFile {path}: {error}")))?;
-                    config.auth_info.token = Some(token.trim().into());
+                    config.auth_info.token = Some(self.read_token(&path)?.into());
                 }
                 config
             }
@@ -141,6 +148,20 @@ impl Source {
         config.default_retry = false;
         config.proxy_url = None;
         Ok(config)
+    }
+
+    fn slip(&self) -> Option<Error> {
+        let mut texts = self.paths().iter().filter_map(|path| text::read(path).ok());
+        Some(self.broken(texts.find_map(|text| tidy::slip(&text))?))
+    }
+
+    fn read_token(&self, path: &str) -> Result<String, Error> {
+        let problem = match text::read(Path::new(path)) {
+            Ok(token) if !token.trim().is_empty() => return Ok(token.trim().into()),
+            Ok(_) => "it is empty".into(),
+            Err(error) => error.to_string(),
+        };
+        Err(self.broken(format!("tokenFile {path}: {problem}; put the token there")))
     }
 
     /// A client for the current context. It makes no request, but runs an exec plugin.
@@ -185,13 +206,18 @@ impl Source {
     fn explain(&self, error: &KubeconfigError) -> Error {
         self.broken(match error {
             KubeconfigError::Parse(error) => {
-                let line = error.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default();
+                let line = error
+                    .location()
+                    .map(|at| format!(" at line {}", at.line()))
+                    .unwrap_or_default();
                 format!("it is not a valid kubeconfig{line}; mend it, or {REMEDY}")
             }
-            KubeconfigError::CurrentContextNotSet | KubeconfigError::LoadContext(_) => {
-                "current-context names none of its contexts; choose one with `kubectl config use-context`".into()
+            KubeconfigError::LoadCertificateAuthority(LoadDataError::DecodeBase64(_)) => {
+                "its certificate-authority-data is not base64; copy it again, whole".into()
             }
-            KubeconfigError::ParseCertificates(_) => format!("its certificate-authority is not PEM; {REMEDY}"),
+            KubeconfigError::ParseCertificates(_) => {
+                format!("its certificate-authority is not PEM; {REMEDY}")
+            }
             // The rest name a field or a file, and quote neither.
             other => format!("{other}; mend it, or {REMEDY}"),
         })

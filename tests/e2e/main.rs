@@ -1,8 +1,10 @@
 //! Whole-process tests: the binary, a real etcd and kube-apiserver, and the Proxmox simulator.
 
 mod addresses;
+mod check;
 mod client;
 mod daemon;
+mod dry_run;
 mod election;
 mod guests;
 mod harness;
@@ -22,6 +24,7 @@ mod reload;
 mod setup;
 mod site;
 mod startup;
+mod status;
 mod still_goes;
 mod upkeep;
 

@@ -14,17 +14,17 @@ use super::report::{Check, Report};
 use crate::config::text;
 use crate::proxmox::Certificate;
 
-const NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);
+pub const MONTH: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 /// `expires on …` or `expired on …`, unless that is far off.
-pub fn soon(end: Timestamp) -> Option<String> {
+pub fn within(notice: SignedDuration, end: Timestamp) -> Option<String> {
     let left = end.duration_since(Timestamp::now());
     let tense = if left.is_negative() {
         "expired"
     } else {
         "expires"
     };
-    (left < NOTICE).then(|| format!("{tense} on {}", end.strftime("%F at %R UTC")))
+    (left < notice).then(|| format!("{tense} on {}", end.strftime("%F at %R UTC")))
 }
 
 pub fn kubeconfig(name: &str, user: &AuthInfo, report: &Report) {
@@ -33,7 +33,7 @@ pub fn kubeconfig(name: &str, user: &AuthInfo, report: &Report) {
         ("token", token_end(user)),
     ];
     for (what, end) in ends {
-        if let Some(when) = end.and_then(soon) {
+        if let Some(when) = end.and_then(|end| within(MONTH, end)) {
             report.add(Check("kubeconfig.expiry", name).warning(format!(
                 "the {what} in {name} {when}; renew it, or get a token that does not expire with \
                  `proxmox-ccm setup kubernetes`"

@@ -59,9 +59,7 @@ impl Probe<'_> {
         let Self { url, report, .. } = *self;
         let (version, certificate) = self.ask(Endpoint::version).await?;
         let check = Check("proxmox.connection", url);
-        report.add(check.ok(format!(
-            "{url} is Proxmox VE {version}, and takes the login"
-        )));
+        report.add(check.ok(format!("{url} is Proxmox VE {version}, logged in")));
         let major = version.split('.').next().and_then(|it| it.parse().ok());
         if major.is_none_or(|major: u32| major < OLDEST_VERSION) {
             report.add(Check("proxmox.version", url).warning(format!(
@@ -82,7 +80,7 @@ impl Probe<'_> {
         }
         // A token need not be allowed to see itself.
         let end = self.ask(|endpoint| Ok(endpoint.credentials_expire().ok().flatten()));
-        let when = end.await?.and_then(expiry::soon)?;
+        let when = expiry::within(expiry::MONTH, end.await??)?;
         let (id, user) = names(&self.cluster.credentials);
         let token = id
             .split_once('!')
@@ -125,10 +123,10 @@ fn distrust(url: &str, trust: &Trust, certificate: Option<Certificate>) -> Optio
         Trust::Insecure => Some(format!(
             "the certificate of {url} is not verified; remove `insecure`, and {USE_CA}"
         )),
-        // Proxmox renews its certificates by itself, which only a pin does not survive.
+        // Only a pin does not survive a renewal, which ACME makes a month before the end.
         Trust::Own { fingerprints, .. } if fingerprints.iter().any(is_shown) => Some(format!(
             "the pinned certificate of {url} {}, and its successor will not match; {USE_CA}",
-            expiry::soon(certificate.expires?)?
+            expiry::within(expiry::MONTH * 2, certificate.expires?)?
         )),
         _ => None,
     }

@@ -179,6 +179,7 @@ fn summary(
                 Reason::Unreadable(..) => "its guest cannot be read".into(),
                 Reason::HostOffline(_, host) => format!("host {host} is offline"),
                 Reason::NoQuorum(_) => "no quorum".into(),
+                Reason::Unconfigured(_) => "region not in the config".into(),
                 Reason::Foreign(_) => "another provider's".into(),
                 Reason::Malformed(_) => "malformed providerID".into(),
                 Reason::Stale(_) => "stale providerID".into(),

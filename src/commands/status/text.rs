@@ -10,6 +10,8 @@ use crate::plan::State;
 const HEADINGS: [&str; 6] = ["NODE", "READY", "REGION", "VMID", "HOST", "VM"];
 /// Where the values of a story start.
 const MARGIN: usize = 13;
+/// Where what is said under a rule starts.
+const DETAIL: usize = 20;
 
 fn or_dash(value: &Option<impl Display>) -> String {
     value.as_ref().map_or("-".into(), ToString::to_string)
@@ -104,7 +106,9 @@ fn rule_line(rule: &Rule, style: Style) -> String {
         Outcome::NotMet => style.paint(Colour::Yellow, "not met    "),
         Outcome::NotReached => "not reached".into(),
     };
-    let detail = rule.detail.as_ref().map(|detail| format!(": {detail}"));
-    let text = format!("{}{}", rule.title, detail.unwrap_or_default());
-    format!("  {}  {result}  {}", rule.rule, style.paragraph(18, &text))
+    let mut lines = format!("  {}  {result}  {}", rule.rule, rule.title);
+    if let Some(detail) = &rule.detail {
+        lines += &format!("\n{:DETAIL$}{}", "", style.paragraph(DETAIL, detail));
+    }
+    lines
 }

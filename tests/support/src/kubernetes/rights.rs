@@ -163,7 +163,7 @@ fn wait_until_in_force(api: &Api, account: &str, roles: &[Value]) {
 }
 
 fn issue_token(api: &Api, account: &str) -> String {
-    let a_month = json!({"spec": {"expirationSeconds": 30 * 24 * 3600}});
-    let issued = api.create(&format!("{ACCOUNTS}/{account}/token"), &a_month);
+    let a_year = json!({"spec": {"expirationSeconds": 365 * 24 * 3600}});
+    let issued = api.create(&format!("{ACCOUNTS}/{account}/token"), &a_year);
     issued["status"]["token"].as_str().unwrap().to_owned()
 }

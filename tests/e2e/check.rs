@@ -1,0 +1,206 @@
+//! `proxmox-ccm check`: its output, and what it shares with `status`. The findings are in `check/`.
+
+mod files;
+mod kubernetes;
+mod nodes;
+mod proxmox;
+
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+use support::kubernetes::Ready;
+use support::proxmox::Guest;
+use support::{Launch, Process};
+
+use crate::world;
+
+/// The exit status and the findings of one run.
+#[derive(Debug)]
+struct Report {
+    code: Option<i32>,
+    findings: Vec<Value>,
+}
+
+impl Report {
+    #[track_caller]
+    fn of(launch: &Launch, flags: &[&str]) -> Self {
+        let outcome = launch.run(&[&["check", "--output=json"], flags].concat());
+        assert_eq!(outcome.stderr, "");
+        let report: Value = serde_json::from_str(&outcome.stdout).unwrap();
+        Self {
+            code: outcome.code,
+            findings: report["findings"].as_array().unwrap().clone(),
+        }
+    }
+
+    /// Each problem in an area, as `level check`, with the Node for a finding about one.
+    fn problems(&self, area: &str) -> Vec<String> {
+        let line = |finding: &Value| {
+            let [level, check, subject] =
+                ["level", "check", "subject"].map(|key| finding[key].as_str().unwrap());
+            assert_eq!(finding["remedy"].is_string(), level != "ok", "{finding}");
+            (level != "ok" && check.starts_with(area)).then(|| match area {
+                "nodes" | "kubernetes.rights" => format!("{level} {check} {subject}"),
+                _ => format!("{level} {check}"),
+            })
+        };
+        self.findings.iter().filter_map(line).collect()
+    }
+
+    #[track_caller]
+    fn assert_says(&self, check: &str, text: &str) {
+        let mut findings = self.findings.iter().filter(|it| it["check"] == check);
+        let says = |it: &Value| format!("{} {}", it["message"], it["remedy"]).contains(text);
+        assert!(findings.any(says), "no {check} says {text:?}: {self:#?}");
+    }
+}
+
+/// What the command writes to a pseudo-terminal.
+fn on_a_terminal(launch: &Launch, argument: &str, environment: &str) -> String {
+    let inner = launch.command(&[argument]);
+    let words = std::iter::once(inner.get_program()).chain(inner.get_args());
+    let words: Vec<_> = words.map(|word| format!("'{}'", word.display())).collect();
+    let line = format!("env -i {environment} {}", words.join(" "));
+    let mut script = Command::new("script");
+    Process::spawn("script", script.args(["-qec", &line, "/dev/null"]))
+        .finish()
+        .stdout
+}
+
+#[test]
+fn a_sound_setup_passes_every_check() {
+    let world = world();
+    let _controller = world.start();
+    world.initialised(Guest::vm(101, "worker-1"));
+
+    let report = Report::of(&world.launch(), &[]);
+    let checks: Vec<_> = report.findings.iter().map(|it| &it["check"]).collect();
+    let expected = [
+        "config.file",
+        "kubeconfig.file",
+        "kubernetes.connection",
+        "kubernetes.lease",
+        "kubernetes.rights",
+        "nodes.list",
+        "proxmox.connection",
+        "proxmox.privileges",
+        "proxmox.quorum",
+    ];
+    assert_eq!(json!(checks), json!(expected));
+    assert_eq!((report.code, report.problems("")), (Some(0), vec![]));
+
+    let text = world.launch().run(&["check"]).stdout;
+    assert!(
+        text.contains("\nok    nodes       1 Node, 1 matched to a guest\n"),
+        "{text}"
+    );
+    assert!(text.ends_with("\n\nEvery check passed.\n"), "{text}");
+}
+
+#[test]
+fn a_finding_appears_while_another_check_still_waits() {
+    let world = world();
+    let gate = world.pve.hold("/version");
+    let launch = world.launch();
+    let check = Process::spawn("check", &mut launch.command(&["check"]));
+
+    let text = check.wait_while_running("the finding about RBAC", || match check.stdout() {
+        text if text.contains("rights it needs") => Ok(text),
+        text => Err(text),
+    });
+    assert!(!text.contains(" proxmox  "), "{text}");
+    gate.release();
+    assert_eq!(check.finish().code, Some(0));
+}
+
+#[test]
+fn check_and_status_write_nothing() {
+    let world = world();
+    world.join(Guest::vm(101, "joining"));
+    let gone = world
+        .boot(Guest::vm(102, "gone"))
+        .untainted()
+        .ready(Ready::Unknown);
+    world.k8s.join(&gone.provider_id("proxmox://cluster-1/102"));
+    world.pve.destroy(102);
+    let (proxy, before) = (world.proxy(), world.k8s.nodes());
+
+    for command in ["check", "status"] {
+        assert_eq!(world.launch().through(&proxy).run(&[command]).code, Some(0));
+    }
+
+    let mut writes: Vec<_> = proxy.requests();
+    writes.retain(|request| request.method != "GET");
+    let mut writes: Vec<_> = writes.iter().map(|request| request.line()).collect();
+    writes.dedup();
+    assert_eq!(
+        writes,
+        ["POST /apis/authorization.k8s.io/v1/selfsubjectaccessreviews"]
+    );
+    assert_eq!((world.k8s.nodes(), world.k8s.lease()), (before, None));
+}
+
+#[test]
+fn colour_needs_a_terminal_and_yields_to_no_color() {
+    let world = world();
+    world.join(Guest::vm(101, "worker-1"));
+    let launch = world.launch();
+    for command in ["check", "status"] {
+        let outputs = [
+            on_a_terminal(&launch, command, "TERM=xterm"),
+            on_a_terminal(&launch, command, "TERM=xterm NO_COLOR=1"),
+            launch.run(&[command]).stdout,
+        ];
+        assert!(
+            outputs.iter().all(|text| text.contains("cluster-1")),
+            "{outputs:#?}"
+        );
+        assert_eq!(
+            outputs.map(|text| text.contains('\x1b')),
+            [true, false, false]
+        );
+    }
+}
+
+#[test]
+fn a_terminal_is_told_what_is_being_waited_for() {
+    let world = world();
+    let node = |vmid, name| {
+        let id = format!("proxmox://cluster-1/{vmid}");
+        world
+            .boot(Guest::vm(vmid, name))
+            .untainted()
+            .provider_id(&id)
+    };
+    world.k8s.join(&node(101, "witness"));
+    world.k8s.join(&node(102, "sick").ready(Ready::False));
+    world.pve.destroy(102);
+
+    let shown = on_a_terminal(&world.launch(), "status", "");
+
+    for text in [
+        "Listening 15 s for a heartbeat from sick",
+        "Asking Proxmox twice, 5 s apart, about sick",
+        "will delete the Node",
+    ] {
+        assert!(shown.contains(text), "{shown}");
+    }
+}
+
+#[test]
+fn a_closed_pipe_ends_them_quietly() {
+    let world = world();
+    world.join(Guest::vm(101, "worker-1"));
+    let launch = world.launch();
+    for command in ["check", "status"] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let mut command = launch.command(&[command]);
+        let outcome = command
+            .stdout(writer)
+            .stderr(Stdio::piped())
+            .output()
+            .unwrap();
+        assert_eq!((outcome.status.code(), outcome.stderr), (Some(0), vec![]));
+    }
+}

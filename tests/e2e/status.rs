@@ -1,0 +1,244 @@
+//! `proxmox-ccm status`. What it shares with `check` is tested there.
+
+use serde_json::{Value, json};
+use support::kubernetes::{Node, Ready};
+use support::proxmox::Guest;
+use support::{Launch, World, wait_for_eq};
+
+use crate::world;
+
+/// Lets a Node join that has had its providerID for long.
+fn veteran(world: &World, guest: Guest, ready: Ready) {
+    let id = format!("proxmox://cluster-1/{}", guest.vmid);
+    let node = world.boot(guest).untainted().provider_id(&id);
+    world.k8s.join(&node.ready(ready));
+}
+
+#[track_caller]
+fn entries(launch: &Launch, node: &[&str]) -> Vec<Value> {
+    let outcome = launch.run(&[&["status", "-o", "json"], node].concat());
+    assert_eq!((outcome.code, &*outcome.stderr), (Some(0), ""));
+    let status: Value = serde_json::from_str(&outcome.stdout).unwrap();
+    status["nodes"].as_array().unwrap().clone()
+}
+
+/// A Node's name and its six rules: `+` met, `-` not met, `.` not reached.
+fn rules(entry: &Value) -> Option<String> {
+    let sign = |rule: &Value| match rule["result"].as_str().unwrap() {
+        "met" => '+',
+        "not_met" => '-',
+        other => (other == "not_reached").then_some('.').unwrap(),
+    };
+    let signs: String = entry["deletion_rules"]
+        .as_array()?
+        .iter()
+        .map(sign)
+        .collect();
+    Some(format!("{} {signs}", entry["name"].as_str()?))
+}
+
+fn all_rules(launch: &Launch) -> Vec<String> {
+    entries(launch, &[]).iter().filter_map(rules).collect()
+}
+
+#[test]
+fn the_table_says_what_the_controller_then_does() {
+    let world = world();
+    let controller = world.start();
+    for (vmid, name, host) in [
+        (101, "fine", "pve1"),
+        (102, "gone", "pve2"),
+        (103, "stopped", "pve2"),
+        (104, "cut-off", "pve3"),
+        (105, "moved", "pve1"),
+        (106, "hung", "pve1"),
+    ] {
+        world.initialised(Guest::vm(vmid, name).on(host));
+    }
+    controller.terminate();
+    world.pve.destroy(102);
+    world.pve.stop(103);
+    world.pve.migrate(105, "pve2");
+    world.pve.kill("pve3");
+    for name in ["gone", "stopped", "cut-off", "hung"] {
+        world.k8s.set_ready(name, Ready::Unknown);
+    }
+    world
+        .k8s
+        .join(&world.boot(Guest::vm(107, "new")).ready(Ready::False));
+    world
+        .k8s
+        .join(&Node::new("other").untainted().provider_id("aws:///i-1"));
+
+    let expected = "\
+NODE     READY    REGION     VMID  HOST  VM       CONTROLLER
+cut-off  Unknown  cluster-1  104   pve3  unknown  held back: host pve3 is offline
+fine     True     cluster-1  101   pve1  running  up to date
+gone     Unknown  cluster-1  102   pve2  gone     will delete the Node
+hung     Unknown  cluster-1  106   pve1  running  held back: its guest is running
+moved    True     cluster-1  105   pve2  running  will update its labels
+new      False    cluster-1  107   pve1  running  will initialise it
+other    True     -          -     -     unknown  left alone: another provider's
+stopped  Unknown  cluster-1  103   pve2  stopped  will taint it as shut down
+";
+    assert_eq!(world.launch().run(&["status"]).stdout, expected);
+
+    let _controller = world.start();
+    let left = [
+        "cut-off", "fine", "hung", "moved", "new", "other", "stopped",
+    ];
+    wait_for_eq(|| world.k8s.node_names(), left);
+}
+
+#[test]
+fn the_json_of_a_node_has_the_promised_fields() {
+    let world = world();
+    world.join(Guest::vm(101, "worker-1"));
+    let joining = &entries(&world.launch(), &[])[0];
+    let changes = joining["changes"].as_array().unwrap();
+    let actions: Vec<_> = changes.iter().map(|change| &change["action"]).collect();
+    let expected = json!(["uninitialized", ["initialize"]]);
+    assert_eq!(json!([joining["state"], actions]), expected);
+
+    let _controller = world.start();
+    world.k8s.wait_until_initialised("worker-1");
+    let expected = json!({
+        "name": "worker-1",
+        "ready": "True",
+        "provider_id": "proxmox://cluster-1/101",
+        "system_uuid": world.pve.uuid(101),
+        "region": "cluster-1",
+        "vmid": 101,
+        "host": "pve1",
+        "guest_state": "running",
+        "state": "ok",
+        "summary": "up to date",
+        "evidence": "VM 101 on pve1 in cluster-1 has the Node's UUID, and is running",
+        "changes": [],
+        "notices": [],
+        "deletion_rules": null,
+    });
+    assert_eq!(entries(&world.launch(), &["worker-1"]), [expected]);
+}
+
+#[test]
+fn a_rule_is_met_only_where_that_was_established() {
+    let world = world();
+    veteran(&world, Guest::vm(100, "witness"), Ready::True);
+    for (vmid, name) in (101..).zip(["gone", "hidden", "kept", "restored", "running"]) {
+        veteran(&world, Guest::vm(vmid, name), Ready::Unknown);
+    }
+    veteran(&world, Guest::vm(106, "beating"), Ready::False);
+    veteran(&world, Guest::vm(107, "sick"), Ready::False);
+    let _heartbeat = world.k8s.keep_beating("beating");
+    world.k8s.set_label("kept", "proxmox-ccm/keep", "true");
+    world.pve.hide(102);
+    world.pve.restore_copy(104, 204);
+    world.pve.start(204);
+    for vmid in [101, 103, 104, 106] {
+        world.pve.destroy(vmid);
+    }
+
+    let expected = [
+        "beating +-....",
+        "gone ++++++",
+        "hidden ++-.+.",
+        "kept -+....",
+        "restored ++.-..",
+        "running ++-...",
+        "sick +.-...",
+    ];
+    assert_eq!(all_rules(&world.launch()), expected);
+}
+
+#[test]
+fn the_budget_counts_the_other_nodes_that_are_due() {
+    let world = world();
+    veteran(&world, Guest::vm(100, "witness"), Ready::True);
+    for (vmid, name) in [(101, "a"), (102, "b")] {
+        veteran(&world, Guest::vm(vmid, name), Ready::Unknown);
+        world.pve.destroy(vmid);
+    }
+    let launch = world
+        .launch()
+        .settings("lifecycle: {max_deletions_per_minute: 1}");
+    assert_eq!(rules(&entries(&launch, &["a"])[0]).unwrap(), "a +++++-");
+}
+
+#[test]
+fn one_node_gets_the_whole_reasoning() {
+    let world = world();
+    veteran(&world, Guest::vm(101, "last"), Ready::Unknown);
+    let uuid = world.pve.uuid(101);
+    world.pve.destroy(101);
+
+    let why = entries(&world.launch(), &["last"])[0]["evidence"].clone();
+    let why = why.as_str().unwrap();
+    let expected = format!(
+        "\
+Node:        last
+Ready:       Unknown
+ProviderID:  proxmox://cluster-1/101
+UUID:        {uuid}
+Region:      cluster-1
+VMID:        101
+Host:        -
+VM:          unknown
+Evidence:    {why}
+Controller:  held back: no witness for the URL
+
+A Node is deleted only when all six rules are met:
+  1  met          It is ours
+                    it is the Node of VMID 101 in cluster-1
+  2  met          Its kubelet is silent
+                    Ready is Unknown
+  3  not reached  Its guest is proven gone
+  4  not reached  It runs nowhere else
+  5  not met      The URL has a witness
+                    {why}
+  6  not reached  The budget allows it
+
+If its machine is gone for good: kubectl delete node last
+"
+    );
+    assert_eq!(world.launch().run(&["status", "last"]).stdout, expected);
+}
+
+#[test]
+fn a_proxmox_that_is_down_still_gives_a_table() {
+    let world = world();
+    veteran(&world, Guest::vm(101, "worker-1"), Ready::Unknown);
+    world.pve.endpoint("pve1").refuse();
+    let entry = &entries(&world.launch(), &[])[0];
+    let expected = json!([101, "held back: region cluster-1 cannot be read"]);
+    assert_eq!(json!([entry["vmid"], entry["summary"]]), expected);
+}
+
+#[test]
+fn text_from_a_node_cannot_drive_the_terminal() {
+    let world = world();
+    world
+        .k8s
+        .join(&Node::new("odd").provider_id("x://\x1b[2J\n"));
+    let text = world.launch().run(&["status", "odd"]).stdout;
+    assert!(
+        text.contains("ProviderID:  x://\\u{1b}[2J\\n\n") && !text.contains('\x1b'),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_misspelt_node_and_a_bad_config_are_errors_in_either_format() {
+    let world = world();
+    world.join(Guest::vm(101, "worker-1"));
+    let said = "there is no Node wroker-1; did you mean worker-1?";
+    let outcome = world.launch().run(&["status", "wroker-1"]);
+    assert_eq!(
+        (outcome.code, outcome.stderr),
+        (Some(1), format!("proxmox-ccm: {said}\n"))
+    );
+
+    let outcome = world.launch().config("").run(&["status", "-o", "json"]);
+    let error: Value = serde_json::from_str(&outcome.stdout).unwrap();
+    assert_eq!((outcome.code, error["error"].is_string()), (Some(2), true));
+}
