@@ -1,9 +1,7 @@
 //! The loop: it feeds the engine from Kubernetes and Proxmox, and carries out its tasks.
 
-mod budget;
 mod engine;
 mod regions;
-mod tracked;
 
 use std::convert::Infallible;
 use std::sync::Arc;

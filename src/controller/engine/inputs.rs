@@ -1,0 +1,161 @@
+//! What the engine hears: of Nodes, and of the tasks that it gave out.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use super::tracked::Tracked;
+use super::{Engine, Outcome, Task, Write};
+use crate::evidence::{Answer, Heartbeat, Query};
+use crate::model::{NodeName, NodeView, Region};
+use crate::plan::{Action, EventReason, Notice};
+
+impl Engine {
+    /// From a list, which is the truth even if etcd has been restored to an earlier version.
+    pub fn node_listed(&mut self, mut node: NodeView, now: Instant) {
+        let mut old = self.nodes.get_mut(&node.name);
+        if let Some(old) = &mut old {
+            node.name = old.name.clone();
+            old.resource_version.clone_from(&node.resource_version);
+            // A heartbeat changes nothing that is kept here.
+            if **old == node {
+                return;
+            }
+        }
+        let old = old.map(|old| &*old);
+        self.evidence.node_seen(old, &node, now);
+        let name = node.name.clone();
+        if old.is_none_or(|old| old.uid != node.uid) {
+            let mut tracked = Tracked::new(now);
+            tracked.writing = self.untrack(&name).is_some_and(|old| old.writing);
+            *self.counts.entry(tracked.state).or_default() += 1;
+            self.tracked.insert(name.clone(), tracked);
+        }
+        self.nodes.insert(name.clone(), node);
+        self.awaiting_budget.remove(&name);
+        self.make_due(&name);
+    }
+
+    /// From the watch or in reply to a write, either of which can overtake the other.
+    pub fn node_changed(&mut self, node: NodeView, now: Instant) {
+        let version = |node: &NodeView| node.resource_version.parse::<u64>().ok();
+        let known = self.nodes.get(&node.name).and_then(version);
+        if known
+            .zip(version(&node))
+            .is_none_or(|(known, new)| new > known)
+        {
+            self.node_listed(node, now);
+        }
+    }
+
+    pub fn node_deleted(&mut self, name: &NodeName, uid: &str) {
+        if self.nodes.get(name).is_some_and(|node| *node.uid == *uid) {
+            self.forget(name);
+        }
+    }
+
+    pub fn list_ended(&mut self, listed: &BTreeSet<NodeName>) {
+        let gone: Vec<_> = self
+            .nodes
+            .keys()
+            .filter(|name| !listed.contains(*name))
+            .cloned()
+            .collect();
+        gone.iter().for_each(|name| self.forget(name));
+        self.synced = true;
+    }
+
+    fn forget(&mut self, name: &NodeName) {
+        self.nodes.remove(name);
+        self.untrack(name);
+        self.awaiting_budget.remove(name);
+        self.evidence.node_gone(name);
+    }
+
+    fn untrack(&mut self, name: &NodeName) -> Option<Tracked> {
+        let tracked = self.tracked.remove(name)?;
+        self.counts
+            .entry(tracked.state)
+            .and_modify(|count| *count -= 1);
+        Some(tracked)
+    }
+
+    pub fn answered(&mut self, region: &Region, query: &Query, answer: Answer, now: Instant) {
+        self.evidence
+            .take_answer(region, query, answer, &self.nodes, now);
+    }
+
+    pub fn heartbeat_read(
+        &mut self,
+        name: &NodeName,
+        heartbeat: Heartbeat,
+        asked: Instant,
+        now: Instant,
+    ) {
+        self.awaiting_heartbeat.remove(name);
+        self.evidence.take_heartbeat(name, heartbeat, asked, now);
+    }
+
+    pub fn written(&mut self, write: Write, outcome: Outcome, now: Instant) {
+        let Write {
+            node: subject,
+            action,
+            ..
+        } = write;
+        self.writes_in_flight = self.writes_in_flight.saturating_sub(1);
+        if let Action::Delete(_) = action {
+            self.budget.end(&subject.name, &outcome, now);
+        }
+        if matches!(outcome, Outcome::Patched(_) | Outcome::Deleted) {
+            let say = |notice| Task::Say(subject.clone(), notice);
+            self.tasks
+                .extend(action.announcements().into_iter().map(say));
+        }
+        let Some(tracked) = self.tracked.get_mut(&subject.name) else {
+            return;
+        };
+        tracked.end_write(
+            matches!(outcome, Outcome::Refused(_) | Outcome::Failed(_)),
+            now,
+        );
+        let name = subject.name.clone();
+        let failure = match outcome {
+            Outcome::Patched(node) => {
+                if matches!(&action, Action::Update(update) if update.initializes) {
+                    self.tasks.push(Task::Initialized(
+                        now.saturating_duration_since(tracked.seen),
+                    ));
+                }
+                self.node_changed(*node, now);
+                None
+            }
+            Outcome::Conflict(node) => {
+                node.into_iter()
+                    .for_each(|node| self.node_changed(*node, now));
+                None
+            }
+            // The watch will say whether it is gone or held by a finalizer.
+            Outcome::Deleted | Outcome::NotFound => {
+                if let Some(node) = self
+                    .nodes
+                    .get_mut(&name)
+                    .filter(|node| node.uid == subject.uid)
+                {
+                    node.terminating = true;
+                }
+                None
+            }
+            Outcome::Refused(why) => Some(why),
+            Outcome::Failed(why) => tracked.has_long_failed().then_some(why),
+        };
+        if let Some(why) = failure {
+            self.say_once(
+                &subject,
+                Notice::event(
+                    EventReason::WriteFailed,
+                    format!("cannot be changed: {why}"),
+                ),
+            );
+        }
+        self.make_due(&name);
+    }
+}
