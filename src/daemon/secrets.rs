@@ -1,8 +1,10 @@
-//! Notices a secret that the wrong people can read.
+//! Notices a secret that the wrong people can read, or that the service cannot.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+
+use crate::cli::DEFAULT_CONFIG;
 
 const SERVICE: &str = "proxmox-ccm";
 const ROOT: Owner = Owner { user: 0, group: 0 };
@@ -24,6 +26,39 @@ pub fn warn_if_exposed(path: &Path) -> Option<String> {
     warning(&path, owner(&file), file.mode(), process, service)
 }
 
+/// A warning with its remedy, if a file in the service's folder is closed to the service. Root,
+/// who runs `check`, would not notice.
+pub fn warn_if_locked_out(path: &Path) -> Option<String> {
+    let path = std::path::absolute(path).ok()?;
+    let folder = Path::new(DEFAULT_CONFIG).parent()?;
+    let file = fs::metadata(&path)
+        .ok()
+        .filter(|_| path.starts_with(folder))?;
+    let service = service_account(&fs::read_to_string("/etc/passwd").ok()?)?;
+    let path = shell_word(&path.to_string_lossy());
+    (!may_read(service, owner(&file), file.mode())).then(|| {
+        format!(
+            "the service's user cannot read {path}; run: {}",
+            sharing(&path)
+        )
+    })
+}
+
+fn may_read(reader: Owner, file: Owner, mode: u32) -> bool {
+    let bit = if reader.user == file.user {
+        0o400
+    } else if reader.group == file.group {
+        0o040
+    } else {
+        0o004
+    };
+    mode & bit != 0
+}
+
+fn sharing(path: &str) -> String {
+    format!("chown root:{SERVICE} {path} && chmod 640 {path}")
+}
+
 fn warning(
     path: &str,
     file: Owner,
@@ -43,7 +78,7 @@ fn warning(
     };
     // `chmod 600` on a file of root's would lock the service out.
     let remedy = if service.is_some() && (file.user == ROOT.user || file.user != process.user) {
-        format!("chown root:{SERVICE} {path} && chmod 640 {path}")
+        sharing(path)
     } else if file.user == process.user {
         format!("chmod 600 {path}")
     } else {
@@ -95,6 +130,21 @@ mod tests {
     fn root_and_the_service_may_read() {
         for (user, group, mode) in [(0, 997, 0o640), (998, 997, 0o600), (0, 33, 0o600)] {
             assert_eq!(as_root(user, group, mode), None);
+        }
+    }
+
+    #[test]
+    fn the_service_reads_by_the_first_class_that_it_is_in() {
+        let service = service_account(PASSWD).unwrap();
+        for (user, group, mode, expected) in [
+            (0, 997, 0o640, true),
+            (998, 0, 0o600, true),
+            (0, 0, 0o644, true),
+            (0, 997, 0o600, false),
+            (0, 0, 0o640, false),
+            (0, 997, 0o604, false),
+        ] {
+            assert_eq!(may_read(service, Owner { user, group }, mode), expected);
         }
     }
 

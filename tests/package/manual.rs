@@ -33,6 +33,7 @@ fn on_a_proxmox_host() {
     reader.vm.run("cp pve/bin/* /usr/sbin");
     reader.type_lines(&section("On a Proxmox host").concat());
     reader.has_a_labelled_node();
+    reader.learns_of_each_file_that_only_root_can_read();
 }
 
 #[test]
@@ -144,6 +145,19 @@ impl Reader {
         self.vm.run("rm admin.conf");
         assert_eq!(self.ask("check")["level"], "ok");
         assert_eq!(self.ask("status")["nodes"][0]["state"], "ok");
+    }
+
+    fn learns_of_each_file_that_only_root_can_read(&self) {
+        let files = ["config.yaml", "token", "kubeconfig"];
+        for path in files.map(|name| format!("/etc/proxmox-ccm/{name}")) {
+            self.vm.run(&format!("chmod 600 {path}"));
+            let report = self.ask("check --offline");
+            let findings = report["findings"].as_array().unwrap().iter();
+            let remedies: Vec<_> = findings.filter_map(|it| it["remedy"].as_str()).collect();
+            let remedy = format!("chown root:proxmox-ccm {path} && chmod 640 {path}");
+            assert_eq!(remedies, [format!("run: {remedy}")]);
+            self.vm.run(&remedy);
+        }
     }
 
     fn ask(&self, command: &str) -> Value {

@@ -1,5 +1,6 @@
 //! The config and the kubeconfig, read as the controller reads them.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -28,6 +29,8 @@ pub fn config(options: &Options, report: &Report) -> Option<Config> {
         report.add(check.warning(warning));
     }
     exposed("config.mode", &loaded.secret_files, report);
+    let files = BTreeSet::from_iter(loaded.secret_files.iter().chain([&options.cloud_config]));
+    locked("config.mode", files, report);
     Some(loaded.config)
 }
 
@@ -55,12 +58,26 @@ pub async fn kubeconfig(options: &Options, offline: bool, report: &Report) -> Op
     };
     expiry::kubeconfig(&name, &settings.auth_info, report);
     exposed("kubeconfig.mode", source.paths(), report);
+    let named = source.named_files();
+    locked(
+        "kubeconfig.mode",
+        source.paths().iter().chain(&named),
+        report,
+    );
     api
 }
 
 fn exposed(check: &'static str, paths: &[PathBuf], report: &Report) {
     for path in paths {
         if let Some(warning) = secrets::warn_if_exposed(path) {
+            report.add(Check(check, &path.to_string_lossy()).warning(warning));
+        }
+    }
+}
+
+fn locked<'a>(check: &'static str, paths: impl IntoIterator<Item = &'a PathBuf>, report: &Report) {
+    for path in paths {
+        if let Some(warning) = secrets::warn_if_locked_out(path) {
             report.add(Check(check, &path.to_string_lossy()).warning(warning));
         }
     }
