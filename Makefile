@@ -23,8 +23,7 @@ deb: build
 	packaging/build-deb $(BINARY) target/debian
 
 # Under sudo there is often no cargo; then it installs what `make build` has left.
-install:
-	@! command -v cargo >/dev/null || $(MAKE) build
+install: $(if $(shell command -v cargo),build)
 	DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' packaging/install $(BINARY)
 
 test: linker control-plane

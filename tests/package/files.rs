@@ -46,7 +46,8 @@ fn the_copyright_file_covers_what_is_linked_in_and_not_the_tests() {
 fn make_install_honours_destdir_and_prefix_and_keeps_the_flags() {
     let stage = Scratch::on_disk();
     let stage = stage.root().display();
-    let install = format!("make -s install DESTDIR='{stage}' PREFIX=/opt/ccm");
+    // `-o build`: the variables that cargo gives a test would make it build everything again.
+    let install = format!("make -s -o build install DESTDIR='{stage}' PREFIX=/opt/ccm");
     host(&install);
     assert_eq!(
         host(&format!(
