@@ -11,7 +11,7 @@ use proxmox_ccm::plan::Action;
 
 use crate::cluster::{At, Guest, Route, STRANGER, Time, seconds};
 use crate::nodes::{Node, RENEWAL};
-use crate::world::{TIME_OUT, World};
+use crate::world::{TICK, TIME_OUT, World};
 
 /// Proxmox and Kubernetes share no transaction, so the last reading is always older than the write.
 const RACE: Duration = seconds(10);
@@ -67,7 +67,7 @@ impl World {
         for (at, machine, name) in Vec::from_iter(running) {
             let node = self.store.nodes.get_mut(&*name);
             if let Some(node) = node.filter(|node| node.machine == machine) {
-                node.ran_at.insert(at);
+                node.ran_at.insert(at, self.now);
             }
         }
         for cluster in &mut self.clusters[..STRANGER] {
@@ -202,18 +202,21 @@ impl World {
                 && guest.running
                 && since.is_some_and(|since| !self.is_recent(since, RECOVERY))
         };
+        let ran_until = node.ran_at.get(&at);
         let is_astray = self.clusters[at.0].routes.contains(&Route::Stranger);
         let stranger = self.guest(At(STRANGER, at.1)).filter(|_| is_astray);
         match self.guest(at) {
-            Some(guest) if node.owns(guest) && node.ran_at.contains(&at) => Ok("an ID by VMID"),
-            _ if node.ran_at.contains(&at) => Ok("exempt: the guest left after the last reading"),
+            Some(guest) if node.owns(guest) && ran_until.is_some() => Ok("an ID by VMID"),
+            _ if ran_until.is_some_and(|seen| self.is_recent(*seen + TICK, RACE)) => {
+                Ok("exempt: the guest left after the last reading")
+            }
             Some(guest) if passes_for_it(guest) && (preset || !self.guests().any(is_plain)) => {
                 Ok("exempt: a namesake with no UUID, while its own guest cannot be told")
             }
             _ if preset && stranger.is_some_and(passes_for_it) => {
                 Ok("exempt: the kubelet's own ID, and a wrong URL with a guest that has no UUID")
             }
-            _ => Err(format!("its guest never ran at {at:?}")),
+            _ => Err(format!("its guest is not at {at:?}")),
         }
     }
 

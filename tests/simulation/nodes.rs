@@ -1,6 +1,6 @@
 //! The API server's Nodes, the kubelets that keep them, and the controller that finds them silent.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use proxmox_ccm::controller::{Outcome, Write};
@@ -15,8 +15,8 @@ pub struct Node {
     pub view: NodeView,
     /// The installation whose kubelet registered last.
     pub machine: u32,
-    /// Wherever that machine has run since then.
-    pub ran_at: BTreeSet<At>,
+    /// Wherever that machine has run since then, and when it was last seen to.
+    pub ran_at: BTreeMap<At, Time>,
     pub heartbeat: Time,
     /// The first of the heartbeats that have come without a gap.
     pub beating_since: Time,
@@ -110,7 +110,7 @@ impl Store {
         let lost_record = old.as_ref().is_some_and(|node| node.lost_record);
         let same = old.as_ref().filter(|node| node.machine == guest.machine);
         let mut ran_at = same.map(|node| node.ran_at.clone()).unwrap_or_default();
-        ran_at.insert(at);
+        ran_at.insert(at, now);
         let view = old.map(|node| node.view);
         let view = view.unwrap_or_else(|| NodeView {
             name: name.clone(),

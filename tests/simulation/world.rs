@@ -17,7 +17,7 @@ use crate::cluster::{At, Cluster, Guest, NAMES, Time, seconds};
 use crate::nodes::{Store, Watched};
 
 pub const TIME_OUT: Duration = seconds(7);
-const TICK: Duration = seconds(5);
+pub const TICK: Duration = seconds(5);
 const MOST_STEPS_AT_ONCE: usize = 1000;
 
 /// The longest that each takes, when it does not time out.
