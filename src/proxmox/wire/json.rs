@@ -3,6 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use compact_str::{CompactString, ToCompactString};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
@@ -14,8 +15,9 @@ pub fn object<T: DeserializeOwned>(body: &[u8]) -> Parsed<T> {
     if !body.trim_ascii_start().starts_with(b"{") {
         return Err(NOT_THE_API);
     }
-    // Proxmox passes on what a guest or an admin wrote, in any encoding.
-    serde_json::from_str(&String::from_utf8_lossy(body)).map_err(|_| NOT_THE_API)
+    // Proxmox passes on what a guest or an admin wrote, in any encoding. The strict check is faster.
+    let text = str::from_utf8(body).map_or_else(|_| String::from_utf8_lossy(body), Into::into);
+    serde_json::from_str(&text).map_err(|_| NOT_THE_API)
 }
 
 /// The `data` of a reply.
@@ -43,7 +45,8 @@ pub fn message(body: &[u8]) -> Option<String> {
 pub enum Scalar {
     #[default]
     Absent,
-    Text(String),
+    /// Inline when short: a listing has ten of these for each guest.
+    Text(CompactString),
     Compound,
 }
 
@@ -100,19 +103,19 @@ impl<'de> Visitor<'de> for ScalarVisitor {
     }
 
     fn visit_bool<E>(self, value: bool) -> Result<Scalar, E> {
-        Ok(Scalar::Text(value.to_string()))
+        Ok(Scalar::Text(value.to_compact_string()))
     }
 
     fn visit_u64<E>(self, value: u64) -> Result<Scalar, E> {
-        Ok(Scalar::Text(value.to_string()))
+        Ok(Scalar::Text(value.to_compact_string()))
     }
 
     fn visit_i64<E>(self, value: i64) -> Result<Scalar, E> {
-        Ok(Scalar::Text(value.to_string()))
+        Ok(Scalar::Text(value.to_compact_string()))
     }
 
     fn visit_f64<E>(self, value: f64) -> Result<Scalar, E> {
-        Ok(Scalar::Text(value.to_string()))
+        Ok(Scalar::Text(value.to_compact_string()))
     }
 
     fn visit_str<E>(self, value: &str) -> Result<Scalar, E> {

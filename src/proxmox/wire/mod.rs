@@ -25,8 +25,12 @@ const NOT_THE_API: &str =
 
 /// Text from outside, made short and safe for a terminal or a log.
 pub fn printable(text: &str) -> String {
+    const LONGEST: usize = 255;
+    if text.len() <= LONGEST && text.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return text.into();
+    }
     let is_safe = |c: char| c.is_ascii_graphic() || c.is_alphanumeric();
-    let characters = text.trim().chars().take(255);
+    let characters = text.trim().chars().take(LONGEST);
     characters
         .map(|c| if is_safe(c) { c } else { ' ' })
         .collect()
