@@ -3,6 +3,8 @@
 use std::cell::Cell;
 use std::io::{self, IsTerminal, Write};
 
+use crate::model::text::escape;
+
 const WIDTH: usize = 80;
 
 #[derive(Clone, Copy)]
@@ -106,15 +108,6 @@ fn unbreakable(text: &str) -> Vec<&str> {
         .collect()
 }
 
-/// Spells out what would move the cursor, change the colour or turn the text around.
-pub fn escape(text: &str) -> String {
-    let spell = |c: char| match c {
-        '"' | '\'' | '\\' => c.to_string(),
-        _ => c.escape_debug().to_string(),
-    };
-    text.chars().map(spell).collect()
-}
-
 /// `1 Node`, `2 Nodes`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
@@ -123,14 +116,6 @@ pub fn count(number: usize, noun: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn control_characters_are_spelt_out_and_ordinary_text_is_not() {
-        assert_eq!(
-            escape("\"é\"\x1b[2J\n\u{9b}\u{202e}"),
-            r#""é"\u{1b}[2J\n\u{9b}\u{202e}"#
-        );
-    }
 
     #[test]
     fn prose_is_wrapped_but_a_command_is_not() {

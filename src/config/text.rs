@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::ops::RangeBounds;
 use std::path::Path;
 
 pub const MAX_BYTES: usize = 1 << 20;
@@ -51,4 +52,25 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> io::Result<String> {
 
 fn invalid(message: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, message)
+}
+
+/// What copying from a web page has left in one of these lines of YAML, with the remedy.
+pub fn pasting_slip(text: &str, lines: impl RangeBounds<usize>) -> Option<String> {
+    let mut near = text
+        .lines()
+        .zip(1..)
+        .filter(|(_, number)| lines.contains(number));
+    near.find_map(|(line, number)| {
+        let code = line.split('#').next()?.trim_start_matches(' ');
+        let slip = if code.starts_with("```") {
+            "a Markdown fence; remove the lines with ```"
+        } else if code.starts_with('\t') {
+            "indented with a tab; use spaces"
+        } else if code.contains('\u{a0}') {
+            "holds a no-break space; replace it with a plain one"
+        } else {
+            return None;
+        };
+        Some(format!("line {number}: {slip}"))
+    })
 }

@@ -103,7 +103,8 @@ impl Parser {
                 .into();
         }
         let line = error.location().map_or(1, |location| location.line());
-        if let Some(problem) = pasting_slip(text, line) {
+        // The parser may notice it one line late.
+        if let Some(problem) = super::text::pasting_slip(text, line.saturating_sub(1)..=line) {
             return problem;
         }
         // Only these two kinds quote the file.
@@ -118,25 +119,6 @@ impl Parser {
              that has special characters in quotes"
         )
     }
-}
-
-/// What copying from a web page leaves behind. The parser may notice it one line late.
-fn pasting_slip(text: &str, line: usize) -> Option<Problem> {
-    let near = text.lines().zip(1..=line).skip(line.saturating_sub(2));
-    let mut slips = near.filter_map(|(text, line)| {
-        let code = text.split('#').next()?;
-        let slip = if code.starts_with("```") {
-            "a Markdown fence; remove the lines with ```"
-        } else if code.trim_start_matches(' ').starts_with('\t') {
-            "indented with a tab; use spaces"
-        } else if code.contains('\u{a0}') {
-            "holds a no-break space; replace it with a plain one"
-        } else {
-            return None;
-        };
-        Some(format!("line {line}: {slip}"))
-    });
-    slips.next()
 }
 
 /// The scanner's time grows with the square of this depth, and it checks no limit itself.

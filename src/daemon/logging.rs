@@ -16,6 +16,8 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 
+use crate::model::text::escape;
+
 const JOURNAL_FIELDS: [&str; 3] = ["node", "region", "vmid"];
 
 /// Starts logging. `verbosity` is `--v`, on Kubernetes' scale, where 4 is the first debug level.
@@ -31,19 +33,6 @@ pub fn init(verbosity: u8) {
     let subscriber = tracing_subscriber::registry().with(only_ours).with(sink);
     // This fails only when logging has been started already.
     let _ = tracing::subscriber::set_global_default(subscriber);
-}
-
-/// Escapes control characters, so that outside text can neither forge a line nor drive a terminal.
-pub fn printable(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() {
-            escaped.extend(character.escape_default());
-        } else {
-            escaped.push(character);
-        }
-    }
-    escaped
 }
 
 /// The journal, if stderr leads there. `JOURNAL_STREAM` alone does not tell: terminals inherit it.
@@ -115,7 +104,7 @@ struct Entry {
 
 impl Visit for Entry {
     fn record_str(&mut self, field: &Field, value: &str) {
-        let value = printable(value);
+        let value = escape(value);
         match field.name() {
             "message" => self.text.insert_str(0, &value),
             name if JOURNAL_FIELDS.contains(&name) => self.fields.push((field.clone(), value)),
@@ -127,18 +116,5 @@ impl Visit for Entry {
 
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
         self.record_str(field, &format!("{value:?}"));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn control_characters_are_escaped_and_other_text_is_kept() {
-        assert_eq!(
-            printable("a\nb\r\u{1b}[2J\u{9b}\0 \"é\" \\"),
-            r#"a\nb\r\u{1b}[2J\u{9b}\u{0} "é" \"#
-        );
     }
 }

@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use crate::cli::DEFAULT_CONFIG;
+use crate::model::text::quoted;
 
 const SERVICE: &str = "proxmox-ccm";
 const ROOT: Owner = Owner { user: 0, group: 0 };
@@ -22,7 +23,7 @@ pub fn warn_if_exposed(path: &Path) -> Option<String> {
     let process = fs::metadata("/proc/self").map_or(ROOT, |process| owner(&process));
     let service = fs::read_to_string("/etc/passwd").ok();
     let service = service.as_deref().and_then(service_account);
-    let path = shell_word(&path.to_string_lossy());
+    let path = quoted(&path.to_string_lossy());
     warning(&path, owner(&file), file.mode(), process, service)
 }
 
@@ -35,7 +36,7 @@ pub fn warn_if_locked_out(path: &Path) -> Option<String> {
         .ok()
         .filter(|_| path.starts_with(folder))?;
     let service = service_account(&fs::read_to_string("/etc/passwd").ok()?)?;
-    let path = shell_word(&path.to_string_lossy());
+    let path = quoted(&path.to_string_lossy());
     (!may_read(service, owner(&file), file.mode())).then(|| {
         format!(
             "the service's user cannot read {path}; run: {}",
@@ -106,15 +107,6 @@ fn service_account(passwd: &str) -> Option<Owner> {
     })
 }
 
-fn shell_word(text: &str) -> String {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "/._-@".contains(c);
-    if text.chars().all(plain) {
-        text.to_owned()
-    } else {
-        format!("'{}'", text.replace('\'', r"'\''"))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -168,7 +160,7 @@ mod tests {
         let (user, group) = (1000, 1000);
         let me = Owner { user, group };
         assert_eq!(
-            warning(&shell_word("a'b"), me, 0o644, me, service_account(PASSWD)).unwrap(),
+            warning(&quoted("a'b"), me, 0o644, me, service_account(PASSWD)).unwrap(),
             r"'a'\''b' holds a secret and is readable by every user; run: chmod 600 'a'\''b'"
         );
     }

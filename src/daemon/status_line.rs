@@ -2,8 +2,8 @@
 
 use jiff::Zoned;
 
-use super::logging::printable;
 use super::monitor::{Reach, Role, State};
+use crate::model::text::escape;
 use crate::model::{FailureKind, Region};
 
 /// The Node states that an admin should look into, and their wording.
@@ -47,7 +47,7 @@ fn leader_part(identity: &str) -> String {
     let host = identity.split_once('_').map_or(identity, |(host, _)| host);
     // Whoever can write the Lease chooses this text.
     let host: String = host.chars().take(64).collect();
-    format!("the leader is {}", printable(&host))
+    format!("the leader is {}", escape(&host))
 }
 
 fn nodes_part(state: &State) -> String {

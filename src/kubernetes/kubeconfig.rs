@@ -152,7 +152,7 @@ impl Source {
 
     fn slip(&self) -> Option<Error> {
         let mut texts = self.paths().iter().filter_map(|path| text::read(path).ok());
-        Some(self.broken(texts.find_map(|text| tidy::slip(&text))?))
+        Some(self.broken(texts.find_map(|text| text::pasting_slip(&text, ..))?))
     }
 
     fn read_token(&self, path: &str) -> Result<String, Error> {

@@ -7,6 +7,7 @@ mod proxmox;
 mod record;
 mod secret;
 mod taint;
+pub mod text;
 
 pub use ids::{ProviderId, Region, Uuid, VmId};
 pub use node::*;

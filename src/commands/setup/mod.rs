@@ -16,6 +16,7 @@ pub use kubernetes::kubernetes;
 pub use proxmox::proxmox;
 
 use crate::cli::Output;
+use crate::model::text::quoted;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Mode {
@@ -26,16 +27,6 @@ pub struct Mode {
 
 /// The error is for the admin: what went wrong, and the remedy.
 type Outcome<T> = Result<T, String>;
-
-/// A word as it must be typed in a shell.
-fn quoted(word: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/.,_-@=:".contains(c);
-    if !word.is_empty() && word.chars().all(is_plain) {
-        word.into()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
-}
 
 /// A YAML scalar that stays this text, whatever it looks like.
 fn scalar(text: &str) -> String {

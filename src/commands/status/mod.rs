@@ -9,12 +9,13 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::terminal::{Progress, Style, escape};
+use super::terminal::{Progress, Style};
 use super::{output, verdicts};
 use crate::cli::{Options, Output};
 use crate::config::{Config, spelling};
 use crate::kubernetes::Health;
 use crate::kubernetes::kubeconfig::Source;
+use crate::model::text::escape;
 use crate::model::{NodeView, Nodes};
 use entry::Entry;
 

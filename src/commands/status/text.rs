@@ -4,7 +4,8 @@ use std::fmt::Display;
 
 use super::entry::Entry;
 use super::rules::{Outcome, Rule};
-use crate::commands::terminal::{Colour, Style, escape};
+use crate::commands::terminal::{Colour, Style};
+use crate::model::text::escape;
 use crate::plan::State;
 
 const HEADINGS: [&str; 6] = ["NODE", "READY", "REGION", "VMID", "HOST", "VM"];

@@ -5,20 +5,6 @@ use base64::prelude::BASE64_STANDARD;
 use kube::config::Kubeconfig;
 use serde_json::json;
 
-/// What copying from a page or a chat does to YAML.
-pub fn slip(text: &str) -> Option<String> {
-    text.lines().zip(1..).find_map(|(line, number)| {
-        let slip = match line.trim_start_matches(' ') {
-            code if code.starts_with('#') => return None,
-            code if code.starts_with("```") => "is a Markdown fence; remove the lines with ```",
-            code if code.starts_with('\t') => "is indented with a tab; use spaces",
-            code if code.contains('\u{a0}') => "has a no-break space; retype it as a plain one",
-            _ => return None,
-        };
-        Some(format!("line {number} {slip}"))
-    })
-}
-
 /// Prepares the current context for kube, or says what is wrong with it.
 pub fn current_context(kubeconfig: &mut Kubeconfig) -> Result<(), &'static str> {
     let named = kubeconfig.current_context.as_deref();

@@ -148,21 +148,18 @@ fn a_broken_kubeconfig_fails_with_the_cause_and_is_never_quoted() {
             kubeconfig(&json!(SECRET)),
             "not a valid kubeconfig at line 8",
         ),
-        (
-            format!("```yaml\n{good}```\n"),
-            "line 1 is a Markdown fence",
-        ),
+        (format!("```yaml\n{good}```\n"), "line 1: a Markdown fence"),
         (
             good.replace("    user", "\tuser"),
-            "line 8 is indented with a tab",
+            "line 8: indented with a tab",
         ),
         (
             good.replace("name: u", "name:\u{a0}u"),
-            "line 7 has a no-break space",
+            "line 7: holds a no-break space",
         ),
         (
             good.replace("user: u", "user:\u{a0}u"),
-            "line 3 has a no-break space",
+            "line 3: holds a no-break space",
         ),
         (good.replace("name: c", "name: d"), "none of its contexts"),
         (good.replace("name: k", "name: d"), "none of its clusters"),

@@ -1,0 +1,33 @@
+//! Keeps text from outside as text, in a terminal and in a command that we suggest.
+
+/// Spells out what would move the cursor, change the colour or turn the text around.
+pub fn escape(text: &str) -> String {
+    let spell = |c: char| match c {
+        '"' | '\'' | '\\' => c.to_string(),
+        _ => c.escape_debug().to_string(),
+    };
+    text.chars().map(spell).collect()
+}
+
+/// A word as it must be typed in a shell.
+pub fn quoted(word: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/.,_-@=:".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_spelt_out_and_ordinary_text_is_not() {
+        assert_eq!(
+            escape("\"é\"\x1b[2J\n\u{9b}\u{202e}"),
+            r#""é"\u{1b}[2J\n\u{9b}\u{202e}"#
+        );
+    }
+}
