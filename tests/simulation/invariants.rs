@@ -62,12 +62,18 @@ impl World {
     }
 
     pub fn observe_guests(&mut self) {
-        let running = self.guests().filter(|(_, guest)| guest.running);
-        let running = running.map(|(at, guest)| (at, guest.machine, guest.kubelet.node.clone()));
-        for (at, machine, name) in Vec::from_iter(running) {
-            let node = self.store.nodes.get_mut(&*name);
-            if let Some(node) = node.filter(|node| node.machine == machine) {
-                node.ran_at.insert(at, self.now);
+        for (index, cluster) in self.clusters.iter().enumerate() {
+            for (vmid, guest) in &cluster.database.guests {
+                let (at, node) = (
+                    At(index, *vmid),
+                    self.store.nodes.get_mut(&*guest.kubelet.node),
+                );
+                if let Some(node) = node
+                    && node.owns(guest)
+                    && (guest.running || node.ran_at.contains_key(&at))
+                {
+                    node.ran_at.insert(at, self.now);
+                }
             }
         }
         for cluster in &mut self.clusters[..STRANGER] {
@@ -202,12 +208,12 @@ impl World {
                 && guest.running
                 && since.is_some_and(|since| !self.is_recent(since, RECOVERY))
         };
-        let ran_until = node.ran_at.get(&at);
+        let last_seen = node.ran_at.get(&at);
         let is_astray = self.clusters[at.0].routes.contains(&Route::Stranger);
         let stranger = self.guest(At(STRANGER, at.1)).filter(|_| is_astray);
         match self.guest(at) {
-            Some(guest) if node.owns(guest) && ran_until.is_some() => Ok("an ID by VMID"),
-            _ if ran_until.is_some_and(|seen| self.is_recent(*seen + TICK, RACE)) => {
+            Some(guest) if node.owns(guest) && last_seen.is_some() => Ok("an ID by VMID"),
+            _ if last_seen.is_some_and(|seen| self.is_recent(*seen + TICK, RACE)) => {
                 Ok("exempt: the guest left after the last reading")
             }
             Some(guest) if passes_for_it(guest) && (preset || !self.guests().any(is_plain)) => {

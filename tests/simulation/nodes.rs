@@ -15,7 +15,7 @@ pub struct Node {
     pub view: NodeView,
     /// The installation whose kubelet registered last.
     pub machine: u32,
-    /// Wherever that machine has run since then, and when it was last seen to.
+    /// Wherever that machine has run since then, and when it was last there.
     pub ran_at: BTreeMap<At, Time>,
     pub heartbeat: Time,
     /// The first of the heartbeats that have come without a gap.
