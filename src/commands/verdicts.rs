@@ -8,7 +8,9 @@ use tokio::task::JoinSet;
 
 use super::terminal::{Progress, count};
 use crate::config::Config;
-use crate::evidence::{Answer, Evidence, Heartbeat, Presence, Query, Reason, Report};
+use crate::evidence::{
+    Answer, BETWEEN_READINGS, Evidence, Heartbeat, Presence, Query, Reason, Report, SILENCE,
+};
 use crate::kubernetes::{Api, ApiError};
 use crate::model::{Host, NodeName, NodeView, Nodes, Region, VmId};
 use crate::plan::{Plan, plan};
@@ -210,9 +212,15 @@ impl<'a> Hearing<'a> {
         };
         let is_heard = |name| self.listening.contains_key(name);
         if self.inquired.is_some_and(|at| at.elapsed() < PROOF) {
-            format!("Asking Proxmox twice, 5 s apart, about {nodes}")
+            format!(
+                "Asking Proxmox twice, {} s apart, about {nodes}",
+                BETWEEN_READINGS.as_secs()
+            )
         } else if self.pending.iter().any(is_heard) {
-            format!("Listening 15 s for a heartbeat from {nodes}")
+            format!(
+                "Listening {} s for a heartbeat from {nodes}",
+                SILENCE.as_secs()
+            )
         } else {
             format!("Waiting for Proxmox, about {nodes}")
         }

@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 use super::case::HEARTBEAT_INTERVAL;
 use super::examination::Examination;
 use super::inquiry::{Inquiry, Occupant, Testimony};
+use super::look::Look;
 use super::survey::{Depth, Progress};
 use super::witness::Witness;
 use super::{GuestId, Reason};
-use crate::model::{GuestConfig, Kind, Marks, NodeName, ProviderId, Url, Uuid};
+use crate::config::Config;
+use crate::model::{GuestConfig, Kind, Marks, NodeName, NodeView, ProviderId, Url, Uuid};
 
-const BETWEEN_READINGS: Duration = Duration::from_secs(5);
+pub const BETWEEN_READINGS: Duration = Duration::from_secs(5);
 /// How old the second reading may be when the Node is deleted.
 const SHELF_LIFE: Duration = Duration::from_secs(10);
 
@@ -32,24 +34,32 @@ enum Vacancy {
     OtherVm(Uuid),
 }
 
+/// Rule 1: it is ours. Gives the place whose guest has to be proven gone.
+pub fn deletable_home(node: &NodeView, config: &Config) -> Result<GuestId, Reason> {
+    match node.home() {
+        _ if node.marks.ignore => Err(Reason::Marked(Marks::IGNORE)),
+        _ if node.marks.bare_metal => Err(Reason::Marked(Marks::BARE_METAL)),
+        _ if node.marks.keep => Err(Reason::Marked(Marks::KEEP)),
+        _ if !node.provider_id.is_proxmox() => Err(Reason::NoProviderId),
+        _ if !config.controllers.lifecycle => Err(Reason::LifecycleOff),
+        _ if !config.lifecycle.delete_nodes => Err(Reason::DeletionOff),
+        None => Err(Reason::NoHome),
+        Some((region, _)) if config.cluster(&region).is_none() => Err(Reason::Unconfigured(region)),
+        Some((region, vmid)) => Ok(GuestId(region, vmid)),
+    }
+}
+
 impl Examination<'_> {
     /// `missing` is why the guest was not found, and stands where no proof is called for.
     pub fn prove_gone(&mut self, missing: Reason) -> Result<Proof, Reason> {
         if !self.is_watched() {
             return Err(missing);
         }
-        // Rule 1: it is ours.
-        if self.node.marks.keep {
-            return Err(Reason::Marked(Marks::KEEP));
-        }
-        if !self.config.lifecycle.delete_nodes {
-            return Err(Reason::DeletionOff);
-        }
-        let (region, vmid) = self.node.home().ok_or(Reason::NoHome)?;
+        let guest = deletable_home(self.node, self.config)?;
+        let GuestId(region, vmid) = guest.clone();
         let survey = self
             .survey_of(&region)
-            .ok_or_else(|| Reason::Unconfigured(region.clone()))?;
-        let guest = GuestId(region, vmid);
+            .ok_or(Reason::Unconfigured(region))?;
         // Without a UUID, rule 4 could not tell whether it runs elsewhere, unless it never had one.
         let never_had_one = self
             .node
@@ -134,12 +144,23 @@ impl Examination<'_> {
 
     pub fn check_runs_nowhere(&mut self, since: Instant) -> Result<(), Reason> {
         let look = self.look_by_uuid(Depth::All { since })?;
-        match (look.running.first(), look.unsure) {
-            (Some(copy), _) => Err(Reason::Stale(self.id_of(copy))),
-            (None, Some(why)) => Err(why),
-            // What is overdue ends in an answer or a time-out, and only then "cannot be read".
-            (None, None) if look.progress != Progress::Done => Err(Reason::Pending),
-            (None, None) => Ok(()),
+        self.check_none_runs(&look, Reason::Stale)?;
+        if !self.was_matched_by_uuid() {
+            let look = self.look_by_name()?;
+            self.check_none_runs(&look, Reason::Namesake)?;
+        }
+        Ok(())
+    }
+
+    fn check_none_runs(&self, look: &Look, runs: fn(GuestId) -> Reason) -> Result<(), Reason> {
+        if let Some(copy) = look.running.first() {
+            return Err(runs(self.id_of(copy)));
+        }
+        look.check_sure()?;
+        // What is overdue ends in an answer or a time-out, and only then "cannot be read".
+        match look.progress {
+            Progress::Done => Ok(()),
+            _ => Err(Reason::Pending),
         }
     }
 

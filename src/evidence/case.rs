@@ -6,7 +6,7 @@ use super::Reason;
 use crate::model::{NodeView, Ready, Url};
 
 /// A kubelet renews its Lease every 10 s.
-const SILENCE: Duration = Duration::from_secs(15);
+pub const SILENCE: Duration = Duration::from_secs(15);
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 const FIRST_SEARCH_PAUSE: Duration = Duration::from_secs(60);
 const LONGEST_SEARCH_PAUSE: Duration = Duration::from_secs(30 * 60);
@@ -19,7 +19,8 @@ pub struct Case {
     pub seen: Instant,
     /// An examination uses facts read from this time on. It holds still while one is pending.
     pub round: Instant,
-    pub pending: bool,
+    /// Since when every examination has been pending.
+    pub pending: Option<Instant>,
     /// When to examine it again though no answer has come.
     pub alarm: Option<Instant>,
     /// When its guest was last found, and through which URLs.
@@ -46,7 +47,7 @@ impl Case {
         Self {
             seen: now,
             round: now,
-            pending: false,
+            pending: None,
             alarm: None,
             matched_at: None,
             matched_through: Vec::new(),

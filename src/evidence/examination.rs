@@ -40,7 +40,8 @@ pub fn is_joining(node: &NodeView, config: &Config) -> bool {
 impl<'a> Examination<'a> {
     pub fn run(&mut self) -> Presence {
         let presence = self.conclude().unwrap_or_else(Presence::Unknown);
-        self.case.pending = presence == Presence::Unknown(Reason::Pending);
+        let pending = presence == Presence::Unknown(Reason::Pending);
+        self.case.pending = pending.then(|| self.case.pending.unwrap_or(self.now));
         // Any other reading restarts the clocks.
         match &presence {
             Presence::Unknown(Reason::Pending) | Presence::Gone(_) => {}

@@ -17,6 +17,8 @@ pub struct Known {
     pub changed: Instant,
     /// Since when every listing has had this VMID under this name.
     pub listed_since: Instant,
+    /// From the last config that could be read.
+    pub last_uuid: Option<Uuid>,
     pub config: Option<Reading<GuestConfig>>,
     pub status: Option<Reading<LiveStatus>>,
     pub addresses: Option<Reading<Vec<GuestAddress>>>,
@@ -44,7 +46,7 @@ impl Known {
             self.row.name.as_deref(),
             config.and_then(|config| config.name.as_deref()),
         ];
-        let uuid = config.and_then(|config| config.uuid).map(Key::Uuid);
+        let uuid = self.last_uuid.map(Key::Uuid);
         names
             .into_iter()
             .flatten()
@@ -122,6 +124,7 @@ impl Guests {
                 row,
                 changed: now,
                 listed_since: now,
+                last_uuid: None,
                 config,
                 status,
                 addresses,

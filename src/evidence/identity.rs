@@ -1,16 +1,10 @@
 //! Which guest is this Node? The UUID decides; a name only says where to look first.
 
-use std::collections::BTreeSet;
-use std::time::Duration;
-
 use super::examination::Examination;
-use super::guests::Key;
+use super::look::Look;
 use super::survey::{Depth, Progress};
 use super::{GuestId, Reason};
 use crate::model::{GuestConfig, ProviderId, Row, VmId};
-
-/// How long a Node waits for the listing of a region that it may not even be in.
-pub const PATIENCE: Duration = Duration::from_secs(1);
 
 pub enum Identity {
     Found(Box<Match>),
@@ -27,19 +21,7 @@ pub struct Match {
     pub running: bool,
 }
 
-/// The outcome of looking through all regions.
-#[derive(Default)]
-pub struct Look {
-    pub running: Vec<Match>,
-    stopped: Vec<Match>,
-    /// A match of which it is not known whether it runs.
-    pub unsure: Option<Reason>,
-    /// A region or a likely guest that could not be read.
-    blind: Option<Reason>,
-    pub progress: Progress,
-}
-
-/// A guest that is being made or unmade has a config that says nothing yet.
+/// A guest that is being made or unmade. Its config says nothing yet, unless it is restored live.
 pub fn stub_lock(config: &GuestConfig) -> Option<&str> {
     config
         .lock
@@ -54,8 +36,9 @@ impl Examination<'_> {
             Err(offline @ Reason::HostOffline(..)) => Err(offline),
             other => Ok(other?),
         };
-        let own = home.as_ref().ok().and_then(Option::as_ref);
-        let own = match own.filter(|guest| self.has_its_uuid(&guest.config)) {
+        let whole = home.as_ref().ok().and_then(Option::as_ref);
+        let whole = whole.filter(|guest| stub_lock(&guest.config).is_none());
+        let own = match whole.filter(|guest| self.has_its_uuid(&guest.config)) {
             Some(guest) => Some(self.with_power(guest.clone(), false)?),
             None => None,
         };
@@ -68,11 +51,9 @@ impl Examination<'_> {
             if let Some(stopped) = own {
                 return self.agreeing(stopped);
             }
-            if let Some(guest) = home
-                .clone()?
-                .filter(|guest| self.is_its_own_without_uuid(guest))
-            {
-                let guest = self.with_power(guest, false)?;
+            home.clone()?;
+            if let Some(guest) = whole.filter(|guest| self.is_its_own_without_uuid(guest)) {
+                let guest = self.with_power(guest.clone(), false)?;
                 return self.agreeing(guest);
             }
             if self.is_joining() {
@@ -105,69 +86,25 @@ impl Examination<'_> {
         Some((self.survey_of(&region)?, vmid))
     }
 
-    /// Waits for this round's listing. Meanwhile a joining Node's likely guests are read too.
-    fn list(
-        &mut self,
-        survey: usize,
-        likely: impl IntoIterator<Item = VmId>,
-    ) -> Result<(), Reason> {
-        let (reader, joining) = (self.reader(), self.is_joining());
-        let survey = &mut self.surveys[survey];
-        let listed = survey.overview(reader, false).map(drop);
-        if joining && listed == Err(Reason::Pending) {
-            for vmid in likely {
-                if survey
-                    .guests
-                    .get(vmid)
-                    .is_some_and(|known| known.row.running)
-                {
-                    let _ = survey.config(vmid, reader);
-                }
-            }
-        }
-        listed
-    }
-
-    fn read_guest(&mut self, index: usize, vmid: VmId) -> Result<Match, Reason> {
-        let reader = self.config_reader();
-        let survey = &mut self.surveys[index];
-        let config = survey.config(vmid, reader)?;
-        let known = survey
-            .guests
-            .get(vmid)
-            .ok_or_else(|| Reason::NotListed(survey.id(vmid)))?;
-        Ok(Match {
-            survey: index,
-            row: known.row.clone(),
-            config,
-            running: false,
-        })
-    }
-
-    fn has_its_uuid(&self, config: &GuestConfig) -> bool {
+    pub fn has_its_uuid(&self, config: &GuestConfig) -> bool {
         let pair = self.node.system_uuid.zip(config.uuid);
-        pair.is_some_and(|(node, guest)| node.same_machine(guest))
-            && !config.template
-            && stub_lock(config).is_none()
+        pair.is_some_and(|(node, guest)| node.same_machine(guest)) && !config.template
     }
 
-    fn has_its_name(&self, config: &GuestConfig) -> bool {
+    pub fn has_its_name(&self, config: &GuestConfig) -> bool {
         config
             .name
             .as_deref()
             .is_some_and(|name| self.node.is_named(name))
     }
 
-    fn may_match_without_uuid(&self, config: &GuestConfig) -> bool {
-        let once_matched_by_uuid = self
-            .node
-            .record
-            .as_ref()
-            .is_some_and(|record| record.uuid.is_some());
-        config.uuid.is_none()
-            && !once_matched_by_uuid
-            && !config.template
-            && stub_lock(config).is_none()
+    pub fn may_match_without_uuid(&self, config: &GuestConfig) -> bool {
+        config.uuid.is_none() && !self.was_matched_by_uuid() && !config.template
+    }
+
+    pub fn was_matched_by_uuid(&self) -> bool {
+        let record = self.node.record.as_ref();
+        record.is_some_and(|record| record.uuid.is_some())
     }
 
     fn is_its_own_without_uuid(&self, home: &Match) -> bool {
@@ -181,109 +118,6 @@ impl Examination<'_> {
 
     pub fn id_of(&self, guest: &Match) -> GuestId {
         self.surveys[guest.survey].id(guest.row.place.vmid)
-    }
-
-    /// Looks in every region for guests with the Node's UUID, searching unless one with its name
-    /// runs: that one would win any tie.
-    pub fn look_by_uuid(&mut self, depth: Depth) -> Result<Look, Reason> {
-        let Some(uuid) = self.node.system_uuid else {
-            return Ok(Look::default());
-        };
-        let keys = [
-            Key::name(&self.node.name),
-            Key::Uuid(uuid),
-            Key::Uuid(uuid.swapped()),
-        ];
-        let mut look = self.look(&keys, Self::has_its_uuid)?;
-        let exact = |guest: &Match| guest.config.uuid == Some(uuid);
-        if look.running.iter().any(exact) {
-            look.running.retain(exact);
-        }
-        if !look
-            .running
-            .iter()
-            .any(|guest| exact(guest) && self.has_its_name(&guest.config))
-        {
-            self.search(depth, &mut look)?;
-        }
-        Ok(look)
-    }
-
-    fn search(&mut self, depth: Depth, look: &mut Look) -> Result<(), Reason> {
-        let reader = self.reader();
-        for survey in self.surveys.iter_mut() {
-            if survey.overview(reader, false).is_ok() {
-                look.progress = look.progress.max(survey.search(depth, reader));
-            }
-        }
-        self.wait_unless_stalled(look)
-    }
-
-    fn look(
-        &mut self,
-        keys: &[Key],
-        fits: fn(&Self, &GuestConfig) -> bool,
-    ) -> Result<Look, Reason> {
-        let mut look = Look::default();
-        let mut matches = Vec::new();
-        for survey in 0..self.surveys.len() {
-            let guests = &self.surveys[survey].guests;
-            let likely: BTreeSet<_> = keys
-                .iter()
-                .flat_map(|key| guests.find(key.clone()))
-                .collect();
-            if let Err(why) = self.list(survey, likely.iter().copied()) {
-                look.note(why, self.now >= self.case.round + PATIENCE);
-                continue;
-            }
-            for vmid in likely {
-                match self.read_guest(survey, vmid) {
-                    Ok(guest) if fits(self, &guest.config) => matches.push(guest),
-                    Ok(_) => {}
-                    Err(why) => look.note(why, self.surveys[survey].is_stalled(vmid, self.now)),
-                }
-            }
-        }
-        let tie = matches.len() > 1;
-        for guest in matches {
-            let stalled = self.surveys[guest.survey].is_stalled(guest.row.place.vmid, self.now);
-            match self.with_power(guest, tie) {
-                Ok(guest) if guest.running => look.running.push(guest),
-                Ok(guest) => look.stopped.push(guest),
-                Err(Reason::Pending) => look.note(Reason::Pending, stalled),
-                Err(why) => look.unsure = Some(why),
-            }
-        }
-        self.wait_unless_stalled(&look)?;
-        Ok(look)
-    }
-
-    fn wait_unless_stalled(&mut self, look: &Look) -> Result<(), Reason> {
-        if look.progress != Progress::Done {
-            // No answer will say that an answer is overdue.
-            self.case.wake_at(self.now + PATIENCE);
-        }
-        if look.progress == Progress::Busy {
-            Err(Reason::Pending)
-        } else {
-            Ok(())
-        }
-    }
-
-    /// The one running match, or the only one with the Node's name.
-    fn choose(&self, look: &Look) -> Result<Option<Match>, Reason> {
-        let named: Vec<_> = look
-            .running
-            .iter()
-            .filter(|guest| self.has_its_name(&guest.config))
-            .collect();
-        match (look.running.as_slice(), named.as_slice()) {
-            ([], _) => Ok(None),
-            ([only], _) | (_, &[only]) => Ok(Some(only.clone())),
-            (all, _) => Err(Reason::Ambiguous(
-                all.iter().map(|guest| self.id_of(guest)).collect(),
-            )),
-        }
     }
 
     fn agreeing(&self, guest: Match) -> Result<Identity, Reason> {
@@ -307,9 +141,7 @@ impl Examination<'_> {
         look: Look,
         home: Option<Match>,
     ) -> Result<Identity, Reason> {
-        if let Some(why) = look.unsure {
-            return Err(why);
-        }
+        look.check_sure()?;
         // A stopped copy somewhere else does not stand in for the guest at its home.
         if self.node.provider_id.is_proxmox()
             && let Some((survey, vmid)) = self.home()
@@ -346,30 +178,24 @@ impl Examination<'_> {
 
     /// A name is weak evidence, so it counts only once every region has answered.
     fn find_by_name(&mut self) -> Result<Option<Match>, Reason> {
-        let fits = |this: &Self, config: &GuestConfig| {
-            this.has_its_name(config) && this.may_match_without_uuid(config)
-        };
-        let mut look = self.look(&[Key::name(&self.node.name)], fits)?;
-        // A guest that is too new to have a name in the listing has one in its config.
-        self.search(Depth::Changed, &mut look)?;
+        let mut look = self.look_by_name()?;
         if look.progress != Progress::Done {
             return Err(Reason::Pending);
         }
-        match look.unsure.take().or(look.blind.take()) {
-            None | Some(Reason::HostOffline(..)) => Ok(self.choose(&look)?.or(look.stopped.pop())),
-            Some(why) => Err(why),
+        look.check_sure()?;
+        match look.blind.take() {
+            None | Some(Reason::HostOffline(..)) => {}
+            Some(why) => return Err(why),
         }
-    }
-}
-
-impl Look {
-    fn note(&mut self, why: Reason, overdue: bool) {
-        match why {
-            Reason::Pending if overdue => self.progress = self.progress.max(Progress::Stalled),
-            Reason::Pending => self.progress = Progress::Busy,
-            // The mildest reason must not hide another.
-            Reason::HostOffline(..) if self.blind.is_some() => {}
-            why => self.blind = Some(why),
+        let namesake = self.choose(&look)?.or(look.stopped.pop());
+        if namesake.is_some() && self.node.system_uuid.is_some() {
+            // A VM that could not be read may be the one with its UUID.
+            for survey in 0..self.surveys.len() {
+                if let Some(vmid) = self.surveys[survey].first_unread_vm() {
+                    self.read_guest(survey, vmid)?;
+                }
+            }
         }
+        Ok(namesake)
     }
 }

@@ -10,6 +10,7 @@ mod examination;
 mod guests;
 mod identity;
 mod inquiry;
+mod look;
 mod overview;
 mod power;
 mod presence;
@@ -22,8 +23,8 @@ mod witness;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-pub use absence::Proof;
-pub use case::Heartbeat;
+pub use absence::{BETWEEN_READINGS, Proof, deletable_home};
+pub use case::{Heartbeat, SILENCE};
 pub use examination::is_joining;
 pub use presence::{Guest, Power, Presence, Report};
 pub use query::{Answer, Query};
@@ -31,13 +32,14 @@ pub use queue::MOST_IN_FLIGHT;
 pub use reason::{GuestId, Reason};
 
 use crate::config::Config;
-use crate::model::{NodeName, NodeView, Nodes, Region};
+use crate::model::{NodeName, NodeView, Nodes, Ready, Region};
 use case::Case;
 use examination::Examination;
 use survey::Survey;
 
 /// How often each region is listed. With the 5 s of a proof it stays under 15 s.
 pub const PASS: Duration = Duration::from_secs(9);
+const OVERDUE: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 pub struct Evidence {
@@ -53,6 +55,8 @@ pub struct Finding {
     pub presence: Presence,
     /// The caller is to read the Node's heartbeat Lease, for [`Evidence::take_heartbeat`].
     pub wants_heartbeat: bool,
+    /// The Node is silent, and has been `Pending` for longer than any proof should take.
+    pub is_overdue: bool,
 }
 
 impl Evidence {
@@ -63,6 +67,12 @@ impl Evidence {
         for cluster in &config.clusters {
             if self.survey(&cluster.region).is_none() {
                 self.surveys.push(Survey::new(cluster.region.clone(), now));
+            }
+            let survey = self.survey(&cluster.region);
+            if survey.is_some_and(|survey| survey.set_urls(&cluster.urls)) {
+                self.cases
+                    .values_mut()
+                    .for_each(|case| case.absent_since = None);
             }
         }
         self.next_pass = Some(now);
@@ -87,6 +97,13 @@ impl Evidence {
     pub fn node_gone(&mut self, name: &NodeName) {
         if let Some(alarm) = self.cases.remove(name).and_then(|case| case.alarm) {
             self.alarms.remove(&(alarm, name.clone()));
+        }
+    }
+
+    /// For a Node that is not examined for a while, and so would miss any other reading.
+    pub fn discard_proof(&mut self, name: &NodeName) {
+        if let Some(case) = self.cases.get_mut(name) {
+            case.absent_since = None;
         }
     }
 
@@ -116,8 +133,10 @@ impl Evidence {
         .run();
         self.alarms
             .extend(case.alarm.map(|alarm| (alarm, node.name.clone())));
+        let has_waited = case.pending.is_some_and(|since| now >= since + OVERDUE);
         Finding {
             presence,
+            is_overdue: has_waited && node.ready == Ready::Unknown && !node.is_uninitialized(),
             wants_heartbeat: std::mem::take(&mut case.wants_heartbeat),
         }
     }
@@ -171,7 +190,11 @@ impl Evidence {
                 .is_some_and(|(home, _)| home != *region && is_configured(&home))
         };
         for node in nodes.values().filter(|node| !is_elsewhere(node)) {
-            if let Some(case) = self.cases.get_mut(&node.name).filter(|case| !case.pending) {
+            if let Some(case) = self
+                .cases
+                .get_mut(&node.name)
+                .filter(|case| case.pending.is_none())
+            {
                 case.round = case.round.max(pass);
             }
             self.due.push(node.name.clone());

@@ -11,7 +11,7 @@ use crate::model::{Host, NodeName};
 
 pub const MOST_IN_FLIGHT: usize = 2;
 /// A query that has taken this long is no longer waited for by Nodes that can do without it.
-const STALLED: Duration = Duration::from_secs(2);
+pub const STALLED: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {

@@ -34,7 +34,9 @@ pub enum Reason {
     Unconfigured(Region),
     #[error("it has no Proxmox providerID")]
     NoProviderId,
-    #[error("lifecycle.delete_nodes is false, and its guest is not found")]
+    #[error("cloud-node-lifecycle is not among the controllers")]
+    LifecycleOff,
+    #[error("lifecycle.delete_nodes is false")]
     DeletionOff,
 
     // Proxmox cannot tell.
@@ -82,7 +84,7 @@ pub enum Reason {
     Stale(GuestId),
 
     // Its guest is not found, but not proven gone either.
-    #[error("its guest is not found, and nothing on the Node says which VMID it had")]
+    #[error("nothing on the Node says which VMID it had")]
     NoHome,
     #[error("its guest is not found, but its kubelet still sends heartbeats")]
     KubeletAlive,
@@ -92,6 +94,8 @@ pub enum Reason {
     Hidden(GuestId),
     #[error("{0} was rebuilt under the Node's name, so its kubelet may be about to register")]
     Rebuilt(GuestId),
+    #[error("{0} runs under its name and has no UUID, so it may be a restored copy")]
+    Namesake(GuestId),
     #[error("{0} calls a VMID free that it also lists, so its word is not taken")]
     Contradicts(Region),
     #[error(

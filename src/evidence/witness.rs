@@ -2,8 +2,8 @@
 
 use super::Reason;
 use super::examination::Examination;
-use super::identity::PATIENCE;
 use super::inquiry::Testimony;
+use super::look::PATIENCE;
 use crate::model::{GuestConfig, NodeView, VmId};
 
 pub enum Witness<'a> {

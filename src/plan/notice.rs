@@ -72,6 +72,12 @@ impl Notice {
         )
     }
 
+    pub fn overdue() -> Self {
+        Self::held_back(
+            "Proxmox answers too slowly to tell what became of its guest; look for a slow host with proxmox-ccm check",
+        )
+    }
+
     pub(super) fn cannot_initialize(why: impl fmt::Display) -> Self {
         Self::event(
             EventReason::InitializationFailed,

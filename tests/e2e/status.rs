@@ -228,6 +228,19 @@ fn text_from_a_node_cannot_drive_the_terminal() {
 }
 
 #[test]
+fn a_record_with_an_endless_host_does_not_break_the_table() {
+    let world = world();
+    let host = "\x7f".repeat(12_000);
+    let record = json!({"v": 1, "region": "cluster-1", "vmid": 101, "host": host});
+    let node = Node::new("odd").untainted();
+    world
+        .k8s
+        .join(&node.annotation("proxmox-ccm/record", &record.to_string()));
+    let outcome = world.launch().run(&["status"]);
+    assert_eq!((outcome.code, outcome.stdout.lines().count()), (Some(0), 2));
+}
+
+#[test]
 fn a_misspelt_node_and_a_bad_config_are_errors_in_either_format() {
     let world = world();
     world.join(Guest::vm(101, "worker-1"));

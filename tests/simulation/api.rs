@@ -110,6 +110,12 @@ impl Api<'_> {
         if let Condition::Dead | Condition::Hanging = self.cluster.hosts[host].condition {
             return Err(time_out());
         }
+        if self.cluster.hosts[host].ailing {
+            return Err(Failure::new(
+                FailureKind::Rejected,
+                "authentication failure",
+            ));
+        }
         let guest = self
             .database(host)
             .and_then(|database| database.guests.get(&number(place.vmid)))

@@ -13,6 +13,8 @@ pub enum Change {
     Destroy(At),
     /// Restores a stopped copy on that host, from the last backup of the first VMID.
     Restore(At, At, usize),
+    /// Starts a restored copy under the lock `create`, as a live restore does.
+    StartLive(At),
     Start(At),
     Stop(At),
     Hibernate(At),
@@ -30,6 +32,7 @@ pub enum Change {
     SetKubelet(At, Health),
 
     SetHost(usize, usize, Condition),
+    Ail(usize, usize, bool),
     RestartPmxcfs(usize, usize, Time),
     SetRoute(usize, usize, Route),
     SetRights(usize, Rights),
@@ -104,6 +107,11 @@ impl World {
                 guest.lock.take_if(|lock| *lock == "suspended");
                 guest.lock.is_none().then(|| guest.set_running(true, now))?;
             }
+            Change::StartLive(at) => {
+                let guest = self.unlocked(at).filter(|guest| !guest.running)?;
+                guest.set_running(true, now);
+                guest.lock = Some("create");
+            }
             Change::Stop(at) => self.guest_mut(at)?.set_running(false, now),
             Change::Hibernate(at) => {
                 let guest = self.unlocked(at).filter(|guest| guest.running)?;
@@ -126,7 +134,9 @@ impl World {
             Change::Lock(at, lock) => {
                 let guest = self.unlocked(at)?;
                 guest.lock = Some(lock);
-                guest.set_running(guest.running && !guest.is_stub(), now);
+                if ["create", "clone", "destroyed"].contains(&lock) {
+                    guest.set_running(false, now);
+                }
             }
             Change::Unlock(at) => {
                 self.writable(at)?.lock.take()?;
@@ -147,6 +157,7 @@ impl World {
             Change::SetKubelet(at, health) => self.guest_mut(at)?.kubelet.health = health,
 
             Change::SetHost(cluster, host, condition) => self.set_host(cluster, host, condition),
+            Change::Ail(cluster, host, is) => self.clusters[cluster].hosts[host].ailing = is,
             Change::RestartPmxcfs(cluster, host, takes) => {
                 self.clusters[cluster].hosts[host].blank_until = now + takes;
             }

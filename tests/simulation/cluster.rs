@@ -134,8 +134,9 @@ impl Guest {
         }
     }
 
+    /// A guest that is restored live has the lock of one, and runs with its whole config.
     pub fn is_stub(&self) -> bool {
-        matches!(self.lock, Some("create" | "clone" | "destroyed"))
+        matches!(self.lock, Some("create" | "clone" | "destroyed")) && !self.running
     }
 
     pub fn set_running(&mut self, running: bool, now: Time) {
@@ -191,6 +192,8 @@ pub struct Server {
     pub replica: Option<Database>,
     /// While pmxcfs restarts, the host knows of no guest.
     pub blank_until: Time,
+    /// It answers about its guests with an error, and slowly.
+    pub ailing: bool,
 }
 
 /// Where a URL leads.
@@ -229,6 +232,7 @@ impl Cluster {
             condition: Condition::Up,
             replica: None,
             blank_until: Time::ZERO,
+            ailing: false,
         };
         Self {
             hosts: (0..hosts).map(server).collect(),
@@ -266,6 +270,7 @@ impl Cluster {
         matches!(self.rights, Rights::SysAudit | Rights::VmAudit)
             && !guest.hidden
             && is_sound(guest.host)
+            && !self.hosts[guest.host].ailing
             && self.is_quorate(guest.host)
             && self.routes.iter().all(leads_well)
     }

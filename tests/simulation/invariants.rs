@@ -161,11 +161,14 @@ impl World {
         }
     }
 
-    /// Only a UUID tells a copy from a stranger.
+    /// Only a UUID or the Node's name tells a copy from a stranger.
     fn runs_nowhere(&self, node: &Node) -> Verdict {
         let mut verdict = "no running copy";
         for (at, copy) in self.guests().filter(|(at, _)| Some(*at) != node.home()) {
-            if !(node.owns(copy) && copy.running && copy.uuid().is_some()) {
+            let listed = self.clusters[at.0].database.statistics.get(&at.1);
+            let is_misnamed = listed.is_some_and(|it| it.name != copy.name);
+            let shows = copy.uuid().is_some() || (node.is_namesake(copy) && !is_misnamed);
+            if !(node.owns(copy) && copy.running && shows) {
                 continue;
             }
             verdict = match copy.readable_since {

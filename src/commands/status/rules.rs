@@ -9,8 +9,8 @@ use super::entry::evidence;
 use crate::commands::terminal::count;
 use crate::commands::verdicts::{Verdict, Verdicts};
 use crate::config::Config;
-use crate::evidence::{GuestId, Presence, Reason};
-use crate::model::{Marks, NodeView, Ready};
+use crate::evidence::{GuestId, Presence, Reason, SILENCE, deletable_home};
+use crate::model::{NodeView, Ready};
 
 const TITLES: [&str; 6] = [
     "It is ours",
@@ -50,7 +50,10 @@ pub fn of(verdict: &Verdict, verdicts: &Verdicts, config: &Config) -> Option<[Ru
     let [ours, silent, gone, nowhere, witness, budget] = &mut rules;
     let met = |why: &str| Some(Ok(why.to_owned()));
     let not_met = Some(Err(evidence(presence)));
-    let no_heartbeat = met("it has sent no heartbeat for 15 s");
+    let no_heartbeat = met(&format!(
+        "it has sent no heartbeat for {} s",
+        SILENCE.as_secs()
+    ));
     let witnessed = met("another Node's guest is found through it");
     match presence {
         Presence::Gone(_) => {
@@ -68,13 +71,18 @@ pub fn of(verdict: &Verdict, verdicts: &Verdicts, config: &Config) -> Option<[Ru
             | Reason::Malformed(_)
             | Reason::Unconfigured(_)
             | Reason::NoProviderId
+            | Reason::LifecycleOff
             | Reason::DeletionOff
             | Reason::NoHome => {}
             Reason::KubeletAlive | Reason::NoHeartbeat(_) => *silent = not_met,
-            Reason::Unreadable(id, _) | Reason::HostOffline(id, _) if !is_home(node, id) => {
+            Reason::Unreadable(id, _) | Reason::HostOffline(id, _) | Reason::Locked(id, _)
+                if !is_home(node, id) =>
+            {
                 *nowhere = not_met;
             }
-            Reason::Stale(_) | Reason::Ambiguous(_) | Reason::NoUuid => *nowhere = not_met,
+            Reason::Stale(_) | Reason::Namesake(_) | Reason::Ambiguous(_) | Reason::NoUuid => {
+                *nowhere = not_met
+            }
             Reason::NoWitness(_) => (*silent, *witness) = (no_heartbeat, not_met),
             Reason::Hidden(_) | Reason::Contradicts(_) => {
                 (*silent, *gone, *witness) = (no_heartbeat, not_met, witnessed);
@@ -91,7 +99,8 @@ pub fn of(verdict: &Verdict, verdicts: &Verdicts, config: &Config) -> Option<[Ru
             | Reason::NotRunning(_) => *gone = not_met,
         },
     }
-    *ours = Some(ownership(node, config));
+    let home = deletable_home(node, config).map_err(|why| why.to_string());
+    *ours = Some(home.map(|guest| format!("it is the Node of {guest}")));
     if node.ready == Ready::Unknown {
         *silent = met("Ready is Unknown");
     }
@@ -112,29 +121,6 @@ pub fn of(verdict: &Verdict, verdicts: &Verdicts, config: &Config) -> Option<[Ru
 
 fn is_home(node: &NodeView, GuestId(region, vmid): &GuestId) -> bool {
     node.home() == Some((region.clone(), *vmid))
-}
-
-fn ownership(node: &NodeView, config: &Config) -> Result<String, String> {
-    let marks = [
-        (node.marks.ignore, Marks::IGNORE),
-        (node.marks.bare_metal, Marks::BARE_METAL),
-        (node.marks.keep, Marks::KEEP),
-    ];
-    if let Some((_, mark)) = marks.into_iter().find(|(is_set, _)| *is_set) {
-        return Err(Reason::Marked(mark).to_string());
-    }
-    Err(match node.home() {
-        _ if !node.provider_id.is_proxmox() => Reason::NoProviderId.to_string(),
-        _ if !config.controllers.lifecycle => {
-            "cloud-node-lifecycle is not among the controllers".into()
-        }
-        _ if !config.lifecycle.delete_nodes => "lifecycle.delete_nodes is false".into(),
-        None => "nothing on the Node says which VMID it had".into(),
-        Some((region, _)) if config.cluster(&region).is_none() => {
-            Reason::Unconfigured(region).to_string()
-        }
-        Some((region, vmid)) => return Ok(format!("it is the Node of {}", GuestId(region, vmid))),
-    })
 }
 
 fn room(verdicts: &Verdicts, config: &Config) -> Result<String, String> {

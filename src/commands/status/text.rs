@@ -49,8 +49,11 @@ pub fn table(entries: &[Entry], style: Style) -> String {
     }
     let line = |(cells, last): &([String; 6], String)| {
         let padded = cells.iter().zip(widths);
-        let padded = padded.map(|(cell, width)| format!("{cell:width$}  "));
-        padded.collect::<String>() + last
+        // Not `{:width$}`, which panics on a width above 65,535.
+        let pad = |(cell, width): (&String, usize)| {
+            cell.clone() + &" ".repeat(width - cell.chars().count() + 2)
+        };
+        padded.map(pad).collect::<String>() + last
     };
     let mut lines: Vec<_> = rows.iter().map(line).collect();
     let is_odd = |entry: &&Entry| !matches!(entry.state, State::Ok | State::Unmanaged);

@@ -156,7 +156,9 @@ impl Engine {
         if finding.wants_heartbeat && self.awaiting_heartbeat.insert(name.clone()) {
             self.tasks.push(Task::ReadHeartbeat(name.clone()));
         }
-        let plan = plan(node, &finding.presence, &self.config);
+        let mut plan = plan(node, &finding.presence, &self.config);
+        plan.notices
+            .extend(finding.is_overdue.then(Notice::overdue));
         // A Node is looked up afresh on every pass, and keeps its state meanwhile.
         let pending = finding.presence == Presence::Unknown(Reason::Pending);
         if !pending || plan.state != State::Unknown {
@@ -210,6 +212,7 @@ impl Engine {
             if let Some(tracked) = self.tracked.get_mut(&name) {
                 tracked.set_state(State::HeldBack, &mut self.counts);
             }
+            self.evidence.discard_proof(&name);
             self.awaiting_budget.insert(name);
             return;
         }
@@ -226,6 +229,9 @@ impl Engine {
             self.writes_in_flight += 1;
             if deletes {
                 self.budget.begin();
+                // The reply may never come, and the journal is to have the proof even then.
+                let intent = Notice::info(format!("about to {}", write.action));
+                self.say_once(&write.node, intent);
             }
             self.tasks.push(Task::Write(write));
         }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::{MuteHost, Survey};
 use crate::evidence::guests::{Known, Reading};
 use crate::evidence::overview::Overview;
-use crate::evidence::queue::Askers;
+use crate::evidence::queue::{Askers, STALLED};
 use crate::evidence::{Answer, Query};
 use crate::model::{Failure, FailureKind, Host, Listing, Place};
 
@@ -14,6 +14,10 @@ pub struct Woken {
     pub askers: Askers,
     /// The start of the pass whose listing this was.
     pub pass: Option<Instant>,
+}
+
+fn is_silence(failure: &Failure) -> bool {
+    failure.kind == FailureKind::Unreachable
 }
 
 impl Survey {
@@ -39,8 +43,14 @@ impl Survey {
             }
             Answer::RetriedUrl => {}
             Answer::Config(place, value) => {
-                self.note_host(&place, value.as_ref().err(), asked, now, &mut woken.askers);
+                let wasted = self.waste(&place.host, value.is_err(), asked, now);
+                let failure = value.as_ref().err();
+                let failure = failure.filter(|failure| wasted || is_silence(failure));
+                self.note_host(&place, failure, asked, now, &mut woken.askers);
                 self.store(&place, |known| {
+                    if let Ok(config) = &value {
+                        known.last_uuid = config.uuid;
+                    }
                     known.config = Some(Reading { asked, value })
                 });
                 for sweep in &mut self.sweeps {
@@ -48,7 +58,8 @@ impl Survey {
                 }
             }
             Answer::Status(place, value) => {
-                self.note_host(&place, value.as_ref().err(), asked, now, &mut woken.askers);
+                let failure = value.as_ref().err().filter(|failure| is_silence(failure));
+                self.note_host(&place, failure, asked, now, &mut woken.askers);
                 self.store(&place, |known| {
                     known.status = Some(Reading { asked, value })
                 });
@@ -109,6 +120,18 @@ impl Survey {
         self.listing = Some(Reading { asked, value });
     }
 
+    /// Whether a host's configs have failed for so long, in a row, that it is as good as mute.
+    /// Asking on for each of its guests would outlast any proof that waits for the search.
+    fn waste(&mut self, host: &Host, failed: bool, asked: Instant, now: Instant) -> bool {
+        let before = self.wasted.remove(host).unwrap_or_default();
+        let total = before + now.saturating_duration_since(asked);
+        if failed && total < STALLED {
+            self.wasted.insert(host.clone(), total);
+        }
+        failed && total >= STALLED
+    }
+
+    /// `failure` is one that the whole host is to blame for.
     fn note_host(
         &mut self,
         place: &Place,
@@ -122,7 +145,7 @@ impl Survey {
             .get(place.vmid)
             .is_some_and(|known| asked >= known.changed);
         match failure {
-            Some(failure) if failure.kind == FailureKind::Unreachable => {
+            Some(failure) => {
                 if current {
                     // The longer a try takes, the rarer the tries.
                     let retry_at = now + now.saturating_duration_since(asked) * 2;
@@ -134,7 +157,7 @@ impl Survey {
                     self.abandon(&place.host, woken);
                 }
             }
-            _ => {
+            None => {
                 self.mute_hosts.remove(&place.host);
             }
         }

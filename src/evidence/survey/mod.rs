@@ -15,8 +15,8 @@ use super::overview::Overview;
 use super::queue::{Lane, Queue, Urgency, Want};
 use super::{GuestId, Query, Reason};
 use crate::model::{
-    Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, Host, LiveStatus, NodeName, Place,
-    Quorum, Region, Url, VmId,
+    Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, Host, Kind, LiveStatus, NodeName,
+    Place, Quorum, Region, Url, VmId,
 };
 use sweep::Sweep;
 
@@ -58,6 +58,7 @@ struct MuteHost {
 
 pub struct Survey {
     pub region: Region,
+    urls: Vec<String>,
     pub queue: Queue,
     pub guests: Guests,
     pub seen_hosts: BTreeSet<Host>,
@@ -69,6 +70,8 @@ pub struct Survey {
     /// The last good answer outlives a failure.
     ha_groups: Option<Reading<HaGroups>>,
     mute_hosts: BTreeMap<Host, MuteHost>,
+    /// How long each host's latest run of failed configs has taken.
+    wasted: BTreeMap<Host, Duration>,
     testimonies: HashMap<Inquiry, (Instant, Reading<Box<Testimony>>)>,
     /// When the latest pass began. What failed before is tried again.
     pass: Instant,
@@ -80,6 +83,7 @@ impl Survey {
     pub fn new(region: Region, now: Instant) -> Self {
         Self {
             region,
+            urls: Vec::new(),
             queue: Queue::default(),
             guests: Guests::default(),
             seen_hosts: BTreeSet::new(),
@@ -89,10 +93,23 @@ impl Survey {
             last_url: None,
             ha_groups: None,
             mute_hosts: BTreeMap::new(),
+            wasted: BTreeMap::new(),
             testimonies: HashMap::new(),
             pass: now,
             unserved_pass: None,
         }
+    }
+
+    /// True if none of its old URLs is left, so that it may be another Proxmox cluster now.
+    pub fn set_urls(&mut self, urls: &[String]) -> bool {
+        let moved = self.urls != urls && !self.urls.iter().any(|url| urls.contains(url));
+        self.urls = urls.to_vec();
+        if moved {
+            self.seen_hosts.clear();
+            self.testimonies.clear();
+            self.ha_groups = None;
+        }
+        moved
     }
 
     pub fn id(&self, vmid: VmId) -> GuestId {
@@ -287,6 +304,20 @@ impl Survey {
             )),
             None => Ok(()),
         }
+    }
+
+    /// A VM that is listed as running on a host that is not offline, and whose UUID is not known.
+    pub fn first_unread_vm(&self) -> Option<VmId> {
+        let overview = self.last_overview()?;
+        let unread = self.guests.iter().find(|known| {
+            let Known { row, config, .. } = known;
+            row.running
+                && row.place.kind == Kind::Vm
+                && known.last_uuid.is_none()
+                && config.as_ref().is_none_or(|config| config.value.is_err())
+                && !overview.is_offline(&row.place.host)
+        });
+        unread.map(|known| known.row.place.vmid)
     }
 
     pub fn is_stalled(&self, vmid: VmId, now: Instant) -> bool {

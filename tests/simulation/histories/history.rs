@@ -172,7 +172,8 @@ impl History {
                 let end = one_of(&mut self.rng, &[Destroy(at), Stop(at)]);
                 let health = one_of(&mut self.rng, &[Health::Silent, Health::Ready]);
                 let copy = Restore(at, other, other_host);
-                vec![copy, SetKubelet(other, health), Start(other), end]
+                let start = one_of(&mut self.rng, &[Start(other), StartLive(other)]);
+                vec![copy, SetKubelet(other, health), start, end]
             }
             11 => vec![Destroy(at), Restore(at, at, host), Start(at)],
             12 => vec![Lock(at, "create"), Unlock(at)],
@@ -204,7 +205,7 @@ impl History {
         let hosts = self.world.clusters[cluster].hosts.len();
         // A host on its own cannot lose its cluster.
         let apart = if hosts > 1 { apart } else { Condition::Hanging };
-        match self.rng.u8(..15) {
+        match self.rng.u8(..16) {
             0 => vec![SetHost(cluster, host, Condition::Dead)],
             1 => vec![SetHost(cluster, host, Condition::Hanging)],
             2 => vec![SetHost(cluster, host, apart)],
@@ -248,6 +249,7 @@ impl History {
                 cluster,
                 one_of(&mut self.rng, &[Rights::SysAudit, Rights::VmAudit]),
             )],
+            14 => vec![Ail(cluster, host, true)],
             _ => vec![StallStatistics(cluster, true)],
         }
     }
@@ -278,6 +280,8 @@ impl History {
             let hosts = cluster.hosts.iter().enumerate();
             let unwell = hosts.filter(|(_, host)| host.condition != Condition::Up);
             changes.extend(unwell.map(|(host, _)| SetHost(index, host, Condition::Up)));
+            let ailing = (0..cluster.hosts.len()).filter(|host| cluster.hosts[*host].ailing);
+            changes.extend(ailing.map(|host| Ail(index, host, false)));
             let routes = cluster.routes.iter().enumerate();
             let wrong = routes.filter(|(_, route)| **route == Route::Stranger);
             changes.extend(wrong.map(|(url, _)| SetRoute(index, url, Route::Host(0))));

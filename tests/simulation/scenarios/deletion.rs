@@ -315,6 +315,48 @@ fn rule_4_waits_for_no_host_or_region_that_cannot_be_read() {
 }
 
 #[test]
+fn rule_4_a_host_that_fails_slowly_for_each_guest_holds_up_no_proof() {
+    let mut world = silent();
+    world.after((200..220).map(|vmid| bystander(At(EAST, vmid), "other", Make::Vm)));
+    world.at_once([Ail(EAST, 2, true), Destroy(WORKER), NewLeader]);
+    world.run(seconds(20));
+    world.assert_deleted("is free");
+}
+
+#[test]
+fn rule_4_a_copy_that_was_seen_running_is_not_forgotten_when_it_cannot_be_read() {
+    for fault in [SetHost(EAST, 2, Condition::Hanging), Ail(EAST, 2, true)] {
+        lab()
+            .at_once(copy(COPY, Health::Silent))
+            .after([Rename(COPY, "other".into()), Destroy(WORKER)])
+            .after([fault])
+            .assert_kept("VMID 102 in east cannot be read")
+            .after([SetHost(EAST, 2, Condition::Dead)])
+            .assert_deleted("is free");
+    }
+}
+
+#[test]
+fn rule_4_a_copy_that_is_being_restored_live_runs() {
+    lab()
+        .at_once([Restore(WORKER, COPY, 2), SetKubelet(COPY, Health::Silent)])
+        .after([StartLive(COPY), Destroy(WORKER)])
+        .assert_kept("VMID 102 in east is locked (create)");
+}
+
+#[test]
+fn rule_4_without_a_uuid_a_running_namesake_may_be_a_copy() {
+    for make in [Make::Container, Make::WithoutUuid] {
+        lab_with(make, Joins::Tainted)
+            .at_once(copy(COPY, Health::Silent))
+            .after([Destroy(WORKER)])
+            .assert_kept("may be a restored copy")
+            .after([Stop(COPY)])
+            .assert_deleted("is free");
+    }
+}
+
+#[test]
 fn rule_4_a_node_with_no_uuid_goes_only_if_its_guest_had_none() {
     lab_with(Make::WithoutUuid, Joins::Tainted)
         .after([Destroy(WORKER)])
@@ -348,4 +390,49 @@ fn rule_6_a_node_that_registers_again_unseen_survives() {
     world.delays.watch = seconds(3600);
     world.at_once(copy(COPY, Health::Ready));
     world.after([Hide(COPY, true)]).assert_kept("is not listed");
+}
+
+#[test]
+fn rule_6_a_node_that_has_waited_its_turn_is_proven_gone_anew() {
+    let mut world = silent();
+    world.config.lifecycle.max_deletions_per_minute = 1;
+    world.after([Reload, vm(COPY, 2, "first")]);
+    world.after([SetKubelet(COPY, Health::Silent)]);
+    world.at_once([Destroy(COPY)]).run(seconds(15));
+    world
+        .after([Destroy(WORKER)])
+        .assert_deleted("waits its turn");
+    let times = world.deletions();
+    assert!(times[1] >= times[0] + seconds(65), "{times:?}");
+}
+
+#[test]
+fn the_proof_is_logged_even_if_no_reply_ever_says_that_the_node_went() {
+    let mut world = silent();
+    world.apply(Destroy(WORKER));
+    while world.deletions().is_empty() {
+        world.run(Duration::from_micros(100));
+    }
+    world.after([NewLeader]);
+    world.assert_deleted("about to delete the Node: VMID 101 in east is free");
+}
+
+#[test]
+fn a_proxmox_too_slow_for_any_proof_is_reported() {
+    let mut world = silent();
+    world.after((200..300).map(|vmid| bystander(At(EAST, vmid), "other", Make::Vm)));
+    world.delays.proxmox = seconds(6);
+    world.after([Destroy(WORKER)]).after([]);
+    world.assert_kept("answers too slowly");
+}
+
+#[test]
+fn the_hosts_behind_a_wrong_url_are_forgotten_with_it() {
+    let mut world = empty();
+    world.clusters[EAST].hosts.truncate(1);
+    world.after([vm(WITNESS, 0, "witness"), vm(WORKER, 0, "worker")]);
+    world.after([SetRoute(EAST, 0, Route::Stranger)]);
+    world.config.clusters[EAST].urls = vec!["https://right.example".into()];
+    world.after([SetRoute(EAST, 0, Route::Host(0)), Reload]);
+    world.after([Destroy(WORKER)]).assert_deleted("is free");
 }

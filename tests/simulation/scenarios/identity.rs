@@ -99,6 +99,38 @@ fn a_tie_that_nothing_breaks_is_listed_and_nothing_is_written() {
 }
 
 #[test]
+fn a_rival_that_is_slow_to_answer_has_not_lost() {
+    for (fault, cure) in [
+        (Ail(EAST, 1, true), Ail(EAST, 1, false)),
+        (
+            SetHost(EAST, 1, Condition::Hanging),
+            SetHost(EAST, 1, Condition::Up),
+        ),
+    ] {
+        joining()
+            .after(copy(COPY, Health::Silent))
+            .after([rename(COPY, "other")])
+            .after([fault, NewLeader])
+            .assert_uninitialised("VMID 101 in east cannot be read")
+            .after([cure])
+            .assert_initialised_as(WORKER);
+    }
+}
+
+#[test]
+fn a_name_does_not_count_while_a_vm_that_cannot_be_read_may_have_the_uuid() {
+    joining()
+        .after([
+            rename(WORKER, "other"),
+            bystander(COPY, "worker", Make::Container),
+        ])
+        .after([Ail(EAST, 1, true), NewLeader])
+        .assert_uninitialised("VMID 101 in east cannot be read")
+        .after([Ail(EAST, 1, false)])
+        .assert_initialised_as(WORKER);
+}
+
+#[test]
 fn a_uuid_match_waits_for_no_other_host_or_region() {
     let mut world = joining();
     world.after([
