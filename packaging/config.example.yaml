@@ -34,13 +34,13 @@ features:
   ha_group: false
   # Change the standard zone label when a VM moves to another zone.
   follow_migration: true
-  # Overwrite region and zone labels that someone else has set.
+  # Take over the labels that someone else has set, except the instance type.
   force_update_labels: false
   # Give a providerID to Nodes that joined without --cloud-provider=external.
   adopt_nodes: false
 
   network:
-    # default relies on the kubelet's --node-ip; qemu and auto ask the guest agent as well.
+    # default asks the guest agent only if the kubelet has no --node-ip; qemu and auto also add ExternalIPs.
     mode: default
     # Discovered addresses in these ranges are ExternalIPs. A range after '!' is left off the Node.
     #external_ip_cidrs: ["203.0.113.0/24", "!198.51.100.0/24"]

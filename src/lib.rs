@@ -8,5 +8,7 @@ pub mod daemon;
 pub mod evidence;
 pub mod kubernetes;
 pub mod model;
+pub mod monitor;
 pub mod plan;
 pub mod proxmox;
+pub mod service;

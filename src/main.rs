@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use proxmox_ccm::cli::{self, Command, Invocation};
-use proxmox_ccm::commands::setup::{self, Mode};
+use proxmox_ccm::commands::setup;
 use proxmox_ccm::{commands, daemon};
 
 fn main() -> ExitCode {
@@ -45,31 +45,13 @@ async fn run(
             commands::status::run(&options, node.as_deref(), output).await
         }
         Command::SetupProxmox {
-            apply,
-            force,
+            mode,
             guest_addresses,
-            output,
-        } => {
-            let mode = Mode {
-                apply,
-                force,
-                output,
-            };
-            setup::proxmox(&options, mode, guest_addresses)
-        }
+        } => setup::proxmox(&options, mode, guest_addresses),
         Command::SetupKubernetes {
+            mode,
             admin_kubeconfig,
-            apply,
-            force,
-            output,
-        } => {
-            let mode = Mode {
-                apply,
-                force,
-                output,
-            };
-            setup::kubernetes(options, mode, admin_kubeconfig).await
-        }
+        } => setup::kubernetes(options, mode, admin_kubeconfig).await,
     }
 }
 

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use argh::{ArgsInfo, FromArgs};
 
-use super::{Command, DEFAULT_CONFIG, Election, Options, Output};
+use super::{Command, Election, Mode, Options, Output};
 use crate::config::{duration, spelling};
 use crate::model::label;
+use crate::service::DEFAULT_CONFIG;
 
 /// A Kubernetes cloud controller manager for Proxmox VE that runs outside the cluster.
 #[derive(ArgsInfo, FromArgs)]
@@ -30,7 +31,7 @@ Try it beside a running controller:
   setup proxmox     make the Proxmox token and the config
   setup kubernetes  make the ServiceAccount and the kubeconfig
 Write --flag=value or --flag value, before or after the command.
-The Go controller's other flags are accepted and ignored.",
+The Go controller's other flags are accepted, and most are ignored.",
     error_code(1, "a check or the run failed"),
     error_code(2, "bad flags or a bad config")
 )]
@@ -69,7 +70,7 @@ pub struct Flags {
     /// the Lease's namespace (default kube-system)
     #[argh(option)]
     leader_elect_resource_namespace: Option<String>,
-    /// how much to log, from 0 (default) up
+    /// how much to log: 4 or more adds debug messages (default 0)
     #[argh(option, short = 'v')]
     v: Option<String>,
     /// check, status, setup: text (default) or json
@@ -104,7 +105,11 @@ impl Flags {
             Some("json") => Output::Json,
             Some(_) => return Err("--output: write text or json".into()),
         };
-        let (apply, force) = (self.apply, self.force);
+        let mode = Mode {
+            apply: self.apply,
+            force: self.force,
+            output,
+        };
         let words: Vec<_> = self.command.iter().map(String::as_str).collect();
         let command = match words.as_slice() {
             [] => Command::Run,
@@ -117,16 +122,12 @@ impl Flags {
                 output,
             },
             ["setup", "proxmox"] => Command::SetupProxmox {
-                apply,
-                force,
+                mode,
                 guest_addresses: self.guest_addresses,
-                output,
             },
             ["setup", "kubernetes"] => Command::SetupKubernetes {
                 admin_kubeconfig: path(&self.admin_kubeconfig),
-                apply,
-                force,
-                output,
+                mode,
             },
             [first, ..] => return Err(unknown_command(first)),
         };

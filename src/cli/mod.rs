@@ -3,7 +3,6 @@
 //! `syntax` rewrites Go's flag syntax for argh, `flags` declares the flags, and `framework` knows
 //! those that only the Go controller acts on.
 
-mod election;
 mod flags;
 mod framework;
 mod syntax;
@@ -15,12 +14,8 @@ use std::path::PathBuf;
 
 use argh::FromArgs;
 
-use crate::config::{self, Controllers, Loaded};
-pub use election::Election;
+use crate::config::{self, Controllers, Election, Loaded};
 use flags::Flags;
-
-pub const DEFAULT_CONFIG: &str = "/etc/proxmox-ccm/config.yaml";
-pub const DEFAULT_KUBECONFIG: &str = "/etc/proxmox-ccm/kubeconfig";
 
 const PROGRAM: &str = "proxmox-ccm";
 
@@ -68,17 +63,21 @@ pub enum Command {
         output: Output,
     },
     SetupProxmox {
-        apply: bool,
-        force: bool,
+        mode: Mode,
         guest_addresses: bool,
-        output: Output,
     },
     SetupKubernetes {
+        mode: Mode,
         admin_kubeconfig: Option<PathBuf>,
-        apply: bool,
-        force: bool,
-        output: Output,
     },
+}
+
+/// The flags that both setups take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mode {
+    pub apply: bool,
+    pub force: bool,
+    pub output: Output,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

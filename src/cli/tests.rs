@@ -18,7 +18,7 @@ fn options(line: &str) -> Options {
 
 fn defaults() -> Options {
     Options {
-        cloud_config: DEFAULT_CONFIG.into(),
+        cloud_config: crate::service::DEFAULT_CONFIG.into(),
         kubeconfig: None,
         controllers: None,
         election: Election {
@@ -77,17 +77,18 @@ fn each_command_takes_its_flags_on_either_side() {
         node: node.map(String::from),
         output,
     };
+    let mode = |apply, force, output| Mode {
+        apply,
+        force,
+        output,
+    };
     let proxmox = Command::SetupProxmox {
-        apply: true,
-        force: false,
+        mode: mode(true, false, text),
         guest_addresses: true,
-        output: text,
     };
     let kubernetes = Command::SetupKubernetes {
+        mode: mode(false, true, json),
         admin_kubeconfig: Some("a=b".into()),
-        apply: false,
-        force: true,
-        output: json,
     };
     for (line, expected) in [
         ("check", check(false, text)),

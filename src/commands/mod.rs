@@ -1,6 +1,7 @@
 //! The commands that end by themselves.
 
 pub mod check;
+mod layout;
 pub mod output;
 pub mod setup;
 pub mod status;

@@ -178,7 +178,7 @@ struct TokenPart<'a> {
 fn token_part<'a>(
     entry: &Field<'a>,
     key: &str,
-    context: &Context,
+    context: &mut Context,
 ) -> Result<Option<TokenPart<'a>>, Problem> {
     let (inline, named) = (entry.get(key), entry.get(&format!("{key}_file")));
     let (field, value, file) = match (inline.text()?, named.text()?) {
@@ -222,7 +222,7 @@ fn token(id: TokenPart, secret: TokenPart, context: &mut Context) -> Result<Cred
     })
 }
 
-fn read_file(field: &Field, context: &Context) -> Result<(PathBuf, String), Problem> {
+fn read_file(field: &Field, context: &mut Context) -> Result<(PathBuf, String), Problem> {
     let name = field.text()?;
     let path = context.path.with_file_name("").join(name);
     let content = text::read(&path).map_err(|error| {
@@ -235,6 +235,7 @@ fn read_file(field: &Field, context: &Context) -> Result<(PathBuf, String), Prob
         };
         field.problem(format!("cannot read {file}: {}", unreadable(&error)))
     })?;
+    context.named_files.push(path.clone());
     Ok((path, content))
 }
 
@@ -262,7 +263,10 @@ fn trust(entry: &Field, context: &mut Context) -> Result<Trust, Problem> {
     })
 }
 
-fn certificates(field: &Field, context: &Context) -> Result<Vec<CertificateDer<'static>>, Problem> {
+fn certificates(
+    field: &Field,
+    context: &mut Context,
+) -> Result<Vec<CertificateDer<'static>>, Problem> {
     let (_, pem) = read_file(field, context)?;
     let roots: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
     let roots = roots.unwrap_or_default();

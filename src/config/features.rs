@@ -168,7 +168,7 @@ const RESERVED: &str = "a tag may not set this key, which has a meaning to the c
 
 fn is_reserved(key: &str) -> bool {
     let others = [
-        "topology.proxmox.sinextra.dev/node",
+        label::CSI_ZONE,
         Taint::UNINITIALIZED,
         Taint::SHUTDOWN,
         Taint::OUT_OF_SERVICE,

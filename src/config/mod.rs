@@ -7,6 +7,7 @@
 mod cluster;
 mod controllers;
 pub mod duration;
+mod election;
 mod features;
 mod field;
 mod lifecycle;
@@ -20,6 +21,7 @@ mod yaml;
 
 use std::path::{Path, PathBuf};
 
+pub use election::Election;
 use field::{Field, Problem};
 pub use settings::*;
 
@@ -30,6 +32,8 @@ pub struct Loaded {
     pub warnings: Vec<String>,
     /// The files that hold a secret: the config itself if one is inline.
     pub secret_files: Vec<PathBuf>,
+    /// Every file that it names.
+    pub named_files: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -46,6 +50,7 @@ pub fn load(path: &Path) -> Result<Loaded, Error> {
         path,
         warnings: Vec::new(),
         secret_files: Vec::new(),
+        named_files: Vec::new(),
     };
     let config = read(&mut context).map_err(|problem| Error {
         file: path.into(),
@@ -55,6 +60,7 @@ pub fn load(path: &Path) -> Result<Loaded, Error> {
         config,
         warnings: context.warnings,
         secret_files: context.secret_files,
+        named_files: context.named_files,
     })
 }
 
@@ -63,6 +69,7 @@ struct Context<'a> {
     path: &'a Path,
     warnings: Vec<String>,
     secret_files: Vec<PathBuf>,
+    named_files: Vec<PathBuf>,
 }
 
 impl Context<'_> {

@@ -14,10 +14,10 @@ use tracing::{debug, info, warn};
 pub use engine::{Engine, MOST_WRITES_IN_FLIGHT, Outcome, Subject, Task, Write};
 pub use regions::Regions;
 
-use crate::daemon::monitor::Monitor;
 use crate::evidence::{Answer, Heartbeat, Query};
 use crate::kubernetes::{Api, ApiError, Change, Term};
 use crate::model::{NodeName, Region};
+use crate::monitor::Monitor;
 use crate::plan::{Action, EventReason, Notice};
 
 const MOST_HEARTBEAT_READS: usize = 4;

@@ -11,9 +11,9 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use crate::config::{Cluster, Config};
-use crate::daemon::monitor::Monitor;
 use crate::evidence::{Answer, MOST_IN_FLIGHT, Query};
 use crate::model::{Failure, FailureKind, Region};
+use crate::monitor::Monitor;
 use crate::proxmox::Client;
 
 const TOKEN_CHECK_INTERVAL: Duration = Duration::from_secs(3600);

@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
-use super::monitor::Monitor;
+use crate::monitor::Monitor;
 
 const MAX_CONNECTIONS: usize = 32;
 const MAX_REQUEST_BYTES: usize = 8192;
@@ -92,7 +92,9 @@ fn respond(bytes: &[u8], monitor: &Monitor) -> Option<String> {
     let mut request = httparse::Request::new(&mut headers);
     let (status, body) = match request.parse(bytes) {
         Ok(httparse::Status::Complete(_)) => match request.method {
-            Some("GET" | "HEAD") => route(request.path.unwrap_or_default(), monitor),
+            Some("GET" | "HEAD") => {
+                route(request.path.unwrap_or_default(), monitor, Instant::now())
+            }
             _ => (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into()),
         },
         Ok(httparse::Status::Partial) if bytes.len() < MAX_REQUEST_BYTES => return None,
@@ -116,7 +118,7 @@ fn respond(bytes: &[u8], monitor: &Monitor) -> Option<String> {
     ))
 }
 
-fn route(target: &str, monitor: &Monitor) -> (StatusCode, String) {
+fn route(target: &str, monitor: &Monitor, now: Instant) -> (StatusCode, String) {
     let probe = |problem: Option<String>| match problem {
         None => (StatusCode::OK, "ok\n".into()),
         Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, problem + "\n"),
@@ -124,7 +126,7 @@ fn route(target: &str, monitor: &Monitor) -> (StatusCode, String) {
     match target.split_once('?').map_or(target, |(path, _)| path) {
         "/metrics" => (StatusCode::OK, monitor.metrics()),
         "/healthz" | "/livez" => {
-            let stuck = monitor.stuck(Instant::now());
+            let stuck = monitor.stuck(now);
             probe(stuck.map(|name| format!("{name} is stuck")))
         }
         "/readyz" => probe(monitor.not_ready().map(String::from)),
@@ -132,5 +134,28 @@ fn route(target: &str, monitor: &Monitor) -> (StatusCode, String) {
             StatusCode::NOT_FOUND,
             "try /metrics, /healthz, /livez or /readyz\n".into(),
         ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::monitor::STUCK_AFTER;
+
+    #[test]
+    fn one_stuck_loop_fails_the_liveness_probes() {
+        let monitor = Arc::new(Monitor::default());
+        let before = Instant::now();
+        let _pulse = monitor.pulse("controller");
+        for path in ["/healthz", "/livez"] {
+            assert_eq!(route(path, &monitor, before).0, StatusCode::OK);
+            assert_eq!(
+                route(path, &monitor, Instant::now() + STUCK_AFTER),
+                (
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "controller is stuck\n".into()
+                )
+            );
+        }
     }
 }

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::monitor::{Monitor, Role};
 use crate::cli::Options;
 use crate::controller::{Regions, control};
 use crate::kubernetes::{Api, Elector, Term};
+use crate::monitor::{Monitor, Role};
 
 pub struct Leadership<'a> {
     options: &'a Options,
@@ -80,9 +80,9 @@ impl<'a> Leadership<'a> {
         let (monitor, pulse) = (&self.monitor, self.monitor.pulse("election"));
         monitor.set_role(Role::Standby { leader: None });
         monitor.set_nodes(BTreeMap::new());
-        let mut said = None;
+        let (retry_period, mut said) = (self.options.election.retry_period, None);
         let on_attempt = |leader: Option<&str>| {
-            pulse.beat();
+            pulse.beat_and_rest(retry_period);
             let leader = leader.map(String::from);
             if let Some(name) = leader.as_ref().filter(|_| leader != said) {
                 info!("standing by; the leader is {name}");
@@ -100,10 +100,11 @@ impl<'a> Leadership<'a> {
         info!("leading as {}", self.elector.identity());
         self.monitor.set_role(Role::Leader);
         let pulse = self.monitor.pulse("election");
+        let on_attempt = || pulse.beat_and_rest(self.options.election.retry_period);
         // Proxmox is asked on other threads, so it cannot hold up a renewal.
         let why = tokio::select! {
             biased;
-            why = self.elector.keep(api, term, || pulse.beat()) => why,
+            why = self.elector.keep(api, term, on_attempt) => why,
             never = control(api, Some(term), self.settings.clone(), &self.monitor) => match never {},
         };
         warn!("lost the Lease, as {why}; standing by");

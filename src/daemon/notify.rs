@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use sd_notify::NotifyState;
 use tracing::{error, warn};
 
-use super::monitor::{Monitor, STUCK_AFTER};
+use crate::monitor::{Monitor, STUCK_AFTER};
 
 /// How often the status line is looked at when nothing changes: its times gain a date at midnight.
 const IDLE_PERIOD: Duration = Duration::from_secs(60);

@@ -11,14 +11,15 @@ use tokio::time::{sleep, timeout};
 use tracing::{error, info, warn};
 
 use super::leadership::Leadership;
-use super::monitor::Monitor;
 use super::signals::{Signal, Signals};
-use super::{http, notify, secrets};
+use super::{http, notify};
 use crate::cli::Options;
 use crate::config::{self, Config};
 use crate::controller::Regions;
 use crate::kubernetes::kubeconfig::{self, Source};
 use crate::kubernetes::{Api, Health};
+use crate::monitor::Monitor;
+use crate::service;
 
 const KUBECONFIG_POLL: Duration = Duration::from_secs(1);
 /// systemd is promised an exit within 2 s.
@@ -106,7 +107,7 @@ fn load(options: &Options) -> Result<Config, config::Error> {
     let exposed = loaded
         .secret_files
         .iter()
-        .filter_map(|path| secrets::warn_if_exposed(path));
+        .filter_map(|path| service::warn_if_exposed(path));
     loaded
         .warnings
         .iter()
@@ -176,9 +177,9 @@ impl Daemon<'_> {
         let health = Health::new(move |problem| monitor.set_kubernetes(problem));
         let api = source.connect(Arc::new(health)).await?;
         source
-            .paths()
+            .secret_files()
             .iter()
-            .filter_map(|path| secrets::warn_if_exposed(path))
+            .filter_map(|path| service::warn_if_exposed(path))
             .for_each(|warning| warn!("{warning}"));
         if self.api.borrow().is_some() {
             info!(

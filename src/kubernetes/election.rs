@@ -13,8 +13,9 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout, timeout_at};
 
-use super::{Api, ApiError, Call, Rule, Term, encode, hostname};
-use crate::cli::Election;
+use super::{Api, ApiError, Call, Rule, Term, encode};
+use crate::config::Election;
+use crate::service::hostname;
 
 /// In the identity of each of our instances, after the host's name.
 pub const IDENTITY_MARK: &str = "_proxmox-ccm-";

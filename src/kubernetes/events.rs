@@ -6,8 +6,9 @@ use std::time::Duration;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::{Api, ApiError, Call, Rule, Term, hostname};
+use super::{Api, ApiError, Call, Rule, Term};
 use crate::plan::{EventReason, Notice};
+use crate::service::hostname;
 
 /// About five minutes' worth.
 const TRIES: u32 = 45;

@@ -11,8 +11,8 @@ use std::time::Duration;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError, LoadDataError};
 
 use super::{Api, Health};
-use crate::cli::DEFAULT_KUBECONFIG;
 use crate::config::text;
+use crate::service::DEFAULT_KUBECONFIG;
 
 const REMEDY: &str = "write it with `proxmox-ccm setup kubernetes`";
 const PLUGIN_TIMEOUT: Duration = Duration::from_secs(20);
@@ -111,6 +111,15 @@ impl Source {
         file_fields(&mut kubeconfig)
             .map(|path| path.as_str().into())
             .collect()
+    }
+
+    /// Its own files, and the keys and tokens that they name.
+    pub fn secret_files(&self) -> Vec<PathBuf> {
+        let users = self.read().unwrap_or_default().auth_infos.into_iter();
+        let users = users.filter_map(|named| named.auth_info);
+        let named = users.flat_map(|user| [user.client_key, user.token_file]);
+        let named = named.flatten().map(PathBuf::from);
+        self.paths().iter().cloned().chain(named).collect()
     }
 
     /// Changes when the content of any of these files or its own does.

@@ -130,10 +130,3 @@ fn encode(text: &str) -> PercentEncode<'_> {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
     utf8_percent_encode(text, RESERVED)
 }
-
-/// This machine's name, for the Lease and for Events.
-fn hostname() -> String {
-    let name = std::fs::read_to_string("/proc/sys/kernel/hostname")
-        .or_else(|_| std::fs::read_to_string("/etc/hostname"));
-    name.map_or_else(|_| "localhost".into(), |name| name.trim().into())
-}

@@ -5,6 +5,8 @@ pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 pub const PROXMOX_REGION: &str = "topology.proxmox.sinextra.dev/region";
 pub const PROXMOX_ZONE: &str = "topology.proxmox.sinextra.dev/zone";
+/// Proxmox CSI's own, which is never written here.
+pub const CSI_ZONE: &str = "topology.proxmox.sinextra.dev/node";
 pub const HA_GROUP_PREFIX: &str = "group.topology.proxmox.sinextra.dev/";
 pub const HOST: &str = "proxmox-ccm/host";
 

@@ -20,6 +20,7 @@ pub use client::Client;
 pub use endpoint::Endpoint;
 pub use tls::Certificate;
 pub use wire::Privileges;
+pub use wire::major_version;
 
 /// Told of every request: its name for the metric label, how long it took and whether it failed.
 pub type Observer = Arc<dyn Fn(&'static str, Duration, bool) + Send + Sync>;

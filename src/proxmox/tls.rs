@@ -27,13 +27,20 @@ pub struct Certificate {
 
 impl Certificate {
     pub fn new(der: &CertificateDer<'_>) -> Self {
-        let hash = digest(&SHA256, der);
-        let pairs: Vec<_> = hash.as_ref().iter().map(|b| format!("{b:02X}")).collect();
         Self {
-            fingerprint: pairs.join(":"),
+            fingerprint: as_in_the_ui(digest(&SHA256, der).as_ref()),
             expires: expiry(der),
         }
     }
+
+    pub fn has_fingerprint(&self, pin: &[u8; 32]) -> bool {
+        as_in_the_ui(pin) == self.fingerprint
+    }
+}
+
+fn as_in_the_ui(hash: &[u8]) -> String {
+    let pairs: Vec<_> = hash.iter().map(|byte| format!("{byte:02X}")).collect();
+    pairs.join(":")
 }
 
 /// rustls tells the end of a certificate's validity only when it refuses it as expired.

@@ -107,9 +107,12 @@ fn a_kubeconfig_that_does_not_exist_yet_is_waited_for() {
 #[test]
 fn a_rebuilt_cluster_is_picked_up_without_a_signal_and_starts_afresh() {
     let world = World::of(BINARY, Proxmox::start(), ControlPlane::private());
+    world.pve.create(Guest::vm(900, "unrelated"));
     let controller = world.start();
     world.initialised(Guest::vm(101, "worker-1"));
-    world.initialised(Guest::vm(102, "worker-2"));
+    let veteran = world.boot(Guest::vm(102, "worker-2"));
+    world.k8s.join(&veteran);
+    world.k8s.wait_until_initialised("worker-2");
 
     world.k8s.stop_api_server();
     world.pve.destroy(101);
@@ -119,6 +122,13 @@ fn a_rebuilt_cluster_is_picked_up_without_a_signal_and_starts_afresh() {
     let rebuilt = ControlPlane::pooled();
     let kubeconfig = rebuilt.kubeconfig(Rights::Shipped);
     controller.files().write("kubeconfig", kubeconfig.text());
+    // Its match in the old cluster would have stood in for a witness.
+    let veteran = veteran.provider_id("proxmox://cluster-1/102").untainted();
+    rebuilt.join(&veteran.ready(support::kubernetes::Ready::Unknown));
+    let held = rebuilt.wait_for_event("worker-2", "DeletionHeldBack");
+    assert!(held.message.contains("no other Node's guest"), "{held:?}");
+    rebuilt.delete_node("worker-2");
+
     rebuilt.join(&world.boot(Guest::vm(201, "worker-1")));
     let node = rebuilt.wait_until_initialised("worker-1");
     assert_eq!(node.provider_id, "proxmox://cluster-1/201");

@@ -68,6 +68,20 @@ fn a_node_that_is_not_ready_stays_for_as_long_as_its_kubelet_beats() {
 }
 
 #[test]
+fn a_node_with_no_ready_condition_and_no_heartbeat_goes_with_its_vm() {
+    let world = world();
+    let _controller = world.start();
+    world.initialised(Guest::vm(102, "witness"));
+    let node = world.boot(Guest::vm(101, "worker-1"));
+    world.k8s.join(&node.without_conditions());
+    world.k8s.wait_until_initialised("worker-1");
+
+    world.pve.destroy(101);
+
+    world.k8s.wait_until_deleted("worker-1");
+}
+
+#[test]
 fn a_silent_node_whose_vm_runs_is_left_alone() {
     let world = world();
     let _controller = world.start();

@@ -2,7 +2,6 @@
 
 mod addresses;
 mod check;
-mod client;
 mod daemon;
 mod dry_run;
 mod election;
@@ -28,10 +27,18 @@ mod status;
 mod still_goes;
 mod upkeep;
 
-use support::World;
+use std::sync::LazyLock;
+
+use support::{Port, World};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_proxmox-ccm");
 
 fn world() -> World {
     World::new(BINARY)
+}
+
+/// `127.0.0.1:PORT`, with a port that is ours and on which nothing listens.
+fn nobody() -> String {
+    static PORT: LazyLock<Port> = LazyLock::new(Port::reserve);
+    PORT.address()
 }

@@ -320,3 +320,50 @@ fn every_wrapping_of_a_config_gives_the_same_node() {
         assert_eq!(outcome(shape), expected);
     }
 }
+
+#[test]
+fn anchors_stray_markers_a_numeric_region_and_a_region_given_twice_are_read() {
+    let world = world();
+    let (cluster, nobody) = (world.cluster("", &world.pve), crate::nobody());
+    let config = format!(
+        "---
+---
+clusters:
+  - &first
+    region: 1.10
+    url: https://{nobody}
+    token_id: {}
+    token_secret: {}
+    ca_file: {}
+    insecure: no
+  - <<: *first
+    url: {}
+---
+",
+        cluster["token_id"], cluster["token_secret"], cluster["ca_file"], cluster["url"]
+    );
+    let controller = world.launch().config(config).start();
+
+    let node = world.initialised(Guest::vm(101, "worker-1"));
+
+    assert_eq!(node.provider_id, "proxmox://1.10/101");
+    assert_eq!(controller.log_lines_with("list them under urls").len(), 1);
+}
+
+#[test]
+fn helm_values_choose_the_controllers() {
+    let world = world();
+    let config = json!({"clusters": [world.cluster(REGION, &world.pve)]});
+    let values = json!({"enabledControllers": ["cloud-node"], "config": config});
+    let _controller = world.launch().config(values.to_string()).start();
+    world.initialised(Guest::vm(101, "worker-1"));
+    world.initialised(Guest::vm(102, "witness"));
+
+    world.pve.destroy(101);
+    let silent = world
+        .k8s
+        .set_ready("worker-1", support::kubernetes::Ready::Unknown);
+
+    world.outlast_a_deletion();
+    assert_eq!(world.k8s.node("worker-1"), silent);
+}

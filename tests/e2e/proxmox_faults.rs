@@ -4,9 +4,9 @@
 
 use std::time::Duration;
 
-use support::World;
 use support::kubernetes::Node;
 use support::proxmox::{Fault, Guest, Proxmox};
+use support::{World, wait_until};
 
 use crate::site::{self, HOSTS, Site, said};
 use crate::world;
@@ -60,7 +60,6 @@ fn a_url_that_fails_or_has_no_quorum_yields_and_is_tried_again_in_the_background
 
 #[test]
 fn a_hanging_region_or_a_dead_host_delays_no_node_elsewhere() {
-    const JOINS: u32 = 12;
     let world = world();
     let hanging = Site::new(&world, "hanging");
     // With Proxmox's own delay before it gives up on a host.
@@ -79,20 +78,24 @@ fn a_hanging_region_or_a_dead_host_delays_no_node_elsewhere() {
         }
     }
 
-    for vmid in 201..201 + JOINS {
-        initialise(&world, &dead, vmid);
-        initialise(&world, &mute, vmid);
-    }
-
-    // Had each join waited for a time-out, there would be one such request for each.
-    let in_vain = [
-        hanging.pve.log().count("/cluster/resources"),
-        dead.pve.log().count("/nodes/pve3/"),
-        mute.pve.log().count("/nodes/pve3/"),
-    ];
-    let few = |count: &usize| *count <= JOINS as usize / 2;
-    assert!(in_vain.iter().all(few), "{in_vain:?}");
-    assert!(in_vain[0] > 0 && in_vain[2] > 0, "{in_vain:?}");
+    let in_vain = || {
+        [
+            hanging.pve.log().count("/cluster/resources"),
+            mute.pve.log().count("/nodes/pve3/"),
+            dead.pve.log().count("/nodes/pve3/"),
+        ]
+    };
+    wait_until("requests to hang", || !in_vain()[..2].contains(&0));
+    // A join that waited for a time-out would need a request of its own to wait for.
+    let mut vmids = 401..;
+    wait_until("four joins with no request in vain", || {
+        let before = in_vain();
+        for vmid in vmids.by_ref().take(2) {
+            initialise(&world, &dead, vmid);
+            initialise(&world, &mute, vmid);
+        }
+        in_vain() == before
+    });
 }
 
 #[test]

@@ -6,9 +6,8 @@ use support::proxmox::{Guest, Proxmox, TOKEN_ID, TOKEN_SECRET};
 use support::{Controller, REGION, config, wait_until};
 
 use crate::daemon::{times_sent, wait_for_exact_status};
+use crate::labels::ZONE;
 use crate::world;
-
-const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// Returns once the daemon says that the reload is over, whatever came of it.
 #[track_caller]

@@ -1,6 +1,7 @@
 //! `proxmox-ccm setup`, as a process.
 
 mod kubernetes;
+mod lab;
 mod proxmox;
 
 use std::os::unix::fs::MetadataExt;

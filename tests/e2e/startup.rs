@@ -4,13 +4,14 @@ use support::kubernetes::{Request, Rights};
 use support::proxmox::{Fault, Guest, TOKEN_SECRET};
 use support::{Controller, Launch, Outcome, wait_until};
 
-use crate::{BINARY, world};
+use crate::{BINARY, nobody, world};
 
 const SECRET: &str = "7d1e0c9a-never-shown";
 
 fn config_with(line: &str) -> String {
+    let nobody = nobody();
     format!(
-        "clusters:\n  - region: lab\n    url: https://127.0.0.1:8006\n    token_id: k8s@pve!ccm\n    token_secret: {SECRET}\n    {line}\n"
+        "clusters:\n  - region: lab\n    url: https://{nobody}\n    token_id: k8s@pve!ccm\n    token_secret: {SECRET}\n    {line}\n"
     )
 }
 
@@ -117,6 +118,10 @@ fn a_bad_config_is_named_with_its_place_and_without_its_secret() {
     assert_refused(
         &run(config_with("").replace("token_id", "#")),
         &["config.yaml", "token_id"],
+    );
+    assert_refused(
+        &run(config_with("\nlifecycle: {delete_node: false}")),
+        &["config.yaml", "lifecycle.delete_node", "delete_nodes"],
     );
     assert_refused(
         &Launch::new(BINARY).run(&["--cloud-config=absent.yaml"]),

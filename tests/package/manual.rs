@@ -148,7 +148,7 @@ impl Reader {
     }
 
     fn learns_of_each_file_that_only_root_can_read(&self) {
-        let files = ["config.yaml", "token", "kubeconfig"];
+        let files = ["config.yaml", "token", "pve-root-ca.pem", "kubeconfig"];
         for path in files.map(|name| format!("/etc/proxmox-ccm/{name}")) {
             self.vm.run(&format!("chmod 600 {path}"));
             let report = self.ask("check --offline");

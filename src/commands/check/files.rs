@@ -8,9 +8,9 @@ use super::expiry;
 use super::report::{Check, Level, Report};
 use crate::cli::Options;
 use crate::config::Config;
-use crate::daemon::secrets;
 use crate::kubernetes::kubeconfig::{Error, Source};
 use crate::kubernetes::{Api, Health};
+use crate::service;
 
 pub fn config(options: &Options, report: &Report) -> Option<Config> {
     let path = options.cloud_config.display().to_string();
@@ -29,8 +29,8 @@ pub fn config(options: &Options, report: &Report) -> Option<Config> {
         report.add(check.warning(warning));
     }
     exposed("config.mode", &loaded.secret_files, report);
-    let files = BTreeSet::from_iter(loaded.secret_files.iter().chain([&options.cloud_config]));
-    locked("config.mode", files, report);
+    let config = std::slice::from_ref(&options.cloud_config);
+    locked("config.mode", config, &loaded.named_files, report);
     Some(loaded.config)
 }
 
@@ -57,27 +57,27 @@ pub async fn kubeconfig(options: &Options, offline: bool, report: &Report) -> Op
         Some(api)
     };
     expiry::kubeconfig(&name, &settings.auth_info, report);
-    exposed("kubeconfig.mode", source.paths(), report);
+    exposed("kubeconfig.mode", &source.secret_files(), report);
     let named = source.named_files();
-    locked(
-        "kubeconfig.mode",
-        source.paths().iter().chain(&named),
-        report,
-    );
+    locked("kubeconfig.mode", source.paths(), &named, report);
     api
 }
 
 fn exposed(check: &'static str, paths: &[PathBuf], report: &Report) {
     for path in paths {
-        if let Some(warning) = secrets::warn_if_exposed(path) {
+        if let Some(warning) = service::warn_if_exposed(path) {
             report.add(Check(check, &path.to_string_lossy()).warning(warning));
         }
     }
 }
 
-fn locked<'a>(check: &'static str, paths: impl IntoIterator<Item = &'a PathBuf>, report: &Report) {
-    for path in paths {
-        if let Some(warning) = secrets::warn_if_locked_out(path) {
+/// Files elsewhere, such as an admin's own kubeconfig, are not the service's to read.
+fn locked(check: &'static str, files: &[PathBuf], named: &[PathBuf], report: &Report) {
+    if !files.iter().any(|file| service::is_in_its_folder(file)) {
+        return;
+    }
+    for path in BTreeSet::from_iter(files.iter().chain(named)) {
+        if let Some(warning) = service::warn_if_locked_out(path) {
             report.add(Check(check, &path.to_string_lossy()).warning(warning));
         }
     }

@@ -4,10 +4,10 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::report::{Check, Finding, Report};
-use crate::cli::Election;
+use crate::cli::Options;
+use crate::commands::layout::Layout;
 use crate::kubernetes::{Api, ApiError, Call, IDENTITY_MARK, Rule};
 
-const START: &str = "run: systemctl enable --now proxmox-ccm";
 /// Seconds by which the holder's clock may differ from this machine's.
 const CLOCK_SKEW: i64 = 60;
 
@@ -45,24 +45,25 @@ pub fn failed(check: Check<'_>, error: &ApiError) -> Finding {
     }
 }
 
-pub async fn lease(api: &Api, election: &Election, report: &Report) {
+pub async fn lease(api: &Api, options: &Options, report: &Report) {
+    let (election, start) = (&options.election, Layout::new(options).start());
     let name = format!("{}/{}", election.namespace, election.name);
     let check = Check("kubernetes.lease", &name);
     if !election.enabled {
         return report.add(check.ok("leader election is off, so only one instance may run"));
     }
     report.add(match api.lease(election).await {
-        Ok(lease) => holder(check, &lease["spec"]),
-        Err(ApiError::NotFound) => holder(check, &Value::Null),
+        Ok(lease) => holder(check, &lease["spec"], &start),
+        Err(ApiError::NotFound) => holder(check, &Value::Null, &start),
         Err(error) => failed(check, &error),
     });
 }
 
-fn holder(check: Check<'_>, spec: &Value) -> Finding {
+fn holder(check: Check<'_>, spec: &Value, start: &str) -> Finding {
     let holder = spec["holderIdentity"].as_str().unwrap_or_default();
     if holder.is_empty() {
         return check.warning(format!(
-            "nobody holds the Lease, so no controller is at work; {START}"
+            "nobody holds the Lease, so no controller is at work; run: {start}"
         ));
     }
     let renewed = spec["renewTime"]
@@ -73,7 +74,7 @@ fn holder(check: Check<'_>, spec: &Value) -> Finding {
     if age > duration.saturating_add(CLOCK_SKEW) {
         return check.warning(format!(
             "{holder} last renewed the Lease {} min ago, so no controller is at work, or a clock \
-             is wrong; {START}",
+             is wrong; run: {start}",
             age / 60
         ));
     }

@@ -41,7 +41,7 @@ async fn online(options: &Options, config: &Config, api: Option<&Api>, report: &
         {
             tokio::join!(
                 rights::check(api, config, &options.election, report),
-                kubernetes::lease(api, &options.election, report),
+                kubernetes::lease(api, options, report),
                 nodes::check(api, config, report),
             );
         }

@@ -15,7 +15,6 @@ use crate::model::{NodeView, ProviderId, Uuid, label};
 use crate::plan::{Action, EventReason};
 
 const CSI_DRIVER: &str = "csi.proxmox.sinextra.dev";
-const CSI_ZONE: &str = "topology.proxmox.sinextra.dev/node";
 /// The driver runs on nearly every Node, so a few tell whether the cluster has it.
 const CSI_SAMPLE: usize = 8;
 
@@ -186,7 +185,8 @@ async fn has_csi(api: &Api, nodes: impl Iterator<Item = &NodeView>) -> bool {
         };
         let whole: Value = api.call(call).await.unwrap_or_default();
         let drivers = whole["metadata"]["annotations"]["csi.volume.kubernetes.io/nodeid"].as_str();
-        if node.labels.get(CSI_ZONE).is_some() || drivers.is_some_and(|it| it.contains(CSI_DRIVER))
+        if node.labels.get(label::CSI_ZONE).is_some()
+            || drivers.is_some_and(|it| it.contains(CSI_DRIVER))
         {
             return true;
         }

@@ -9,8 +9,9 @@ use super::expiry;
 use super::report::{Check, Finding, Level, Report};
 use crate::commands::terminal::count;
 use crate::config::{Cluster, Credentials, Features, Trust};
+use crate::model::text::quoted;
 use crate::model::{Failure, FailureKind, HostState, Listing, Quorum};
-use crate::proxmox::{Certificate, Client, Endpoint, Privileges};
+use crate::proxmox::{Certificate, Client, Endpoint, Privileges, major_version};
 
 const OLDEST_VERSION: u32 = 7;
 
@@ -60,8 +61,7 @@ impl Probe<'_> {
         let (version, certificate) = self.ask(Endpoint::version).await?;
         let check = Check("proxmox.connection", url);
         report.add(check.ok(format!("{url} is Proxmox VE {version}, logged in")));
-        let major = version.split('.').next().and_then(|it| it.parse().ok());
-        if major.is_none_or(|major: u32| major < OLDEST_VERSION) {
+        if major_version(&version).is_none_or(|major| major < OLDEST_VERSION) {
             report.add(Check("proxmox.version", url).warning(format!(
                 "{url} runs a version that is not supported; upgrade it to Proxmox VE \
                  {OLDEST_VERSION} or later"
@@ -117,8 +117,7 @@ fn distrust(url: &str, trust: &Trust, certificate: Option<Certificate>) -> Optio
             "{url} has no TLS, so the credentials travel in the clear; use https"
         ));
     };
-    let is_shown =
-        |pin: &[u8; 32]| pin.map(|byte| format!("{byte:02X}")).join(":") == certificate.fingerprint;
+    let is_shown = |pin| certificate.has_fingerprint(pin);
     match trust {
         Trust::Insecure => Some(format!(
             "the certificate of {url} is not verified; remove `insecure`, and {USE_CA}"
@@ -180,7 +179,6 @@ fn privileges(cluster: &Cluster, features: &Features, held: &Privileges) -> Vec<
     let (id, user) = names(&cluster.credentials);
     let on = |path: &str, privilege| held.get(path).is_some_and(|all| all.contains(privilege));
     let anywhere = |privilege| held.values().any(|all| all.contains(privilege));
-    let quoted = |word: &str| format!("'{}'", word.replace('\'', r"'\''"));
     let token = (id != user).then(|| format!(" --tokens {}", quoted(id)));
     let grant = format!(
         "on a Proxmox host, run: pveum acl modify / --roles PVEAuditor --users {}{}",

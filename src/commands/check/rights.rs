@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 
 use super::kubernetes::failed;
 use super::report::{Check, Level, Report};
-use crate::cli::Election;
+use crate::commands::layout::lease_flags;
 use crate::commands::terminal::count;
 use crate::config::Config;
+use crate::config::Election;
 use crate::kubernetes::{Api, ApiError, Call, Rule};
 
 struct Need<'a> {
@@ -102,15 +103,9 @@ pub async fn check(api: &Api, config: &Config, election: &Election, report: &Rep
             Some(loss) => (Level::Warning, format!(", so {loss}")),
             None => (Level::Failure, String::new()),
         };
-        // The manifest knows only the default Lease.
-        let is_own_lease = need.rule.namespace == Some(&election.namespace)
-            && need.rule.resource == "leases"
-            && (&election.namespace, &election.name)
-                != (&Election::default().namespace, &Election::default().name);
-        let remedy = match is_own_lease {
-            true => format!("grant that for the Lease {}", election.name),
-            false => "apply the manifest that `proxmox-ccm setup kubernetes` prints".into(),
-        };
+        let flags = lease_flags(election);
+        let remedy =
+            format!("apply the manifest that `proxmox-ccm setup kubernetes{flags}` prints");
         let problem = format!("the kubeconfig's user may not {rule}{loss}; {remedy}");
         report.add(Check("kubernetes.rights", &rule).problem(level, problem));
     }

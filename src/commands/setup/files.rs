@@ -11,8 +11,7 @@ use base64::prelude::BASE64_STANDARD;
 use super::Outcome;
 use super::plan::Action;
 use crate::config::text;
-
-const SERVICE_GROUP: &str = "proxmox-ccm";
+use crate::service;
 
 pub fn read(path: &Path) -> Outcome<Option<String>> {
     match text::read(path) {
@@ -82,19 +81,10 @@ fn make_folder(folder: &Path) -> io::Result<()> {
 /// Gives it to root and the service's group. Without the group, or the right to do so, it stays
 /// its maker's alone.
 fn share(file: &File, mode: u32) -> io::Result<()> {
-    let groups = fs::read_to_string("/etc/group").unwrap_or_default();
-    match group_id(&groups).map(|group| fchown(file, Some(0), Some(group))) {
+    match service::group().map(|group| fchown(file, Some(0), Some(group))) {
         Some(Ok(())) => file.set_permissions(Permissions::from_mode(mode)),
         Some(Err(_)) | None => Ok(()),
     }
-}
-
-fn group_id(groups: &str) -> Option<u32> {
-    let mut entries = groups.lines().map(|line| line.split(':'));
-    entries.find_map(|mut fields| {
-        fields.next().filter(|name| *name == SERVICE_GROUP)?;
-        fields.nth(1)?.parse().ok()
-    })
 }
 
 fn explain(verb: &str, path: &Path, error: &io::Error) -> String {
@@ -115,19 +105,4 @@ pub fn pem(certificates: &[impl AsRef<[u8]>]) -> String {
         format!("-----BEGIN CERTIFICATE-----\n{lines}\n-----END CERTIFICATE-----\n")
     };
     certificates.iter().map(|der| block(der.as_ref())).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_group_is_found_by_its_whole_name() {
-        let others = "root:x:0:\nproxmox-ccm-old:x:7:proxmox-ccm\n";
-        assert_eq!(group_id(others), None);
-        assert_eq!(
-            group_id(&format!("{others}proxmox-ccm:x:993:\n")),
-            Some(993)
-        );
-    }
 }

@@ -10,11 +10,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::admin::{Admin, Object};
-use super::layout::Layout;
 use super::plan::{self, Action, Plan, Step};
 use super::{Mode, Outcome, files, scalar};
-use crate::cli::{Election, Options, Output};
+use crate::cli::{Options, Output};
+use crate::commands::layout::{Layout, lease_flags};
 use crate::commands::output;
+use crate::config::Election;
 use crate::model::Secret;
 
 const MANIFEST: &str = include_str!("../../../packaging/rbac.yaml");
@@ -85,20 +86,6 @@ fn manifest(election: &Election) -> String {
         );
     }
     text
-}
-
-fn lease_flags(election: &Election) -> String {
-    let default = Election::default();
-    let flags = [
-        ("name", &election.name, &default.name),
-        ("namespace", &election.namespace, &default.namespace),
-    ];
-    let given = flags
-        .into_iter()
-        .filter(|(_, value, default)| value != default);
-    given
-        .map(|(flag, value, _)| format!(" --leader-elect-resource-{flag}={value}"))
-        .collect()
 }
 
 fn make_plan<'a>(

@@ -7,7 +7,6 @@ mod admin;
 mod files;
 mod hosts;
 mod kubernetes;
-mod layout;
 mod plan;
 mod proxmox;
 mod pve;
@@ -15,15 +14,7 @@ mod pve;
 pub use kubernetes::kubernetes;
 pub use proxmox::proxmox;
 
-use crate::cli::Output;
-use crate::model::text::quoted;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Mode {
-    pub apply: bool,
-    pub force: bool,
-    pub output: Output,
-}
+use crate::cli::Mode;
 
 /// The error is for the admin: what went wrong, and the remedy.
 type Outcome<T> = Result<T, String>;

@@ -7,12 +7,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::hosts::{Cluster, is_set};
-use super::layout::Layout;
 use super::plan::{self, Action, Plan, Step};
 use super::pve::{self, Tool, pveum};
 use super::{Mode, Outcome, files, scalar};
 use crate::cli::{Options, Output};
+use crate::commands::layout::Layout;
 use crate::commands::output;
+use crate::proxmox::major_version;
+use crate::service;
 
 const ROLE: &str = "ProxmoxCCM";
 const USER: &str = "proxmox-ccm@pve";
@@ -38,7 +40,7 @@ fn make_plan(layout: &Layout, force: bool, guest_addresses: bool) -> Outcome<Pla
     let cluster = Cluster::discover()?;
     let mut warnings = cluster.warnings.clone();
     let mut privileges = PRIVILEGES.to_vec();
-    if guest_addresses && major_version()? >= 9 {
+    if guest_addresses && installed_version()? >= 9 {
         privileges.push(AGENT_PRIVILEGE);
     } else if guest_addresses {
         privileges.push(OLD_AGENT_PRIVILEGE);
@@ -82,11 +84,9 @@ fn next(layout: &Layout) -> String {
     layout.command("setup kubernetes --admin-kubeconfig FILE --apply")
 }
 
-fn major_version() -> Outcome<u32> {
+fn installed_version() -> Outcome<u32> {
     let reply: Value = pve::get("/version")?;
-    let major = reply["version"]
-        .as_str()
-        .and_then(|text| text.split('.').next()?.parse().ok());
+    let major = reply["version"].as_str().and_then(major_version);
     major.ok_or_else(|| "`pvesh get /version` gives no version".into())
 }
 
@@ -290,8 +290,7 @@ fn config(
 
 /// Off a Proxmox host, all that can be done is to say how.
 fn instruct(layout: &Layout, mode: Mode, guest_addresses: bool) -> ExitCode {
-    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-    let token = Token::new(host.trim(), layout);
+    let token = Token::new(&service::hostname(), layout);
     let mut privileges = PRIVILEGES.to_vec();
     let mut warnings = Vec::new();
     if guest_addresses {

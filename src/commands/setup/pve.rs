@@ -6,7 +6,8 @@ use std::process::{Command, Stdio};
 
 use serde::de::DeserializeOwned;
 
-use super::{Outcome, quoted};
+use super::Outcome;
+use crate::model::text::quoted;
 
 /// A command line, none of whose words is a secret.
 #[derive(Clone)]

@@ -71,6 +71,7 @@ fn the_files_that_hold_a_secret_are_listed() {
         config: config(CLEAN),
         warnings: Vec::new(),
         secret_files: vec![home.path("token")],
+        named_files: vec![home.path("id"), home.path("token")],
     };
     assert_eq!(home.load(&in_files), Ok(expected));
     let inline = home.load(CLEAN).unwrap();

@@ -32,6 +32,10 @@ pub fn version(body: &[u8]) -> Parsed<String> {
     version.text().map(printable).ok_or(NOT_THE_API)
 }
 
+pub fn major_version(version: &str) -> Option<u32> {
+    version.split('.').next()?.parse().ok()
+}
+
 pub fn ticket(body: &[u8]) -> Parsed<Secret> {
     #[derive(Deserialize)]
     struct Login {

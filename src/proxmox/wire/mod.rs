@@ -12,7 +12,7 @@ mod property;
 #[cfg(test)]
 mod tests;
 
-pub use access::{Privileges, expiry, privileges, ticket, version};
+pub use access::{Privileges, expiry, major_version, privileges, ticket, version};
 pub use addresses::addresses;
 pub use cluster::{free, ha_groups, ha_rules, listing, quorum, taken};
 pub use guest::{config, status};

@@ -9,20 +9,25 @@ use support::Launch;
 use support::kubernetes::Rights;
 
 use super::Report;
-use crate::{BINARY, world};
+use crate::{BINARY, nobody, world};
 
 const SECRET: &str = "hunter2hunter2";
-const CONFIG: &str = "clusters:
-  - {region: lab, url: 'https://127.0.0.1:1', token_id: 'a@pve!b', token_secret: hunter2hunter2}
-";
+
+fn config() -> String {
+    let url = format!("https://{}", nobody());
+    support::config(&[
+        json!({"region": "lab", "url": url, "token_id": "a@pve!b", "token_secret": SECRET}),
+    ])
+}
 
 fn kubeconfig(user: &Value) -> String {
+    let nobody = nobody();
     format!(
         "current-context: c
 contexts:
   - {{name: c, context: {{cluster: k, user: u}}}}
 clusters:
-  - {{name: k, cluster: {{server: 'https://127.0.0.1:1', insecure-skip-tls-verify: true}}}}
+  - {{name: k, cluster: {{server: 'https://{nobody}', insecure-skip-tls-verify: true}}}}
 users:
   - name: u
     user: {user}
@@ -31,7 +36,7 @@ users:
 }
 
 fn launch(kubeconfig: &str) -> Launch {
-    let launch = Launch::new(BINARY).config(CONFIG);
+    let launch = Launch::new(BINARY).config(config());
     launch.files().write("kubeconfig", kubeconfig);
     launch.flag("--kubeconfig=kubeconfig")
 }
@@ -91,7 +96,7 @@ fn a_bad_config_is_status_2_and_still_json() {
 #[test]
 fn a_kubeconfig_that_is_yet_to_come_is_a_warning_only_offline() {
     let launch = Launch::new(BINARY)
-        .config(CONFIG)
+        .config(config())
         .flag("--kubeconfig=later");
     let outcome = launch.run(&["check", "--offline", "-o", "json"]);
     let report: Value = serde_json::from_str(&outcome.stdout).unwrap();
@@ -166,7 +171,10 @@ fn a_broken_kubeconfig_fails_with_the_cause_and_is_never_quoted() {
         (good.replace("name: u", "name: d"), "none of its users"),
         ("kind: Config".into(), "it has no contexts"),
         (
-            good.replace("server:", "proxy-url: 'http://127.0.0.1:1', server:"),
+            good.replace(
+                "server:",
+                &format!("proxy-url: 'http://{}', server:", nobody()),
+            ),
             "proxy-url",
         ),
         (
@@ -209,7 +217,7 @@ fn what_kubectl_takes_logs_in_whatever_the_proxy_variable_says() {
         ),
         (format!("\u{feff}{}", text.replace('\n', "\r\n")), ""),
         (text.replace("current-context: test\n", ""), ""),
-        (text.clone(), "http://127.0.0.1:1"),
+        (text.clone(), &format!("http://{}", nobody())),
         (text.clone(), "not a URL"),
     ] {
         let launch = world.launch().env("HTTPS_PROXY", proxy);
@@ -240,4 +248,14 @@ fn credentials_that_expire_soon_are_a_warning() {
     for user in [jwt(31), certified(2999, |_| {})] {
         assert_eq!(offline(&launch(&kubeconfig(&user))).problems(""), [""; 0]);
     }
+}
+
+#[test]
+fn a_token_file_that_others_can_read_is_a_warning() {
+    let launch = launch(&kubeconfig(&json!({"tokenFile": "token"})));
+    let path = launch.files().write("token", SECRET);
+    std::fs::set_permissions(&path, PermissionsExt::from_mode(0o644)).unwrap();
+    let report = offline(&launch);
+    assert_eq!(report.problems(""), ["warning kubeconfig.mode"]);
+    report.assert_says("kubeconfig.mode", "token holds a secret");
 }

@@ -11,7 +11,10 @@ fn an_api_server_that_is_down_or_refuses_the_token_is_one_failure() {
     let world = world();
     let own = world.k8s.kubeconfig(Rights::Shipped);
     for (kubeconfig, said) in [
-        (own.clone().at("https://127.0.0.1:1"), "unreachable"),
+        (
+            own.clone().at(&format!("https://{}", crate::nobody())),
+            "unreachable",
+        ),
         (own.with_token("wrong"), "credentials rejected"),
     ] {
         let report = Report::of(&world.launch().kubeconfig(kubeconfig), &[]);

@@ -6,10 +6,10 @@ use support::proxmox::Guest;
 use support::{REGION, config};
 
 use super::Report;
+use crate::labels::ZONE;
 use crate::world;
 
 const UUID: &str = "3f6c1d52-8a47-4e0b-9c31-7d2e5b90a614";
-const ZONE: &str = "topology.kubernetes.io/zone";
 
 #[test]
 fn each_fault_of_a_node_has_its_finding() {

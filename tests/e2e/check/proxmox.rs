@@ -101,7 +101,7 @@ fn a_missing_privilege_fails_only_if_the_config_needs_it() {
     expect("", "warning", "only some guests");
     world.pve.drop_rights();
     let grant =
-        format!("pveum acl modify / --roles PVEAuditor --users '{USER}' --tokens '{TOKEN_ID}'");
+        format!("pveum acl modify / --roles PVEAuditor --users {USER} --tokens '{TOKEN_ID}'");
     expect("", "failure", &grant);
 }
 

@@ -78,11 +78,6 @@ impl Cluster {
         assert!(removed.is_some(), "there is no token {id}");
     }
 
-    /// Adds a user, or changes their password.
-    pub fn set_password(&self, user: &str, password: &str) {
-        self.change(|state| state.access.passwords.insert(user.into(), password.into()));
-    }
-
     fn change_acls(&self, change: impl Fn(&mut BTreeMap<String, Vec<String>>)) {
         self.change(|state| {
             change(&mut state.access.users.0);

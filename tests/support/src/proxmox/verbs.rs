@@ -101,10 +101,6 @@ impl Cluster {
         self.edit(vmid, |guest| guest.lock(lock));
     }
 
-    pub fn unlock(&self, vmid: u32) {
-        self.edit(vmid, |guest| guest.without("lock"));
-    }
-
     /// Makes a stopped clone, with a UUID and MACs of its own.
     pub fn clone_guest(&self, source: u32, vmid: u32, name: &str) -> Guest {
         self.create(self.guest(source).cloned_as(vmid, name).stopped())

@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::quoted;
-use crate::cli::{DEFAULT_CONFIG, DEFAULT_KUBECONFIG, Options};
+use crate::cli::Options;
+use crate::config::Election;
+use crate::model::text::quoted;
+use crate::service::{DEFAULT_CONFIG, DEFAULT_KUBECONFIG, FOLDER};
 
 pub struct Layout {
     pub config: PathBuf,
@@ -29,7 +31,7 @@ impl Layout {
     /// The name of the config's folder, unless that is the default one.
     pub fn instance(&self) -> Option<String> {
         let folder = self.config.parent();
-        let folder = folder.filter(|_| folder != Path::new(DEFAULT_CONFIG).parent())?;
+        let folder = folder.filter(|_| folder != Some(Path::new(FOLDER)))?;
         Some(folder.file_name()?.to_string_lossy().into())
     }
 
@@ -49,20 +51,39 @@ impl Layout {
 
     /// What is left to do once both files exist.
     pub fn check_and_start(&self) -> String {
+        format!("{} && {}", self.command("check"), self.start())
+    }
+
+    /// The command that starts a controller with these files.
+    pub fn start(&self) -> String {
         let holds_both = |folder: &Path| {
             self.config == folder.join("config.yaml")
                 && self.kubeconfig == folder.join("kubeconfig")
         };
-        let root = Path::new(DEFAULT_CONFIG).with_file_name("");
-        let start = match self.instance() {
-            None if holds_both(&root) => "systemctl enable --now proxmox-ccm".into(),
+        let root = Path::new(FOLDER);
+        match self.instance() {
+            None if holds_both(root) => "systemctl enable --now proxmox-ccm".into(),
             Some(name) if holds_both(&root.join(&name)) => {
                 format!("systemctl enable --now proxmox-ccm@{}", quoted(&name))
             }
             _ => self.command(""),
-        };
-        format!("{} && {start}", self.command("check"))
+        }
     }
+}
+
+/// The flags that name this Lease, each after a space. None for the default one.
+pub fn lease_flags(election: &Election) -> String {
+    let default = Election::default();
+    let flags = [
+        ("name", &election.name, &default.name),
+        ("namespace", &election.namespace, &default.namespace),
+    ];
+    let given = flags
+        .into_iter()
+        .filter(|(_, value, default)| value != default);
+    given
+        .map(|(flag, value, _)| format!(" --leader-elect-resource-{flag}={value}"))
+        .collect()
 }
 
 #[cfg(test)]

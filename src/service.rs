@@ -1,13 +1,18 @@
-//! Notices a secret that the wrong people can read, or that the service cannot.
+//! Where the service runs: its files, its account, and who can read its secrets.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use crate::cli::DEFAULT_CONFIG;
 use crate::model::text::quoted;
 
+pub const FOLDER: &str = "/etc/proxmox-ccm";
+pub const DEFAULT_CONFIG: &str = "/etc/proxmox-ccm/config.yaml";
+pub const DEFAULT_KUBECONFIG: &str = "/etc/proxmox-ccm/kubeconfig";
+
 const SERVICE: &str = "proxmox-ccm";
+/// By the units' `ProtectHome` and `PrivateTmp`.
+const HIDDEN: [&str; 5] = ["/root", "/home", "/run/user", "/tmp", "/var/tmp"];
 const ROOT: Owner = Owner { user: 0, group: 0 };
 
 #[derive(Clone, Copy)]
@@ -16,33 +21,51 @@ struct Owner {
     group: u32,
 }
 
+/// `None` where the package is not installed.
+pub fn group() -> Option<u32> {
+    account().map(|account| account.group)
+}
+
+/// This machine's name, for the Lease, Events and its token.
+pub fn hostname() -> String {
+    let name = fs::read_to_string("/proc/sys/kernel/hostname")
+        .or_else(|_| fs::read_to_string("/etc/hostname"));
+    name.map_or_else(|_| "localhost".into(), |name| name.trim().into())
+}
+
 /// A warning with its remedy, if the file's owner and mode let others than root and the service
 /// read it. Whoever runs this process counts as the service too.
 pub fn warn_if_exposed(path: &Path) -> Option<String> {
     let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
     let process = fs::metadata("/proc/self").map_or(ROOT, |process| owner(&process));
-    let service = fs::read_to_string("/etc/passwd").ok();
-    let service = service.as_deref().and_then(service_account);
     let path = quoted(&path.to_string_lossy());
-    warning(&path, owner(&file), file.mode(), process, service)
+    warning(&path, owner(&file), file.mode(), process, account())
 }
 
-/// A warning with its remedy, if a file in the service's folder is closed to the service. Root,
-/// who runs `check`, would not notice.
+pub fn is_in_its_folder(path: &Path) -> bool {
+    std::path::absolute(path).is_ok_and(|path| path.starts_with(FOLDER))
+}
+
+/// A warning with its remedy, if the service cannot read the file. Root, who runs `check`, would
+/// not notice.
 pub fn warn_if_locked_out(path: &Path) -> Option<String> {
-    let path = std::path::absolute(path).ok()?;
-    let folder = Path::new(DEFAULT_CONFIG).parent()?;
-    let file = fs::metadata(&path)
-        .ok()
-        .filter(|_| path.starts_with(folder))?;
-    let service = service_account(&fs::read_to_string("/etc/passwd").ok()?)?;
-    let path = quoted(&path.to_string_lossy());
-    (!may_read(service, owner(&file), file.mode())).then(|| {
-        format!(
-            "the service's user cannot read {path}; run: {}",
-            sharing(&path)
-        )
-    })
+    let service = account()?;
+    let path = fs::canonicalize(path).ok()?;
+    let file = fs::metadata(&path).ok()?;
+    lockout(&path, may_read(service, owner(&file), file.mode()))
+}
+
+fn lockout(path: &Path, may_read: bool) -> Option<String> {
+    let name = quoted(&path.to_string_lossy());
+    if may_read && !HIDDEN.iter().any(|folder| path.starts_with(folder)) {
+        return None;
+    }
+    let remedy = if is_in_its_folder(path) {
+        format!("run: {}", sharing(&name))
+    } else {
+        format!("name a copy instead: install -m 640 {name} {FOLDER}/")
+    };
+    Some(format!("the service's user cannot read {name}; {remedy}"))
 }
 
 fn may_read(reader: Owner, file: Owner, mode: u32) -> bool {
@@ -97,6 +120,10 @@ fn owner(metadata: &fs::Metadata) -> Owner {
     }
 }
 
+fn account() -> Option<Owner> {
+    service_account(&fs::read_to_string("/etc/passwd").ok()?)
+}
+
 fn service_account(passwd: &str) -> Option<Owner> {
     let mut entries = passwd.lines();
     let entry = entries.find_map(|line| line.strip_prefix(SERVICE)?.strip_prefix(':'))?;
@@ -137,6 +164,25 @@ mod tests {
             (0, 997, 0o604, false),
         ] {
             assert_eq!(may_read(service, Owner { user, group }, mode), expected);
+        }
+    }
+
+    #[test]
+    fn a_file_that_is_not_ours_to_share_is_to_be_copied() {
+        let remedy = |path: &str, may_read| {
+            let warning = lockout(Path::new(path), may_read)?;
+            Some(warning.split_once("; ").unwrap().1.to_owned())
+        };
+        assert_eq!(remedy("/etc/ssl/ca.pem", true), None);
+        assert_eq!(
+            remedy("/etc/proxmox-ccm/ca", false).unwrap(),
+            "run: chown root:proxmox-ccm /etc/proxmox-ccm/ca && chmod 640 /etc/proxmox-ccm/ca"
+        );
+        for (path, may_read) in [("/etc/pve/pve-root-ca.pem", false), ("/root/ca", true)] {
+            assert_eq!(
+                remedy(path, may_read).unwrap(),
+                format!("name a copy instead: install -m 640 {path} /etc/proxmox-ccm/")
+            );
         }
     }
 

@@ -29,7 +29,7 @@ impl Default for Election {
 
 impl Election {
     /// client-go's rules, and what a Lease can hold.
-    pub(super) fn validate(&self) -> Result<(), String> {
+    pub fn validate(&self) -> Result<(), String> {
         let (lease, renew, retry) = (self.lease_duration, self.renew_deadline, self.retry_period);
         let problem = if !label::is_domain(&self.name) {
             "resource-name: use at most 253 lower-case letters, digits, '-' and '.', \

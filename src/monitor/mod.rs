@@ -1,5 +1,8 @@
 //! How the daemon is doing: the one source of the status line, the probes and the metrics.
 
+mod metrics;
+mod status_line;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -7,9 +10,8 @@ use std::time::{Duration, Instant};
 use jiff::{Timestamp, Zoned};
 use tokio::sync::Notify;
 
-use super::metrics::{self, Totals};
-use super::status_line;
 use crate::model::{FailureKind, Region};
+use metrics::Totals;
 
 /// Longer than any call's deadline, so that an outage elsewhere is never taken for a deadlock.
 pub const STUCK_AFTER: Duration = Duration::from_secs(60);
@@ -27,14 +29,14 @@ pub enum Role {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Reach {
+enum Reach {
     NotAsked,
     Up,
     Down { kind: FailureKind, since: Timestamp },
 }
 
 #[derive(Default)]
-pub(super) struct State {
+struct State {
     pub role: Role,
     pub kubernetes_problem: Option<&'static str>,
     pub regions: BTreeMap<Region, Reach>,
@@ -143,7 +145,7 @@ impl Monitor {
     }
 
     /// The name of a pulse that has stopped beating.
-    pub(super) fn stuck(&self, now: Instant) -> Option<&'static str> {
+    pub fn stuck(&self, now: Instant) -> Option<&'static str> {
         lock(&self.pulses)
             .last_beats
             .values()
@@ -152,21 +154,21 @@ impl Monitor {
     }
 
     /// Why this instance could not lead now.
-    pub(super) fn not_ready(&self) -> Option<&'static str> {
+    pub fn not_ready(&self) -> Option<&'static str> {
         lock(&self.state).not_ready()
     }
 
-    pub(super) fn status_line(&self) -> String {
+    pub fn status_line(&self) -> String {
         let now = Zoned::now();
         status_line::render(&lock(&self.state), &now)
     }
 
-    pub(super) fn metrics(&self) -> String {
+    pub fn metrics(&self) -> String {
         metrics::Exposition(&lock(&self.state)).to_string()
     }
 
     /// Ends once the status line may have changed. For one waiter.
-    pub(super) async fn changed(&self) {
+    pub async fn changed(&self) {
         self.change.notified().await;
     }
 
@@ -191,8 +193,13 @@ pub struct Pulse {
 
 impl Pulse {
     pub fn beat(&self) {
+        self.beat_and_rest(Duration::ZERO);
+    }
+
+    /// For a loop that is about to pause on purpose.
+    pub fn beat_and_rest(&self, pause: Duration) {
         if let Some((_, beat)) = lock(&self.monitor.pulses).last_beats.get_mut(&self.id) {
-            *beat = Instant::now();
+            *beat = Instant::now() + pause;
         }
     }
 }
@@ -224,6 +231,17 @@ mod tests {
         assert_eq!(monitor.stuck(later), Some("second"));
         drop(second);
         assert_eq!(monitor.stuck(later), None);
+    }
+
+    #[test]
+    fn a_pause_that_was_announced_does_not_count() {
+        let monitor = Arc::new(Monitor::default());
+        let (pulse, pause) = (monitor.pulse("election"), STUCK_AFTER * 10);
+        let rested = Instant::now() + pause;
+        pulse.beat_and_rest(pause);
+        assert_eq!(monitor.stuck(rested), None);
+        let late = Instant::now() + pause + STUCK_AFTER;
+        assert_eq!(monitor.stuck(late), Some("election"));
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use jiff::Zoned;
 
-use super::monitor::{Reach, Role, State};
+use super::{Reach, Role, State};
 use crate::model::text::escape;
 use crate::model::{FailureKind, Region};
 

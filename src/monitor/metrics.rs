@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Formatter};
 use std::time::Duration;
 
-use super::monitor::{Reach, Role, State};
+use super::{Reach, Role, State};
 use crate::model::Region;
 
 /// In seconds. The Go controller's, so that its dashboards keep working.
