@@ -81,12 +81,15 @@ impl Case {
         self.alarm = Some(self.alarm.map_or(time, |alarm| alarm.min(time)));
     }
 
-    /// How fresh a full search has to be for a Node that matches nothing: ever less.
-    pub fn search_since(&mut self) -> Instant {
+    /// For a Node that matches nothing: what was read goes out of date, ever more slowly.
+    pub fn renew_search(&mut self) {
         let (since, pause) = self.searched;
         if self.round >= since + pause {
             self.searched = (self.round, (pause * 2).min(LONGEST_SEARCH_PAUSE));
         }
+    }
+
+    pub fn last_search(&self) -> Instant {
         self.searched.0
     }
 

@@ -65,6 +65,7 @@ impl<'a> Examination<'a> {
             Identity::Found(found) => self.describe(&found).map(Presence::Present),
             Identity::Missing(why) => {
                 self.case.stopped_since = None;
+                self.case.renew_search();
                 self.prove_gone(why).map(Presence::Gone)
             }
         }
@@ -118,12 +119,13 @@ impl<'a> Examination<'a> {
         }
     }
 
-    /// Reads a guest's config: once for a healthy Node, and again when the listing prompts it.
+    /// Reads a guest's config: once for a healthy Node, and again when the listing prompts it or
+    /// the guest has been missing for a while.
     pub fn config_reader(&self) -> Reader<'a> {
         if self.is_joining() || self.is_watched() {
             self.status_reader()
         } else {
-            self.reader().since(self.case.seen)
+            self.reader().since(self.case.last_search())
         }
     }
 

@@ -57,7 +57,8 @@ impl Examination<'_> {
                 return self.agreeing(guest);
             }
             if self.is_joining() {
-                let since = self.case.search_since();
+                self.case.renew_search();
+                let since = self.case.last_search();
                 look = self.look_by_uuid(Depth::All { since })?;
             }
         }

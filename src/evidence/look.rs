@@ -117,17 +117,16 @@ impl Examination<'_> {
         survey: usize,
         likely: impl IntoIterator<Item = VmId>,
     ) -> Result<(), Reason> {
-        let (reader, joining) = (self.reader(), self.is_joining());
-        let survey = &mut self.surveys[survey];
-        let listed = survey.overview(reader, false).map(drop);
-        if joining && listed == Err(Reason::Pending) {
+        let reader = self.reader();
+        let listed = self.surveys[survey].overview(reader, false).map(drop);
+        if self.is_joining() && listed == Err(Reason::Pending) {
             for vmid in likely {
-                if survey
-                    .guests
-                    .get(vmid)
-                    .is_some_and(|known| known.row.running)
+                let known = self.surveys[survey].guests.get(vmid);
+                if known.is_some_and(|known| known.row.running)
+                    && let Ok(config) = self.surveys[survey].config(vmid, reader)
+                    && self.has_its_uuid(&config)
                 {
-                    let _ = survey.config(vmid, reader);
+                    let _ = self.surveys[survey].status(vmid, reader);
                 }
             }
         }

@@ -9,8 +9,8 @@ use crate::{median, ratio, row, table, time};
 
 const GUESTS: u32 = 500;
 /// The floor and the controller take turns, so that both meet the same machine.
-const TURNS: u32 = 4;
-const JOINS_PER_TURN: u32 = 25;
+const TURNS: u32 = 20;
+const JOINS_PER_TURN: u32 = 10;
 /// Lets the last Node's Event be written before the next Node joins.
 const PAUSE: Duration = Duration::from_millis(50);
 

@@ -20,6 +20,7 @@ mod parity;
 mod provisioning;
 mod proxmox_faults;
 mod reload;
+mod requests;
 mod setup;
 mod site;
 mod startup;

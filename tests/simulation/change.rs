@@ -88,7 +88,8 @@ impl World {
             }
             Change::Destroy(at) => {
                 self.writable(at)?;
-                self.clusters[at.0].database.guests.remove(&at.1);
+                let guest = self.clusters[at.0].database.guests.remove(&at.1)?;
+                self.destroyed.insert(at, (guest, now));
             }
             Change::Restore(from, to, host) => {
                 let copy = Guest {

@@ -161,14 +161,17 @@ impl World {
         }
     }
 
-    /// Only a UUID or the Node's name tells a copy from a stranger.
+    /// Only a UUID tells a Node's guest from a stranger, or the Node's name if the listing has it.
+    fn can_be_told(&self, node: &Node, at: At, guest: &Guest) -> bool {
+        let listed = self.clusters[at.0].database.statistics.get(&at.1);
+        let is_misnamed = listed.is_some_and(|it| it.name != guest.name);
+        guest.uuid().is_some() || (node.is_namesake(guest) && !is_misnamed)
+    }
+
     fn runs_nowhere(&self, node: &Node) -> Verdict {
         let mut verdict = "no running copy";
         for (at, copy) in self.guests().filter(|(at, _)| Some(*at) != node.home()) {
-            let listed = self.clusters[at.0].database.statistics.get(&at.1);
-            let is_misnamed = listed.is_some_and(|it| it.name != copy.name);
-            let shows = copy.uuid().is_some() || (node.is_namesake(copy) && !is_misnamed);
-            if !(node.owns(copy) && copy.running && shows) {
+            if !(node.owns(copy) && copy.running && self.can_be_told(node, at, copy)) {
                 continue;
             }
             verdict = match copy.readable_since {
@@ -204,8 +207,8 @@ impl World {
         };
         let passes_for_it =
             |guest: &Guest| node.is_namesake(guest) || (preset && guest.uuid().is_none());
-        let is_plain = |(_, guest): (At, &Guest)| {
-            let is_known = guest.uuid().is_some() || *guest.name == *node.view.name;
+        let is_plain = |(at, guest): (At, &Guest)| {
+            let is_known = self.can_be_told(node, at, guest);
             let since = guest.readable_since.filter(|_| is_known);
             node.owns(guest)
                 && guest.running
@@ -214,12 +217,18 @@ impl World {
         let last_seen = node.ran_at.get(&at);
         let is_astray = self.clusters[at.0].routes.contains(&Route::Stranger);
         let stranger = self.guest(At(STRANGER, at.1)).filter(|_| is_astray);
+        let just_gone = self.destroyed.get(&at);
+        let just_gone = just_gone.filter(|(_, time)| self.is_recent(*time, RACE));
+        let mut there = self
+            .guest(at)
+            .into_iter()
+            .chain(just_gone.map(|(guest, _)| guest));
         match self.guest(at) {
             Some(guest) if node.owns(guest) && last_seen.is_some() => Ok("an ID by VMID"),
             _ if last_seen.is_some_and(|seen| self.is_recent(*seen + TICK, RACE)) => {
                 Ok("exempt: the guest left after the last reading")
             }
-            Some(guest) if passes_for_it(guest) && (preset || !self.guests().any(is_plain)) => {
+            _ if there.any(passes_for_it) && (preset || !self.guests().any(is_plain)) => {
                 Ok("exempt: a namesake with no UUID, while its own guest cannot be told")
             }
             _ if preset && stranger.is_some_and(passes_for_it) => {

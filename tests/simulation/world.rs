@@ -56,6 +56,8 @@ pub struct World {
     pub delays: Delays,
     pub clusters: [Cluster; 3],
     pub backups: BTreeMap<At, Guest>,
+    /// The last guest that was destroyed in each place, and when.
+    pub destroyed: BTreeMap<At, (Guest, Time)>,
     pub machines: u32,
     pub store: Store,
     pub leader: Option<Leader>,
@@ -116,6 +118,7 @@ impl World {
             delays,
             clusters,
             backups: BTreeMap::new(),
+            destroyed: BTreeMap::new(),
             machines: 0,
             store: Store::default(),
             leader: None,

@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::Outcome;
-use crate::model::NodeName;
 
 const WINDOW: Duration = Duration::from_secs(60);
 
@@ -16,8 +15,8 @@ pub struct Budget {
 
 struct Spent {
     at: Instant,
-    /// The Node, if the request got no clear answer.
-    in_doubt: Option<NodeName>,
+    /// The Node's UID, if the request got no clear answer.
+    in_doubt: Option<Box<str>>,
 }
 
 impl Budget {
@@ -31,8 +30,8 @@ impl Budget {
     }
 
     /// Trying the same Node again takes no more room.
-    pub fn has_room_for(&mut self, node: &NodeName, limit: u32, now: Instant) -> bool {
-        self.has_room(limit, now) || self.spent.iter().any(|spent| spent.is_doubt_about(node))
+    pub fn has_room_for(&mut self, uid: &str, limit: u32, now: Instant) -> bool {
+        self.has_room(limit, now) || self.spent.iter().any(|spent| spent.is_doubt_about(uid))
     }
 
     pub fn begin(&mut self) {
@@ -40,14 +39,14 @@ impl Budget {
     }
 
     /// A request that got no clear answer counts: it may have deleted the Node.
-    pub fn end(&mut self, node: &NodeName, outcome: &Outcome, now: Instant) {
+    pub fn end(&mut self, uid: &str, outcome: &Outcome, now: Instant) {
         self.in_flight = self.in_flight.saturating_sub(1);
         let in_doubt = match outcome {
-            Outcome::Failed(_) => Some(node.clone()),
+            Outcome::Failed(_) => Some(uid.into()),
             Outcome::Deleted => None,
             _ => return,
         };
-        self.spent.retain(|spent| !spent.is_doubt_about(node));
+        self.spent.retain(|spent| !spent.is_doubt_about(uid));
         self.spent.push_back(Spent { at: now, in_doubt });
     }
 
@@ -57,7 +56,22 @@ impl Budget {
 }
 
 impl Spent {
-    fn is_doubt_about(&self, node: &NodeName) -> bool {
-        self.in_doubt.as_ref() == Some(node)
+    fn is_doubt_about(&self, uid: &str) -> bool {
+        self.in_doubt.as_deref() == Some(uid)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deletion_in_doubt_leaves_room_for_that_very_node_alone() {
+        let (mut budget, now) = (Budget::default(), Instant::now());
+        budget.begin();
+        budget.end("uid-1", &Outcome::Failed("no reply".into()), now);
+        assert!(budget.has_room_for("uid-1", 1, now));
+        assert!(!budget.has_room_for("uid-2", 1, now));
+        assert!(budget.has_room_for("uid-2", 1, now + WINDOW));
     }
 }

@@ -103,7 +103,7 @@ impl Engine {
         } = write;
         self.writes_in_flight = self.writes_in_flight.saturating_sub(1);
         if let Action::Delete(_) = action {
-            self.budget.end(&subject.name, &outcome, now);
+            self.budget.end(&subject.uid, &outcome, now);
         }
         if matches!(outcome, Outcome::Patched(_) | Outcome::Deleted) {
             let say = |notice| Task::Say(subject.clone(), notice);

@@ -204,7 +204,7 @@ impl Engine {
         let name = write.node.name.clone();
         let limit = self.config.lifecycle.max_deletions_per_minute;
         let deletes = matches!(write.action, Action::Delete(_));
-        if deletes && !self.budget.has_room_for(&name, limit, now) {
+        if deletes && !self.budget.has_room_for(&write.node.uid, limit, now) {
             let why = format!(
                 "its guest is gone, and it waits its turn: lifecycle.max_deletions_per_minute is {limit}"
             );

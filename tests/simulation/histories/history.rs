@@ -183,7 +183,8 @@ impl History {
             17 => vec![Hibernate(at)],
             18 => vec![Migrate(at, host)],
             19 => vec![Rename(at, new_name)],
-            20 => vec![Resize(at, self.rng.u32(1..5)), Tag(at, self.rng.bool())],
+            // Never back to an earlier size: a listing that shows no change prompts no reading.
+            20 => vec![Resize(at, 2 + self.names), Tag(at, self.rng.bool())],
             21 => vec![MakeTemplate(at)],
             22 => vec![silence, Hide(at, true)],
             23 => vec![SetKubelet(

@@ -4,7 +4,7 @@ use proxmox_ccm::config::Provider;
 use proxmox_ccm::model::{ProviderId, label};
 
 use super::*;
-use crate::cluster::{Condition, uuid};
+use crate::cluster::{Condition, STRANGER, uuid};
 
 /// The Node `worker` has registered, and no controller has seen it yet.
 fn registered(make: Make, joins: Joins) -> World {
@@ -242,4 +242,24 @@ fn a_node_that_matches_nothing_holds_up_no_other() {
     world.at_once([Hide(WORKER, true), vm(WITNESS, 0, "witness"), NewLeader]);
     world.run(seconds(6));
     assert!(!world.store.nodes["witness"].view.is_uninitialized());
+}
+
+#[test]
+fn a_config_that_did_not_match_is_read_again_though_the_listing_shows_no_change() {
+    let mut world = registered(Make::Vm, Joins::Untainted);
+    world.after([bystander(At(STRANGER, 101), "worker", Make::Vm)]);
+    world.at_once([
+        Migrate(At(STRANGER, 101), 1),
+        SetRoute(EAST, 0, Route::Stranger),
+    ]);
+    world.run(seconds(10));
+    for cluster in [EAST, STRANGER] {
+        world.clusters[cluster].database.statistics.clear();
+        world.apply(StallStatistics(cluster, true));
+    }
+    world
+        .after([NewLeader])
+        .assert_said("no guest has its UUID");
+    world.after([SetRoute(EAST, 0, Route::Host(0))]);
+    assert_eq!(world.worker().labels.get(label::HOST), Some("pve1"));
 }
