@@ -145,11 +145,19 @@ impl Examination<'_> {
     pub fn check_runs_nowhere(&mut self, since: Instant) -> Result<(), Reason> {
         let look = self.look_by_uuid(Depth::All { since })?;
         self.check_none_runs(&look, Reason::Stale)?;
-        if !self.was_matched_by_uuid() {
+        if self.proven_uuid().is_none() {
             let look = self.look_by_name()?;
             self.check_none_runs(&look, Reason::Namesake)?;
         }
         Ok(())
+    }
+
+    /// Its `systemUUID`, if the record shows that a guest had it. A container reports its host's.
+    fn proven_uuid(&self) -> Option<Uuid> {
+        let recorded = self.node.home_record()?.uuid?;
+        self.node
+            .system_uuid
+            .filter(|own| own.same_machine(recorded))
     }
 
     fn check_none_runs(&self, look: &Look, runs: fn(GuestId) -> Reason) -> Result<(), Reason> {
@@ -173,9 +181,11 @@ impl Examination<'_> {
         missing: &Reason,
     ) -> Result<Vacancy, Reason> {
         let region = guest.0.clone();
-        if !testimony
-            .overview
-            .is_quorate(self.last_host(), &self.surveys[survey].seen_hosts)
+        let (overview, last_host) = (&testimony.overview, self.last_host());
+        // It may have joined since that host was cut off, and nothing on it would show that.
+        let is_new = self.node.is_uninitialized() && last_host.is_none();
+        if !overview.is_quorate(last_host, &self.surveys[survey].seen_hosts)
+            || (is_new && overview.may_be_cut_off())
         {
             return Err(Reason::NoQuorum(region));
         }
@@ -199,15 +209,7 @@ impl Examination<'_> {
         config: &GuestConfig,
         missing: &Reason,
     ) -> Result<Vacancy, Reason> {
-        let recorded = self.node.home_record().and_then(|record| record.uuid);
-        let Some((own, _)) = self
-            .node
-            .system_uuid
-            .zip(recorded)
-            .filter(|(a, b)| a.same_machine(*b))
-        else {
-            return Err(missing.clone());
-        };
+        let own = self.proven_uuid().ok_or_else(|| missing.clone())?;
         if let Some(lock) = &config.lock {
             return Err(Reason::Locked(guest.clone(), lock.clone()));
         }

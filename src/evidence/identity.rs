@@ -99,11 +99,11 @@ impl Examination<'_> {
             .is_some_and(|name| self.node.is_named(name))
     }
 
-    pub fn may_match_without_uuid(&self, config: &GuestConfig) -> bool {
+    fn may_match_without_uuid(&self, config: &GuestConfig) -> bool {
         config.uuid.is_none() && !self.was_matched_by_uuid() && !config.template
     }
 
-    pub fn was_matched_by_uuid(&self) -> bool {
+    fn was_matched_by_uuid(&self) -> bool {
         let record = self.node.record.as_ref();
         record.is_some_and(|record| record.uuid.is_some())
     }
@@ -166,6 +166,7 @@ impl Examination<'_> {
             [first, ..] => return Err(Reason::NotRunning(self.id_of(first))),
         }
         if !self.node.provider_id.is_proxmox()
+            && !self.was_matched_by_uuid()
             && let Some(guest) = self.find_by_name()?
         {
             return self.agreeing(guest);

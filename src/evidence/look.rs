@@ -83,7 +83,7 @@ impl Examination<'_> {
     /// For guests with the Node's name and no UUID.
     pub fn look_by_name(&mut self) -> Result<Look, Reason> {
         let fits = |this: &Self, config: &GuestConfig| {
-            this.has_its_name(config) && this.may_match_without_uuid(config)
+            this.has_its_name(config) && config.uuid.is_none() && !config.template
         };
         let mut look = self.look(&[Key::name(&self.node.name)], fits)?;
         // A guest that is too new to have a name in the listing has one in its config.

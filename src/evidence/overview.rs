@@ -43,6 +43,11 @@ impl Overview {
             .is_none_or(|state| *state == HostState::Offline)
     }
 
+    /// A member without its member list answers like a standalone host, but for the quorum flag.
+    pub fn may_be_cut_off(&self) -> bool {
+        self.alone && !matches!(self.quorum, Quorum::Reported { .. })
+    }
+
     /// Whether this host speaks for the cluster about a guest that was last on `last_host`.
     pub fn is_quorate(&self, last_host: Option<&str>, seen: &BTreeSet<Host>) -> bool {
         let left_behind = last_host.is_some_and(|host| self.is_offline(host));

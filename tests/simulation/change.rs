@@ -147,7 +147,10 @@ impl World {
                 guest.name = name.as_str().into();
                 guest.arrived = now;
             }
-            Change::Resize(at, cpus) => self.unlocked(at)?.cpus = cpus,
+            Change::Resize(at, cpus) => {
+                self.unlocked(at)?.cpus = cpus;
+                self.backups.get_mut(&at)?.cpus = cpus;
+            }
             Change::Tag(at, gpu) => self.unlocked(at)?.gpu = gpu,
             Change::MakeTemplate(at) => {
                 let guest = self.unlocked(at)?;
@@ -162,7 +165,12 @@ impl World {
             Change::RestartPmxcfs(cluster, host, takes) => {
                 self.clusters[cluster].hosts[host].blank_until = now + takes;
             }
-            Change::SetRoute(cluster, url, route) => self.clusters[cluster].routes[url] = route,
+            Change::SetRoute(cluster, url, route) => {
+                let cluster = &mut self.clusters[cluster];
+                if std::mem::replace(&mut cluster.routes[url], route) == Route::Stranger {
+                    cluster.astray_until = Some(now);
+                }
+            }
             Change::SetRights(cluster, rights) => self.clusters[cluster].rights = rights,
             Change::StallStatistics(cluster, stalled) => {
                 self.clusters[cluster].statistics_stalled = stalled;

@@ -218,6 +218,8 @@ pub struct Cluster {
     pub database: Database,
     /// One for each URL.
     pub routes: Vec<Route>,
+    /// When a URL last ceased to lead to the stranger.
+    pub astray_until: Option<Time>,
     pub rights: Rights,
     pub statistics_stalled: bool,
     pub quorum_fails: bool,
@@ -238,6 +240,7 @@ impl Cluster {
             hosts: (0..hosts).map(server).collect(),
             database: Database::default(),
             routes,
+            astray_until: None,
             rights,
             statistics_stalled: false,
             quorum_fails: false,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use proxmox_ccm::model::{Kind, ProviderId, Ready, Taint, label};
 
-use crate::cluster::{At, Guest, NAMES, seconds};
+use crate::cluster::{At, Guest, NAMES, Rights, seconds};
 use crate::nodes::{Node, RENEWAL};
 use crate::world::World;
 
@@ -153,6 +153,9 @@ impl World {
                     && (guest.running || !other.view.is_ready())
             })
         };
-        !view.marks.keep && is_vacant && is_traceable && self.store.nodes.values().any(is_witness)
+        let cluster = &self.clusters[home.0];
+        let may_be_cut_off = cluster.hosts.len() == 1 && cluster.rights != Rights::SysAudit;
+        let is_held = view.marks.keep || (may_be_cut_off && view.is_uninitialized());
+        !is_held && is_vacant && is_traceable && self.store.nodes.values().any(is_witness)
     }
 }

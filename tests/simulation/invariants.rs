@@ -215,7 +215,11 @@ impl World {
                 && since.is_some_and(|since| !self.is_recent(since, RECOVERY))
         };
         let last_seen = node.ran_at.get(&at);
-        let is_astray = self.clusters[at.0].routes.contains(&Route::Stranger);
+        let cluster = &self.clusters[at.0];
+        let is_astray = cluster.routes.contains(&Route::Stranger)
+            || cluster
+                .astray_until
+                .is_some_and(|time| self.is_recent(time, RACE));
         let stranger = self.guest(At(STRANGER, at.1)).filter(|_| is_astray);
         let just_gone = self.destroyed.get(&at);
         let just_gone = just_gone.filter(|(_, time)| self.is_recent(*time, RACE));

@@ -183,6 +183,17 @@ fn rule_3_a_lone_host_is_not_believed_once_others_have_been_seen() {
 }
 
 #[test]
+fn rule_3_a_lone_host_is_not_believed_about_a_node_that_was_never_initialised() {
+    let mut world = empty();
+    world.after([vm(WITNESS, 0, "witness")]);
+    world.at_once([StopController, SetHost(EAST, 0, Condition::LooksStandalone)]);
+    world.after([worker(Make::Vm, Joins::WithVmId)]);
+    world
+        .after([SILENCE, NewLeader])
+        .assert_kept("has no quorum");
+}
+
+#[test]
 fn rule_3_a_balancer_that_spreads_one_connection_gets_every_host_asked() {
     let mut world = silent();
     world.apply(Migrate(WITNESS, 2));
@@ -354,6 +365,17 @@ fn rule_4_without_a_uuid_a_running_namesake_may_be_a_copy() {
             .after([Stop(COPY)])
             .assert_deleted("is free");
     }
+}
+
+#[test]
+fn rule_4_a_record_of_another_machine_does_not_rule_out_a_namesake() {
+    lab()
+        .after([
+            Create(COPY, 2, "worker".into(), Make::Container, Joins::Tainted),
+            Destroy(WORKER),
+        ])
+        .after([SetKubelet(COPY, Health::Silent)])
+        .assert_kept("may be a restored copy");
 }
 
 #[test]
