@@ -5,6 +5,7 @@ mod churn;
 mod floor;
 mod handover;
 mod joins;
+mod reactions;
 mod scale;
 mod stage;
 mod usage;
@@ -14,12 +15,13 @@ use std::time::Duration;
 
 type Part = (&'static str, fn(&Path));
 
-const PARTS: [Part; 5] = [
+const PARTS: [Part; 6] = [
     ("size", size),
     ("joins", joins::measure),
     ("scale", scale::measure),
     ("churn", churn::measure),
     ("handover", handover::measure),
+    ("reactions", reactions::measure),
 ];
 
 fn main() {
@@ -55,6 +57,11 @@ fn table(columns: &[&str]) {
 
 fn row(cells: &[String]) {
     println!("| {} |", cells.join(" | "));
+}
+
+fn spread(name: &str, samples: Vec<Duration>) {
+    let worst = *samples.iter().max().unwrap();
+    row(&[name.into(), time(median(samples)), time(worst)]);
 }
 
 fn median(mut samples: Vec<Duration>) -> Duration {
