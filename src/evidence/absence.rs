@@ -88,6 +88,7 @@ impl Examination<'_> {
             let config = self.surveys[survey].config(vmid, reader)?;
             self.judge_occupant(&guest, kind, &config, &missing)?;
         }
+        self.check_no_namesake()?;
 
         // Rule 5: the URL has a witness.
         let witness = self.find_witness(survey, vmid)?;
@@ -145,11 +146,15 @@ impl Examination<'_> {
     pub fn check_runs_nowhere(&mut self, since: Instant) -> Result<(), Reason> {
         let look = self.look_by_uuid(Depth::All { since })?;
         self.check_none_runs(&look, Reason::Stale)?;
-        if self.proven_uuid().is_none() {
-            let look = self.look_by_name()?;
-            self.check_none_runs(&look, Reason::Namesake)?;
+        self.check_no_namesake()
+    }
+
+    fn check_no_namesake(&mut self) -> Result<(), Reason> {
+        if self.proven_uuid().is_some() {
+            return Ok(());
         }
-        Ok(())
+        let look = self.look_by_name()?;
+        self.check_none_runs(&look, Reason::Namesake)
     }
 
     /// Its `systemUUID`, if the record shows that a guest had it. A container reports its host's.

@@ -49,6 +49,7 @@ impl Examination<'_> {
         let mut look = self.look_by_uuid(Depth::Changed)?;
         if look.running.is_empty() {
             if let Some(stopped) = own {
+                look.check_sure()?;
                 return self.agreeing(stopped);
             }
             home.clone()?;

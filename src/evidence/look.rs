@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::Reason;
 use super::examination::Examination;
-use super::guests::Key;
+use super::guests::{Key, Known};
 use super::identity::{Match, stub_lock};
 use super::survey::{Depth, Progress};
-use crate::model::{GuestConfig, VmId};
+use crate::model::{GuestConfig, Kind, VmId};
 
 /// How long a Node waits for the listing of a region that it may not even be in.
 pub const PATIENCE: Duration = Duration::from_secs(1);
@@ -29,6 +29,13 @@ struct Doubt {
     has_its_name: bool,
     /// It matched when it was last read, and nothing says that it is stopped.
     matched: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum By {
+    Uuid,
+    /// Of guests without a UUID.
+    Name,
 }
 
 impl Look {
@@ -65,7 +72,7 @@ impl Examination<'_> {
             Key::Uuid(uuid),
             Key::Uuid(uuid.swapped()),
         ];
-        let mut look = self.look(&keys, Self::has_its_uuid)?;
+        let mut look = self.look(&keys, By::Uuid)?;
         let exact = |guest: &Match| guest.config.uuid == Some(uuid);
         if look.running.iter().any(exact) {
             look.running.retain(exact);
@@ -82,10 +89,7 @@ impl Examination<'_> {
 
     /// For guests with the Node's name and no UUID.
     pub fn look_by_name(&mut self) -> Result<Look, Reason> {
-        let fits = |this: &Self, config: &GuestConfig| {
-            this.has_its_name(config) && config.uuid.is_none() && !config.template
-        };
-        let mut look = self.look(&[Key::name(&self.node.name)], fits)?;
+        let mut look = self.look(&[Key::name(&self.node.name)], By::Name)?;
         // A guest that is too new to have a name in the listing has one in its config.
         self.search(Depth::Changed, &mut look)?;
         Ok(look)
@@ -159,11 +163,7 @@ impl Examination<'_> {
         self.wait_unless_stalled(look)
     }
 
-    fn look(
-        &mut self,
-        keys: &[Key],
-        fits: fn(&Self, &GuestConfig) -> bool,
-    ) -> Result<Look, Reason> {
+    fn look(&mut self, keys: &[Key], by: By) -> Result<Look, Reason> {
         let mut look = Look::default();
         let mut matches = Vec::new();
         for survey in 0..self.surveys.len() {
@@ -173,17 +173,19 @@ impl Examination<'_> {
                 .flat_map(|key| guests.find(key.clone()))
                 .collect();
             if let Err(why) = self.list(survey, likely.iter().copied()) {
-                let doubts = likely.iter().map(|vmid| self.unread(survey, *vmid, &why));
+                let doubts = likely
+                    .iter()
+                    .map(|vmid| self.unread(survey, *vmid, &why, by));
                 look.doubts.extend(doubts.flatten());
                 look.note(why, self.now >= self.case.round + PATIENCE);
                 continue;
             }
             for vmid in likely {
                 match self.read_guest(survey, vmid) {
-                    Ok(guest) if fits(self, &guest.config) => matches.push(guest),
+                    Ok(guest) if self.fits(&guest.config, by) => matches.push(guest),
                     Ok(_) => {}
                     Err(why) => {
-                        look.doubts.extend(self.unread(survey, vmid, &why));
+                        look.doubts.extend(self.unread(survey, vmid, &why, by));
                         look.note(why, self.surveys[survey].is_stalled(vmid, self.now));
                     }
                 }
@@ -216,15 +218,26 @@ impl Examination<'_> {
         Ok(look)
     }
 
+    fn fits(&self, config: &GuestConfig, by: By) -> bool {
+        match by {
+            By::Uuid => self.has_its_uuid(config),
+            By::Name => self.has_its_name(config) && config.uuid.is_none() && !config.template,
+        }
+    }
+
     /// What is left to go by for a likely guest. Offline hosts and failed regions do not count.
-    fn unread(&self, survey: usize, vmid: VmId, why: &Reason) -> Option<Doubt> {
-        let known = self.surveys[survey].guests.get(vmid)?;
-        let uuids = self.node.system_uuid.zip(known.last_uuid);
-        let name = known.row.name.as_deref();
-        matches!(why, Reason::Pending | Reason::Unreadable(..)).then(|| Doubt {
+    fn unread(&self, survey: usize, vmid: VmId, why: &Reason, by: By) -> Option<Doubt> {
+        let Known { row, last_uuid, .. } = self.surveys[survey].guests.get(vmid)?;
+        let last_known = GuestConfig {
+            name: row.name.clone(),
+            uuid: *last_uuid,
+            ..GuestConfig::default()
+        };
+        let could_fit = by == By::Name || row.place.kind == Kind::Vm;
+        (could_fit && matches!(why, Reason::Pending | Reason::Unreadable(..))).then(|| Doubt {
             why: why.clone(),
-            has_its_name: name.is_some_and(|name| self.node.is_named(name)),
-            matched: known.row.running && uuids.is_some_and(|(own, its)| own.same_machine(its)),
+            has_its_name: self.has_its_name(&last_known),
+            matched: row.running && self.fits(&last_known, by),
         })
     }
 

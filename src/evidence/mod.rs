@@ -136,7 +136,10 @@ impl Evidence {
         let has_waited = case.pending.is_some_and(|since| now >= since + OVERDUE);
         Finding {
             presence,
-            is_overdue: has_waited && node.ready == Ready::Unknown && !node.is_uninitialized(),
+            is_overdue: has_waited
+                && node.ready == Ready::Unknown
+                && !node.is_uninitialized()
+                && deletable_home(node, config).is_ok(),
             wants_heartbeat: std::mem::take(&mut case.wants_heartbeat),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::{MuteHost, Survey};
+use super::{MuteHost, Streak, Survey};
 use crate::evidence::guests::{Known, Reading};
 use crate::evidence::overview::Overview;
 use crate::evidence::queue::{Askers, STALLED};
@@ -43,9 +43,9 @@ impl Survey {
             }
             Answer::RetriedUrl => {}
             Answer::Config(place, value) => {
-                let wasted = self.waste(&place.host, value.is_err(), asked, now);
+                let is_failing = self.is_failing(&place, value.is_err(), asked, now);
                 let failure = value.as_ref().err();
-                let failure = failure.filter(|failure| wasted || is_silence(failure));
+                let failure = failure.filter(|failure| is_failing || is_silence(failure));
                 self.note_host(&place, failure, asked, now, &mut woken.askers);
                 self.store(&place, |known| {
                     if let Ok(config) = &value {
@@ -120,15 +120,22 @@ impl Survey {
         self.listing = Some(Reading { asked, value });
     }
 
-    /// Whether a host's configs have failed for so long, in a row, that it is as good as mute.
-    /// Asking on for each of its guests would outlast any proof that waits for the search.
-    fn waste(&mut self, host: &Host, failed: bool, asked: Instant, now: Instant) -> bool {
-        let before = self.wasted.remove(host).unwrap_or_default();
-        let total = before + now.saturating_duration_since(asked);
-        if failed && total < STALLED {
-            self.wasted.insert(host.clone(), total);
+    /// Whether a host has failed for one guest after another, for so long that it is as good as
+    /// mute. Asking on for each of its guests would outlast any proof that waits for the search.
+    fn is_failing(&mut self, place: &Place, failed: bool, asked: Instant, now: Instant) -> bool {
+        let streak = self.streaks.remove(&place.host);
+        if !failed {
+            return false;
         }
-        failed && total >= STALLED
+        let streak = streak.filter(|streak| asked < streak.ended + STALLED);
+        let (first, began) = streak.map_or((place.vmid, asked), |it| (it.first, it.began));
+        let streak = Streak {
+            first,
+            began,
+            ended: now,
+        };
+        self.streaks.insert(place.host.clone(), streak);
+        first != place.vmid && now >= began + STALLED
     }
 
     /// `failure` is one that the whole host is to blame for.

@@ -56,6 +56,13 @@ struct MuteHost {
     retry_at: Instant,
 }
 
+/// Configs that a host has failed to give, one straight after another.
+struct Streak {
+    first: VmId,
+    began: Instant,
+    ended: Instant,
+}
+
 pub struct Survey {
     pub region: Region,
     urls: Vec<String>,
@@ -70,8 +77,7 @@ pub struct Survey {
     /// The last good answer outlives a failure.
     ha_groups: Option<Reading<HaGroups>>,
     mute_hosts: BTreeMap<Host, MuteHost>,
-    /// How long each host's latest run of failed configs has taken.
-    wasted: BTreeMap<Host, Duration>,
+    streaks: BTreeMap<Host, Streak>,
     testimonies: HashMap<Inquiry, (Instant, Reading<Box<Testimony>>)>,
     /// When the latest pass began. What failed before is tried again.
     pass: Instant,
@@ -93,7 +99,7 @@ impl Survey {
             last_url: None,
             ha_groups: None,
             mute_hosts: BTreeMap::new(),
-            wasted: BTreeMap::new(),
+            streaks: BTreeMap::new(),
             testimonies: HashMap::new(),
             pass: now,
             unserved_pass: None,

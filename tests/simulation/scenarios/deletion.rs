@@ -1,16 +1,9 @@
-//! The rules of deletion, by their numbers in `docs/safety.md`. Rule 5 is in `witness`.
+//! The rules of deletion, by their numbers in `docs/safety.md`. Rule 4 is in `copies`, and 5 in `witness`.
 
 use proxmox_ccm::model::{Labels, Marks, ProviderId, Ready};
 
 use super::*;
 use crate::cluster::Condition;
-
-/// `worker` is `Unknown`, and its VM runs.
-fn silent() -> World {
-    let mut world = lab();
-    world.after([SILENCE]);
-    world
-}
 
 fn mark(set: fn(&mut Marks)) -> Change {
     let mut marks = Marks::default();
@@ -287,108 +280,6 @@ fn rule_3_a_vm_rebuilt_under_the_same_name_keeps_its_node() {
         .assert_kept("was rebuilt")
         .after([SetKubelet(WORKER, Health::Ready)])
         .assert_initialised_as(WORKER);
-}
-
-#[test]
-fn rule_4_a_running_copy_keeps_the_node_and_a_stopped_one_does_not() {
-    for at in [COPY, At(WEST, 101)] {
-        lab()
-            .at_once(copy(at, Health::Silent))
-            .after([Rename(at, "other".into()), Destroy(WORKER)])
-            .assert_kept("stale")
-            .after([Stop(at)])
-            .assert_deleted("is free");
-    }
-}
-
-#[test]
-fn rule_4_finds_a_copy_behind_the_unchanged_row_of_a_reused_vmid() {
-    let mut world = lab();
-    world.after([bystander(COPY, "other", Make::Vm), SILENCE]);
-    // A search, for a Node that matches nothing, reads the bystander.
-    world.after([vm(At(WEST, 100), 0, "lost"), Hide(At(WEST, 100), true)]);
-    world.after([DeleteNode("lost".into()), StallStatistics(EAST, true)]);
-    world.at_once([Destroy(COPY)]);
-    world.at_once(copy(COPY, Health::Silent));
-    world.after([Destroy(WORKER)]).assert_kept("stale");
-}
-
-#[test]
-fn rule_4_waits_for_no_host_or_region_that_cannot_be_read() {
-    lab()
-        .after([bystander(COPY, "other", Make::Vm)])
-        .at_once([
-            SetHost(EAST, 2, Condition::Hanging),
-            SetHost(WEST, 0, Condition::Dead),
-        ])
-        .after([Destroy(WORKER)])
-        .assert_deleted("is free");
-}
-
-#[test]
-fn rule_4_a_host_that_fails_slowly_for_each_guest_holds_up_no_proof() {
-    let mut world = silent();
-    world.after((200..220).map(|vmid| bystander(At(EAST, vmid), "other", Make::Vm)));
-    world.at_once([Ail(EAST, 2, true), Destroy(WORKER), NewLeader]);
-    world.run(seconds(20));
-    world.assert_deleted("is free");
-}
-
-#[test]
-fn rule_4_a_copy_that_was_seen_running_is_not_forgotten_when_it_cannot_be_read() {
-    for fault in [SetHost(EAST, 2, Condition::Hanging), Ail(EAST, 2, true)] {
-        lab()
-            .at_once(copy(COPY, Health::Silent))
-            .after([Rename(COPY, "other".into()), Destroy(WORKER)])
-            .after([fault])
-            .assert_kept("VMID 102 in east cannot be read")
-            .after([SetHost(EAST, 2, Condition::Dead)])
-            .assert_deleted("is free");
-    }
-}
-
-#[test]
-fn rule_4_a_copy_that_is_being_restored_live_runs() {
-    lab()
-        .at_once([Restore(WORKER, COPY, 2), SetKubelet(COPY, Health::Silent)])
-        .after([StartLive(COPY), Destroy(WORKER)])
-        .assert_kept("VMID 102 in east is locked (create)");
-}
-
-#[test]
-fn rule_4_without_a_uuid_a_running_namesake_may_be_a_copy() {
-    for make in [Make::Container, Make::WithoutUuid] {
-        lab_with(make, Joins::Tainted)
-            .at_once(copy(COPY, Health::Silent))
-            .after([Destroy(WORKER)])
-            .assert_kept("may be a restored copy")
-            .after([Stop(COPY)])
-            .assert_deleted("is free");
-    }
-}
-
-#[test]
-fn rule_4_a_record_of_another_machine_does_not_rule_out_a_namesake() {
-    lab()
-        .after([
-            Create(COPY, 2, "worker".into(), Make::Container, Joins::Tainted),
-            Destroy(WORKER),
-        ])
-        .after([SetKubelet(COPY, Health::Silent)])
-        .assert_kept("may be a restored copy");
-}
-
-#[test]
-fn rule_4_a_node_with_no_uuid_goes_only_if_its_guest_had_none() {
-    lab_with(Make::WithoutUuid, Joins::Tainted)
-        .after([Destroy(WORKER)])
-        .assert_deleted("is free");
-
-    let mut world = silent();
-    world.store.edit("worker", |node| node.system_uuid = None);
-    world
-        .after([Destroy(WORKER)])
-        .assert_kept("systemUUID is empty");
 }
 
 #[test]

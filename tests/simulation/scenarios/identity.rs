@@ -135,6 +135,7 @@ fn a_uuid_match_waits_for_no_other_host_or_region() {
     let mut world = joining();
     world.after([
         bystander(COPY, "other", Make::Vm),
+        bystander(At(EAST, 103), "worker", Make::Container),
         rename(WORKER, "renamed"),
     ]);
     let hang = |cluster, host| SetHost(cluster, host, Condition::Hanging);

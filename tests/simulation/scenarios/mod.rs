@@ -1,5 +1,6 @@
 //! One short story for each rule. The invariants watch these too.
 
+mod copies;
 mod deletion;
 mod identity;
 mod load;
@@ -49,6 +50,13 @@ fn lab() -> World {
 fn lab_with(make: Make, joins: Joins) -> World {
     let mut world = empty();
     world.after([vm(WITNESS, 0, "witness"), worker(make, joins)]);
+    world
+}
+
+/// `worker` is `Unknown`, and its VM runs.
+fn silent() -> World {
+    let mut world = lab();
+    world.after([SILENCE]);
     world
 }
 
