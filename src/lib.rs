@@ -12,3 +12,4 @@ pub mod monitor;
 pub mod plan;
 pub mod proxmox;
 pub mod service;
+mod sync;

@@ -19,7 +19,7 @@ use crate::proxmox::Client;
 /// Room for a dead host's time-out, a heartbeat's silence and a proof, one after the other.
 pub const DEADLINE: Duration = Duration::from_secs(60);
 /// How long after a proof's first reading the second has come in.
-const PROOF: Duration = Duration::from_secs(6);
+const PROOF: Duration = BETWEEN_READINGS.saturating_add(Duration::from_secs(1));
 const TICK: Duration = Duration::from_millis(250);
 
 pub struct Verdict<'a> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -15,6 +15,7 @@ use crate::evidence::{Answer, MOST_IN_FLIGHT, Query};
 use crate::model::{Failure, FailureKind, Region};
 use crate::monitor::Monitor;
 use crate::proxmox::Client;
+use crate::sync::lock;
 
 const TOKEN_CHECK_INTERVAL: Duration = Duration::from_secs(3600);
 const FIRST_RETRY: Duration = Duration::from_secs(5);
@@ -137,9 +138,7 @@ impl Regions {
 
     fn said<T>(&self, region: &Region, change: impl FnOnce(&mut Said) -> T) -> Option<T> {
         let said = &self.links.get(region)?.shared.said;
-        Some(change(
-            &mut said.lock().unwrap_or_else(PoisonError::into_inner),
-        ))
+        Some(change(&mut lock(said)))
     }
 
     fn report(&self, region: &Region, failure: Option<&Failure>) {

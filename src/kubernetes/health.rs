@@ -1,11 +1,12 @@
 //! Trouble with the API server, said once however many requests meet it.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use tracing::{info, warn};
 
 use super::ApiError;
+use crate::sync::lock;
 
 pub struct Health {
     /// By the kind of request that met it.
@@ -23,7 +24,7 @@ impl Health {
     }
 
     pub(super) fn failed(&self, source: &'static str, error: &ApiError) {
-        let mut problems = self.problems.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut problems = lock(&self.problems);
         let is_same = |known: &ApiError| match error {
             ApiError::Forbidden(_) => known == error,
             _ => known.summary() == error.summary(),
@@ -36,7 +37,7 @@ impl Health {
     }
 
     pub(super) fn worked(&self, source: &'static str) {
-        let mut problems = self.problems.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut problems = lock(&self.problems);
         if problems.remove(source).is_some() {
             if problems.is_empty() {
                 info!("the API server answers again");
@@ -47,7 +48,7 @@ impl Health {
 
     /// Forgets the trouble of requests that are no longer made.
     pub fn keep_only(&self, source: &'static str) {
-        let mut problems = self.problems.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut problems = lock(&self.problems);
         problems.retain(|known, _| *known == source);
         (self.publish)(problems.values().next().map(ApiError::summary));
     }

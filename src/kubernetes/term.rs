@@ -1,11 +1,12 @@
 //! The right to write, which runs out by the monotonic clock unless the Lease is renewed.
 
 use std::pin::pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::Instant;
 
 use super::ApiError;
+use crate::sync::lock;
 
 #[derive(Clone)]
 pub struct Term {
@@ -27,11 +28,11 @@ impl Term {
     }
 
     pub(super) fn set_deadline(&self, deadline: Instant) {
-        *self.deadline.lock().unwrap_or_else(PoisonError::into_inner) = Some(deadline);
+        *lock(&self.deadline) = Some(deadline);
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        *self.deadline.lock().unwrap_or_else(PoisonError::into_inner)
+        *lock(&self.deadline)
     }
 
     /// Checks the clock before each step of a write, since the process may be frozen between any two.

@@ -4,13 +4,14 @@ mod metrics;
 mod status_line;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use jiff::{Timestamp, Zoned};
 use tokio::sync::Notify;
 
 use crate::model::{FailureKind, Region};
+use crate::sync::lock;
 use metrics::Totals;
 
 /// Longer than any call's deadline, so that an outage elsewhere is never taken for a deadlock.
@@ -208,10 +209,6 @@ impl Drop for Pulse {
     fn drop(&mut self) {
         lock(&self.monitor.pulses).last_beats.remove(&self.id);
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

@@ -3,10 +3,10 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use super::lock;
 use super::request::encode;
 use crate::config::Credentials;
 use crate::model::Secret;
+use crate::sync::lock;
 
 /// Half of a ticket's life.
 const RENEW_AFTER: Duration = Duration::from_secs(3600);

@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use super::auth::Auth;
 use super::endpoint::{Endpoint, Shared};
 use super::request::{DEADLINE, Request};
-use super::{Observer, lock, tls, wire};
+use super::{Observer, tls, wire};
 use crate::config::Cluster;
 use crate::model::{
     Connection, Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, Listing, LiveStatus,
     Place, Proxmox, Region,
 };
+use crate::sync::lock;
 
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 

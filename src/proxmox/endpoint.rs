@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use rustls::ClientConfig;
 
+use super::Observer;
 use super::auth::Auth;
 use super::fault::{Cause, Fault};
 use super::link::{Link, Reply};
@@ -13,9 +14,9 @@ use super::request::Request;
 use super::session::Session;
 use super::tls::Certificate;
 use super::wire::{self, Parsed, Privileges};
-use super::{Observer, lock};
 use crate::config::Credentials;
 use crate::model::{Failure, FailureKind, HaGroups, Listing, Quorum, Url};
+use crate::sync::lock;
 
 /// Proxmox closes a connection after 5 s without a request.
 const KEEP_IDLE: Duration = Duration::from_secs(3);

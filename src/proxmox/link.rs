@@ -16,9 +16,9 @@ use ureq::unversioned::transport::{
 };
 use ureq::{Agent, Error};
 
-use super::lock;
 use super::request::Request;
 use super::tls::Certificate;
+use crate::sync::lock;
 
 const BUFFER: usize = 16 * 1024;
 

@@ -13,7 +13,7 @@ mod session;
 mod tls;
 mod wire;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use client::Client;
@@ -24,8 +24,3 @@ pub use wire::major_version;
 
 /// Told of every request: its name for the metric label, how long it took and whether it failed.
 pub type Observer = Arc<dyn Fn(&'static str, Duration, bool) + Send + Sync>;
-
-/// No lock in this module is held across a request, or guards a value that can be half-written.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
