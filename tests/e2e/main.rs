@@ -1,32 +1,11 @@
 //! Whole-process tests: the binary, a real etcd and kube-apiserver, and the Proxmox simulator.
 
-mod addresses;
-mod check;
+mod commands;
 mod daemon;
-mod dry_run;
-mod election;
-mod guests;
-mod harness;
-mod holds_back;
-mod initialise;
-mod kubernetes_faults;
-mod labels;
-mod leader_faults;
+mod helpers;
 mod lifecycle;
-mod manual;
-mod metrics;
-mod out_of_service;
-mod parity;
-mod provisioning;
-mod proxmox_faults;
-mod reload;
-mod requests;
-mod setup;
-mod site;
-mod startup;
-mod status;
-mod still_goes;
-mod upkeep;
+mod nodes;
+mod rig;
 
 use std::sync::LazyLock;
 

@@ -114,7 +114,7 @@ impl Reader {
         files.write("pve/status-pve1", json!(members).to_string());
         files.write("pve/privileges", "Sys.Audit\nVM.Audit\n");
         for tool in ["pveum", "pvesh"] {
-            let stand_in = format!("{ROOT}/tests/e2e/setup/pve.sh");
+            let stand_in = format!("{ROOT}/tests/e2e/commands/setup/pve.sh");
             std::fs::copy(stand_in, files.path(&format!("pve/{tool}"))).unwrap();
             let wrapper = format!("#!/bin/sh\nPVE=/root/pve HOST=pve1 /root/pve/{tool} \"$@\"\n");
             files.write(&format!("pve/bin/{tool}"), wrapper);

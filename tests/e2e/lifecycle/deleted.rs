@@ -8,7 +8,7 @@ use support::proxmox::{
 };
 use support::{World, wait_for_eq};
 
-use crate::site::{self, Site, VM, WITNESS, quick_proxmox, said};
+use crate::helpers::site::{self, Site, VM, WITNESS, quick_proxmox, said};
 use crate::world;
 
 const FREE: &str = "is free";

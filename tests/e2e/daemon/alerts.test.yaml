@@ -1,5 +1,5 @@
 # For `promtool test rules`. The job proxmox-ccm is healthy, so every alert is about another job.
-rule_files: [../../packaging/alerts.yaml]
+rule_files: [../../../packaging/alerts.yaml]
 tests:
   - interval: 1m
     input_series:

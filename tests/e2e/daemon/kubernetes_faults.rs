@@ -4,7 +4,7 @@ use support::kubernetes::{ControlPlane, LEASE_NAME, LEASES, Proxy, Ready, Reques
 use support::proxmox::{Guest, Proxmox};
 use support::{World, wait_until};
 
-use crate::site::{said, warnings};
+use crate::helpers::site::{said, warnings};
 use crate::{BINARY, world};
 
 fn is_node_watch(request: &Request) -> bool {

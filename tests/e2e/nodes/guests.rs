@@ -3,7 +3,7 @@
 use support::kubernetes::{Node, Ready, SHUTDOWN};
 use support::proxmox::Guest;
 
-use crate::labels::{self, HOST, INSTANCE_TYPE};
+use crate::helpers::labels::{self, HOST, INSTANCE_TYPE};
 use crate::world;
 
 /// A container sees its host's UUID.

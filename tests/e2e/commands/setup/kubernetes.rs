@@ -85,7 +85,7 @@ fn the_kubeconfig_that_it_writes_runs_the_controller_under_any_lease() {
 fn without_apply_it_prints_the_shipped_manifest_and_comments() {
     let printed = Launch::new(BINARY).run(&["setup", "kubernetes"]).stdout;
     let rest = printed
-        .strip_prefix(include_str!("../../../packaging/rbac.yaml"))
+        .strip_prefix(include_str!("../../../../packaging/rbac.yaml"))
         .unwrap();
     assert!(
         rest.trim().lines().all(|line| line.starts_with('#')),

@@ -10,7 +10,10 @@ use support::{Launch, Outcome, Scratch};
 
 use crate::BINARY;
 
-const STAND_IN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/setup/pve.sh");
+const STAND_IN: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/tests/e2e/commands/setup/pve.sh"
+);
 
 /// The cluster `lab`: `pve1` at 192.0.2.1 and `pve2` at 2001:db8::2.
 pub struct Lab {

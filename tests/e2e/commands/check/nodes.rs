@@ -6,7 +6,7 @@ use support::proxmox::Guest;
 use support::{REGION, config};
 
 use super::Report;
-use crate::labels::ZONE;
+use crate::helpers::labels::ZONE;
 use crate::world;
 
 const UUID: &str = "3f6c1d52-8a47-4e0b-9c31-7d2e5b90a614";

@@ -5,7 +5,7 @@ use support::kubernetes::{Node, NodeState};
 use support::proxmox::Guest;
 use support::{REGION, World, config};
 
-use crate::labels::{self, BETA_INSTANCE_TYPE, HOST, INSTANCE_TYPE, ZONES};
+use crate::helpers::labels::{self, BETA_INSTANCE_TYPE, HOST, INSTANCE_TYPE, ZONES};
 use crate::world;
 
 const GPU_ROLE: &str = "node-role.kubernetes.io/gpu";

@@ -7,7 +7,7 @@ use support::kubernetes::{ControlPlane, Node, NodeState, Ready, SHUTDOWN};
 use support::proxmox::{Fault, Guest, PASSWORD, Profile, Proxmox, TOKEN_ID, USER};
 use support::{REGION, World, config, wait_for_eq};
 
-use crate::labels::{self, BETA_ZONE, HOST, INSTANCE_TYPE, PROXMOX_ZONE, ZONE, ZONES};
+use crate::helpers::labels::{self, BETA_ZONE, HOST, INSTANCE_TYPE, PROXMOX_ZONE, ZONE, ZONES};
 use crate::{BINARY, world};
 
 const INSTANCE_ID: &str = "proxmox.sinextra.dev/instance-id";
@@ -114,7 +114,7 @@ fn content(node: &NodeState) -> Value {
 
 /// The arguments of the manual's commands that take our marks off every Node.
 fn way_back() -> Vec<Vec<&'static str>> {
-    let lines = include_str!("../../docs/migrating.md").lines();
+    let lines = include_str!("../../../docs/migrating.md").lines();
     let commands = lines.filter_map(|line| line.strip_prefix("kubectl "));
     let of_all = commands.filter(|command| command.contains("nodes --all"));
     of_all.map(|command| command.split(' ').collect()).collect()

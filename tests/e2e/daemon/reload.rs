@@ -5,8 +5,8 @@ use support::kubernetes::Rights;
 use support::proxmox::{Guest, Proxmox, TOKEN_ID, TOKEN_SECRET};
 use support::{Controller, REGION, config, wait_until};
 
-use crate::daemon::{times_sent, wait_for_exact_status};
-use crate::labels::ZONE;
+use super::process::{times_sent, wait_for_exact_status};
+use crate::helpers::labels::ZONE;
 use crate::world;
 
 /// Returns once the daemon says that the reload is over, whatever came of it.

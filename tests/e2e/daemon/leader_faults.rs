@@ -6,7 +6,7 @@ use support::kubernetes::{HEARTBEATS, LEASE_NAME, LEASES, Node, NodeState, Proxy
 use support::proxmox::Guest;
 use support::{Controller, Launch, World, wait_until};
 
-use crate::site::said;
+use crate::helpers::site::said;
 use crate::world;
 
 const SHORT_LEASE: &[&str] = &[

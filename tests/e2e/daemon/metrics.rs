@@ -11,7 +11,7 @@ use support::kubernetes::Ready;
 use support::proxmox::Guest;
 use support::{Controller, Launch, Port, Scratch, wait_for_eq, wait_until};
 
-use crate::reload::reload;
+use super::reload::reload;
 use crate::world;
 
 const RULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/alerts.yaml");
@@ -186,7 +186,7 @@ fn the_manual_and_the_alert_rules_name_the_metrics_that_exist() {
     let (_, served) = Scraped::start(world.launch()).get("/metrics");
     let served = served.lines().filter(|line| line.starts_with("# TYPE"));
     let served = metric_names(&served.collect::<String>());
-    let manual = include_str!("../../docs/operations.md");
+    let manual = include_str!("../../../docs/operations.md");
     assert_eq!(metric_names(manual), served);
     for name in metric_names(&fs::read_to_string(RULES).unwrap()) {
         assert!(served.contains(&name), "{name} is not served");
@@ -203,7 +203,10 @@ fn metric_names(text: &str) -> std::collections::BTreeSet<String> {
 #[test]
 fn the_alert_rules_are_valid_and_fire_when_they_should() {
     promtool(&["check", "rules", "--lint-fatal", RULES], "");
-    let cases = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/alerts.test.yaml");
+    let cases = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/e2e/daemon/alerts.test.yaml"
+    );
     promtool(&["test", "rules", cases], "");
 }
 

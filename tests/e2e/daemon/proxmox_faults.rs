@@ -8,7 +8,7 @@ use support::kubernetes::Node;
 use support::proxmox::{Fault, Guest, Proxmox};
 use support::{World, wait_until};
 
-use crate::site::{self, HOSTS, Site, said};
+use crate::helpers::site::{self, HOSTS, Site, said};
 use crate::world;
 
 /// Creates a VM in a site's region, and waits until its Node is initialised.

@@ -5,7 +5,7 @@ use support::kubernetes::{NODES, Node, Ready};
 use support::proxmox::{Fault, Guest, Pmxcfs, Proxmox, TOKEN_ID};
 use support::{World, wait_for_eq};
 
-use crate::site::{self, HOSTS, Site, VM, WITNESS, quick_proxmox, said, warnings};
+use crate::helpers::site::{self, HOSTS, Site, VM, WITNESS, quick_proxmox, said, warnings};
 use crate::world;
 
 const HELD_BACK: &str = "not Ready, and not deleted: ";

@@ -4,7 +4,7 @@ use support::kubernetes::Node;
 use support::proxmox::{Agent, Guest};
 use support::{World, wait_for_eq};
 
-use crate::labels::HOST;
+use crate::helpers::labels::HOST;
 use crate::world;
 
 const SECOND_NIC: &str = "BC:24:11:00:00:02";

@@ -1,0 +1,11 @@
+//! The process: starting, leading, reloading, and outliving faults.
+
+mod dry_run;
+mod election;
+mod kubernetes_faults;
+mod leader_faults;
+mod metrics;
+mod process;
+mod proxmox_faults;
+mod reload;
+mod startup;

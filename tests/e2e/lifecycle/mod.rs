@@ -1,0 +1,6 @@
+//! What becomes of a Node whose guest stops or goes.
+
+mod deleted;
+mod not_deleted;
+mod out_of_service;
+mod stop_and_destroy;

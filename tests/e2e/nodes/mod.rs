@@ -1,0 +1,8 @@
+//! What a Node gets when it joins, and how that is kept true.
+
+mod addresses;
+mod go_controller;
+mod guests;
+mod initialise;
+mod labels;
+mod requests;

@@ -1,0 +1,4 @@
+//! Tests of the test rig itself.
+
+mod harness;
+mod provisioning;
