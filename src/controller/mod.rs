@@ -16,9 +16,9 @@ pub use regions::Regions;
 
 use crate::evidence::{Answer, Heartbeat, Query};
 use crate::kubernetes::{Api, ApiError, Change, Term};
-use crate::model::{NodeName, Region};
+use crate::model::{EventReason, NodeName, Notice, Region};
 use crate::monitor::Monitor;
-use crate::plan::{Action, EventReason, Notice};
+use crate::plan::Action;
 
 const MOST_HEARTBEAT_READS: usize = 4;
 const MOST_EVENTS_IN_FLIGHT: usize = 4;

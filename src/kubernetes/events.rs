@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::{Api, ApiError, Call, Rule, Term};
-use crate::plan::{EventReason, Notice};
+use crate::model::{EventReason, Notice};
 use crate::service::hostname;
 
 /// About five minutes' worth.

@@ -11,8 +11,7 @@ use tokio::sync::mpsc::Sender;
 
 use super::wire::{NodeList, SlimNode};
 use super::{Api, ApiError, Call, Rule, Term, encode};
-use crate::model::{Address, NodeName, NodeView, Record};
-use crate::plan::Update;
+use crate::model::{Address, NodeName, NodeView, Record, Update};
 
 /// A page is held whole as text, so its size sets the peak of memory.
 const PAGE_SIZE: usize = 50;

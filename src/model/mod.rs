@@ -3,15 +3,21 @@
 mod ids;
 pub mod label;
 mod node;
+mod notice;
+mod problem;
 mod proxmox;
 mod record;
 mod secret;
 mod taint;
 pub mod text;
+mod update;
 
 pub use ids::{ProviderId, Region, Uuid, VmId};
 pub use node::*;
+pub use notice::{EventReason, Notice};
+pub use problem::Problem;
 pub use proxmox::*;
 pub use record::Record;
 pub use secret::Secret;
 pub use taint::{Effect, Taint};
+pub use update::Update;

@@ -5,10 +5,10 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Action, EventReason, Notice, Plan};
+use super::{Action, Plan};
 use crate::config::Network;
 use crate::evidence::{Guest, Report};
-use crate::model::{Address, GuestAddress, NodeView, Record};
+use crate::model::{Address, EventReason, GuestAddress, NodeView, Notice, Record};
 
 /// A guest can report thousands, and every watcher of Nodes would have to carry them.
 const MOST_DISCOVERED: usize = 32;

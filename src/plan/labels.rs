@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Notice, Update};
+use super::notice;
 use crate::config::{Config, TagRule};
 use crate::evidence::Guest;
-use crate::model::{NodeView, Record, label};
+use crate::model::{NodeView, Record, Update, label};
 
 /// The zone, or why there is none.
 pub fn zone(guest: &Guest, config: &Config) -> Result<String, String> {
@@ -128,7 +128,7 @@ pub fn plan(
             if !known.any(|other| **other == **key) {
                 update
                     .announcements
-                    .push(Notice::label_left_alone(key, value));
+                    .push(notice::label_left_alone(key, value));
             }
             record.others.push(key.as_str().into());
             continue;

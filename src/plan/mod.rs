@@ -2,20 +2,16 @@
 
 mod addresses;
 mod labels;
-mod notice;
+pub mod notice;
 mod taints;
 #[cfg(test)]
 mod tests;
-mod update;
 
 use std::fmt;
 
-pub use notice::{EventReason, Notice};
-pub use update::Update;
-
 use crate::config::{Config, Provider};
 use crate::evidence::{Guest, Power, Presence, Proof, Reason, is_joining};
-use crate::model::{Address, NodeView, ProviderId, Ready, Record};
+use crate::model::{Address, EventReason, NodeView, Notice, ProviderId, Ready, Record, Update};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
@@ -103,7 +99,11 @@ fn for_bare_metal(node: &NodeView, config: &Config) -> Plan {
         update.initialize("initialised as bare metal".into());
     }
     Plan {
-        actions: update.finish(node).into_iter().collect(),
+        actions: update
+            .finish(node)
+            .map(Action::Update)
+            .into_iter()
+            .collect(),
         notices: Vec::new(),
         state: State::Unmanaged,
     }
@@ -124,7 +124,7 @@ fn for_present(node: &NodeView, guest: &Guest, config: &Config) -> Plan {
     };
 
     if let Some(obstacle) = obstacle {
-        plan.notices.push(Notice::cannot_initialize(obstacle));
+        plan.notices.push(notice::cannot_initialize(obstacle));
     } else if config.controllers.cloud_node {
         if node.takes_addresses() && guest.power == Power::Running {
             addresses::plan(
@@ -144,7 +144,7 @@ fn for_present(node: &NodeView, guest: &Guest, config: &Config) -> Plan {
     if config.controllers.lifecycle && is_ours {
         taints::follow_power(node, Some(guest), &mut update, &mut record.taints);
         if node.ready == Ready::Unknown && guest.power == Power::Running {
-            plan.notices.push(Notice::held_back(format!(
+            plan.notices.push(notice::held_back(format!(
                 "{guest} is running; check its kubelet and its network"
             )));
         }
@@ -155,7 +155,7 @@ fn for_present(node: &NodeView, guest: &Guest, config: &Config) -> Plan {
         keys.dedup();
     }
     update.record = Some(record);
-    plan.actions.extend(update.finish(node));
+    plan.actions.extend(update.finish(node).map(Action::Update));
     plan
 }
 
@@ -209,7 +209,7 @@ fn identify(node: &NodeView, guest: &Guest, config: &Config, joining: bool, upda
     } else if unset && (joining || node.record.is_none()) {
         update
             .announcements
-            .push(Notice::joined_without_provider(guest, joining));
+            .push(notice::joined_without_provider(guest, joining));
     }
 }
 
@@ -241,7 +241,11 @@ fn for_unknown(node: &NodeView, reason: &Reason, config: &Config) -> Plan {
     };
     let notices = notice::about_unknown(node, reason, joining, watched);
     Plan {
-        actions: update.finish(node).into_iter().collect(),
+        actions: update
+            .finish(node)
+            .map(Action::Update)
+            .into_iter()
+            .collect(),
         notices,
         state,
     }

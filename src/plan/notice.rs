@@ -1,117 +1,56 @@
-//! What is said about a Node, in the log and as an Event.
+//! The words for what becomes of a Node.
 
 use std::fmt;
 
 use crate::evidence::{Guest, Reason};
-use crate::model::{NodeView, Ready, label};
+use crate::model::{EventReason, NodeView, Notice, Ready, label};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Notice {
-    pub warning: bool,
-    /// Without one it goes to the log alone.
-    pub event: Option<EventReason>,
-    pub message: String,
+pub fn held_back(why: impl fmt::Display) -> Notice {
+    Notice::event(
+        EventReason::DeletionHeldBack,
+        format!("not Ready, and not deleted: {why}"),
+    )
 }
 
-/// Each variant's name is an Event's `reason`, and so a promise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum EventReason {
-    Synced,
-    DeletingNode,
-    GuestStopped,
-    JoinedWithoutCloudProvider,
-    OutOfService,
-    InitializationFailed,
-    DeletionHeldBack,
-    StaleProviderID,
-    AmbiguousGuest,
-    NoAddress,
-    WriteFailed,
+pub fn overdue() -> Notice {
+    held_back(
+        "Proxmox answers too slowly to tell what became of its guest; look for a slow host with proxmox-ccm check",
+    )
 }
 
-impl fmt::Display for EventReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
+pub(super) fn cannot_initialize(why: impl fmt::Display) -> Notice {
+    Notice::event(
+        EventReason::InitializationFailed,
+        format!("cannot be initialised: {why}"),
+    )
 }
 
-impl Notice {
-    pub fn info(message: String) -> Self {
-        Self {
-            warning: false,
-            event: None,
-            message,
-        }
-    }
-
-    fn warning(message: String) -> Self {
-        Self {
-            warning: true,
-            event: None,
-            message,
-        }
-    }
-
-    pub fn event(reason: EventReason, message: String) -> Self {
-        use EventReason::{DeletingNode, GuestStopped, JoinedWithoutCloudProvider, Synced};
-        let normal = matches!(
-            reason,
-            Synced | DeletingNode | GuestStopped | JoinedWithoutCloudProvider
-        );
-        Self {
-            warning: !normal,
-            event: Some(reason),
-            message,
-        }
-    }
-
-    pub fn held_back(why: impl fmt::Display) -> Self {
-        Self::event(
-            EventReason::DeletionHeldBack,
-            format!("not Ready, and not deleted: {why}"),
-        )
-    }
-
-    pub fn overdue() -> Self {
-        Self::held_back(
-            "Proxmox answers too slowly to tell what became of its guest; look for a slow host with proxmox-ccm check",
-        )
-    }
-
-    pub(super) fn cannot_initialize(why: impl fmt::Display) -> Self {
-        Self::event(
-            EventReason::InitializationFailed,
-            format!("cannot be initialised: {why}"),
-        )
-    }
-
-    pub(super) fn label_left_alone(key: &str, ours: &str) -> Self {
-        let twin = label::beta_twin(key).map(|twin| format!(" and {twin}"));
-        Self::info(format!(
-            "label {key} was set by somebody else, and is left alone; to have it kept at \
+pub(super) fn label_left_alone(key: &str, ours: &str) -> Notice {
+    let twin = label::beta_twin(key).map(|twin| format!(" and {twin}"));
+    Notice::info(format!(
+        "label {key} was set by somebody else, and is left alone; to have it kept at \
              {ours:?}, remove it{}",
-            twin.unwrap_or_default()
-        ))
-    }
+        twin.unwrap_or_default()
+    ))
+}
 
-    pub(super) fn joined_without_provider(guest: &Guest, adopted: bool) -> Self {
-        let (gets, remedy) = if adopted {
-            ("labels and a providerID", "")
-        } else {
-            (
-                "labels only",
-                "With features.adopt_nodes it would get a providerID too, and be deleted with its guest. ",
-            )
-        };
-        Self::event(
-            EventReason::JoinedWithoutCloudProvider,
-            format!(
-                "is {guest}, and gets {gets}, as it joined without --cloud-provider=external. \
+pub(super) fn joined_without_provider(guest: &Guest, adopted: bool) -> Notice {
+    let (gets, remedy) = if adopted {
+        ("labels and a providerID", "")
+    } else {
+        (
+            "labels only",
+            "With features.adopt_nodes it would get a providerID too, and be deleted with its guest. ",
+        )
+    };
+    Notice::event(
+        EventReason::JoinedWithoutCloudProvider,
+        format!(
+            "is {guest}, and gets {gets}, as it joined without --cloud-provider=external. \
                  {remedy}To have its addresses managed as well, set that kubelet flag, delete the \
                  Node and restart the kubelet"
-            ),
-        )
-    }
+        ),
+    )
 }
 
 pub(super) fn about_unknown(
@@ -132,8 +71,8 @@ pub(super) fn about_unknown(
         Reason::Foreign(_) | Reason::NoProviderId => return Vec::new(),
         Reason::Marked(_) => Notice::info(format!("not Ready, and not deleted: {reason}")),
         // A kubelet that is not Ready yet is no news; one that has fallen silent is.
-        _ if joining && !(watched && silent) => Notice::cannot_initialize(reason),
-        _ if watched && !node.is_ready() => Notice::held_back(format_args!(
+        _ if joining && !(watched && silent) => cannot_initialize(reason),
+        _ if watched && !node.is_ready() => held_back(format_args!(
             "{reason}. If its machine is gone for good: kubectl delete node {}",
             node.name
         )),

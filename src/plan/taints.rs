@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::labels::{is_ours, tag_rules};
-use super::{EventReason, Notice, Update};
 use crate::config::Config;
 use crate::evidence::{Guest, Power};
-use crate::model::{NodeView, Record, Taint};
+use crate::model::{EventReason, NodeView, Notice, Record, Taint, Update};
 
 pub fn follow_tags(
     node: &NodeView,

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use proxmox_ccm::controller::{Outcome, Write};
-use proxmox_ccm::model::{Effect, NodeName, NodeView, ProviderId, Ready, Taint};
-use proxmox_ccm::plan::{Action, Update};
+use proxmox_ccm::model::{Effect, NodeName, NodeView, ProviderId, Ready, Taint, Update};
+use proxmox_ccm::plan::Action;
 
 use crate::cluster::{At, Guest, Health, Joins, Time, seconds};
 

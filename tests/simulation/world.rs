@@ -8,8 +8,8 @@ use fastrand::Rng;
 use proxmox_ccm::config::{self, Config, Credentials, TagRule, Trust};
 use proxmox_ccm::controller::{Engine, Outcome, Task, Write};
 use proxmox_ccm::evidence::{Answer, Heartbeat, Query};
-use proxmox_ccm::model::{FailureKind, NodeName, Secret};
-use proxmox_ccm::plan::{Action, Notice};
+use proxmox_ccm::model::{FailureKind, NodeName, Notice, Secret};
+use proxmox_ccm::plan::Action;
 
 use crate::change::Change;
 use crate::client::Call;

@@ -11,8 +11,8 @@ use crate::commands::verdicts::{self, Verdict};
 use crate::config::Config;
 use crate::evidence::{Presence, Reason};
 use crate::kubernetes::{Api, Call, Rule};
-use crate::model::{NodeView, ProviderId, Uuid, label};
-use crate::plan::{Action, EventReason};
+use crate::model::{EventReason, NodeView, ProviderId, Uuid, label};
+use crate::plan::Action;
 
 const CSI_DRIVER: &str = "csi.proxmox.sinextra.dev";
 /// The driver runs on nearly every Node, so a few tell whether the cluster has it.

@@ -6,8 +6,8 @@ use super::rules::{self, Rule};
 use crate::commands::verdicts::{DEADLINE, Verdict, Verdicts};
 use crate::config::Config;
 use crate::evidence::{GuestId, Power, Presence, Reason};
-use crate::model::{NodeView, ProviderId, Ready, Region, Taint, Uuid, VmId, label};
-use crate::plan::{Action, State, Update};
+use crate::model::{NodeView, ProviderId, Ready, Region, Taint, Update, Uuid, VmId, label};
+use crate::plan::{Action, State};
 
 #[derive(Serialize)]
 pub struct Entry {

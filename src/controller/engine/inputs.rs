@@ -6,8 +6,8 @@ use std::time::Instant;
 use super::tracked::Tracked;
 use super::{Engine, Outcome, Task, Write};
 use crate::evidence::{Answer, Heartbeat, Query};
-use crate::model::{NodeName, NodeView, Region};
-use crate::plan::{Action, EventReason, Notice};
+use crate::model::{EventReason, NodeName, NodeView, Notice, Region};
+use crate::plan::Action;
 
 impl Engine {
     /// From a list, which is the truth even if etcd has been restored to an earlier version.

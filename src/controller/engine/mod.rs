@@ -13,8 +13,8 @@ pub use task::{Outcome, Subject, Task, Write};
 
 use crate::config::Config;
 use crate::evidence::{Evidence, Presence, Reason};
-use crate::model::{NodeName, NodeView, Nodes};
-use crate::plan::{Action, Notice, State, plan};
+use crate::model::{NodeName, NodeView, Nodes, Notice};
+use crate::plan::{Action, State, notice, plan};
 use budget::Budget;
 use tracked::Tracked;
 
@@ -158,7 +158,7 @@ impl Engine {
         }
         let mut plan = plan(node, &finding.presence, &self.config);
         plan.notices
-            .extend(finding.is_overdue.then(Notice::overdue));
+            .extend(finding.is_overdue.then(notice::overdue));
         // A Node is looked up afresh on every pass, and keeps its state meanwhile.
         let pending = finding.presence == Presence::Unknown(Reason::Pending);
         if !pending || plan.state != State::Unknown {
@@ -208,7 +208,7 @@ impl Engine {
             let why = format!(
                 "its guest is gone, and it waits its turn: lifecycle.max_deletions_per_minute is {limit}"
             );
-            self.say_once(&write.node, Notice::held_back(why));
+            self.say_once(&write.node, notice::held_back(why));
             if let Some(tracked) = self.tracked.get_mut(&name) {
                 tracked.set_state(State::HeldBack, &mut self.counts);
             }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::evidence::Query;
-use crate::model::{NodeName, NodeView, Region, VmId};
-use crate::plan::{Action, Notice};
+use crate::model::{NodeName, NodeView, Notice, Region, VmId};
+use crate::plan::Action;
 
 /// Each task but the last two is to be answered, whatever becomes of it.
 #[derive(Debug)]

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::{Duration, Instant};
 
-use crate::plan::{Notice, State};
+use crate::model::Notice;
+use crate::plan::State;
 
 const MOST_REMEMBERED: usize = 32;
 /// Enough for an initialisation with a conflict on every other write.

@@ -15,7 +15,7 @@ const RBAC: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/rbac.yaml");
 
 #[test]
 fn troubleshooting_lists_every_event_reason_and_no_other() {
-    let source = include_str!("../../../src/plan/notice.rs");
+    let source = include_str!("../../../src/model/notice.rs");
     let variants = source.split_once("pub enum EventReason {").unwrap().1;
     let variants = variants.lines().take_while(|line| *line != "}");
     let mut reasons: Vec<_> = variants

@@ -10,7 +10,7 @@ use std::panic::catch_unwind;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use proxmox_ccm::plan::EventReason;
+use proxmox_ccm::model::EventReason;
 
 use history::History;
 

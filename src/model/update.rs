@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::{Action, EventReason, Notice};
-use crate::model::{NodeView, ProviderId, Record, Taint, VmId};
+use super::{EventReason, NodeView, Notice, ProviderId, Record, Taint, VmId};
 
 /// Each field is a change. What is `None` or empty stays as it is.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,21 +22,21 @@ pub struct Update {
 }
 
 impl Update {
-    pub(super) fn of(node: &NodeView) -> Self {
+    pub fn of(node: &NodeView) -> Self {
         Self {
             old_taints: node.taints.clone(),
             ..Self::default()
         }
     }
 
-    pub(super) fn initialize(&mut self, announcement: String) {
+    pub fn initialize(&mut self, announcement: String) {
         self.initializes = true;
         self.untaint(|taint| taint.key == Taint::UNINITIALIZED);
         self.announcements
             .push(Notice::event(EventReason::Synced, announcement));
     }
 
-    pub(super) fn untaint(&mut self, goes: impl Fn(&Taint) -> bool) {
+    pub fn untaint(&mut self, goes: impl Fn(&Taint) -> bool) {
         self.remove_taints
             .extend(self.old_taints.iter().filter(|taint| goes(taint)).cloned());
     }
@@ -53,12 +52,12 @@ impl Update {
     }
 
     /// Whether it changes more than our own annotations.
-    pub(super) fn is_visible(&self) -> bool {
+    pub fn is_visible(&self) -> bool {
         self.provider_id.is_some() || !self.labels.is_empty() || self.taints().is_some()
     }
 
     /// Drops what the Node has already. When nothing changed, nothing is written.
-    pub(super) fn finish(mut self, node: &NodeView) -> Option<Action> {
+    pub fn finish(mut self, node: &NodeView) -> Option<Box<Self>> {
         self.labels
             .retain(|key, value| node.labels.get(key) != value.as_deref());
         self.record
@@ -66,7 +65,7 @@ impl Update {
         self.instance_id
             .take_if(|vmid| node.instance_id == Some(*vmid));
         let changes = self.is_visible() || self.record.is_some() || self.instance_id.is_some();
-        changes.then(|| Action::Update(Box::new(self)))
+        changes.then(|| Box::new(self))
     }
 }
 
