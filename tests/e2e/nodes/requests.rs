@@ -25,8 +25,10 @@ fn a_join_among_500_guests_takes_one_config_and_one_status() {
     };
     join(0);
 
-    // The timer's own requests fall into some joins, but not into all.
-    let paths = (1..=5).map(join).min_by_key(Vec::len).unwrap();
+    // The timer's own requests fall into a few joins, so the median counts.
+    let mut joins: Vec<_> = (1..=5).map(join).collect();
+    joins.sort_by_key(Vec::len);
+    let paths = &joins[2];
 
     let ends: Vec<_> = paths
         .iter()
