@@ -5,7 +5,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::{Uuid, VmId};
+use super::{Problem, Uuid, VmId};
 
 /// A Proxmox host's name.
 pub type Host = Arc<str>;
@@ -35,6 +35,9 @@ pub struct Listing {
     pub url: Url,
     /// The hosts that have a row of their own.
     pub hosts: BTreeMap<Host, HostState>,
+    /// The hosts in HA's maintenance mode, which one that is off stays in. Empty before Proxmox
+    /// VE 8.3, and out of date while no HA manager runs.
+    pub maintenance: BTreeSet<Host>,
     pub guests: Vec<Row>,
     pub quorum: Quorum,
 }
@@ -91,14 +94,16 @@ impl Listing {
     }
 }
 
-/// A guest in the listing. `place`, `lock` and `tags` are current. The rest is statistics, which
-/// lag, and may describe an earlier guest with the same VMID.
+/// A guest in the listing. `place`, `lock`, `tags` and `ha_managed` are current. The rest is
+/// statistics, which lag, and may describe an earlier guest with the same VMID.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Row {
     pub place: Place,
     pub lock: Option<Box<str>>,
     /// In lower case, sorted.
     pub tags: Box<[Box<str>]>,
+    /// HA may move or start it. HA's state itself is left out: it changes while the guest does not.
+    pub ha_managed: bool,
     pub name: Option<Box<str>>,
     /// The status is exactly `running`.
     pub running: bool,
@@ -159,8 +164,8 @@ impl GuestAddress {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
     pub kind: FailureKind,
-    /// The cause and the remedy. The same fault gives the same text, so that it is said once.
-    pub message: Arc<str>,
+    /// Shared, since one failure may stand for every guest of a host.
+    pub problem: Arc<Problem>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -177,17 +182,20 @@ pub enum FailureKind {
 }
 
 impl Failure {
-    pub fn new(kind: FailureKind, message: impl Into<Arc<str>>) -> Self {
-        Self {
-            kind,
-            message: message.into(),
-        }
+    /// One with no known remedy.
+    pub fn new(kind: FailureKind, what: impl fmt::Display) -> Self {
+        Self::with(kind, Problem::without_fix(what))
+    }
+
+    pub fn with(kind: FailureKind, problem: Problem) -> Self {
+        let problem = Arc::new(problem);
+        Self { kind, problem }
     }
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        self.problem.fmt(f)
     }
 }
 

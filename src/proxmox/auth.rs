@@ -50,11 +50,11 @@ impl Auth {
     pub fn remedy(&self) -> String {
         match &self.credentials {
             Credentials::Token { id, .. } => format!(
-                "Check the secret of the token {id}, that it has not expired and that its user \
+                "check the secret of the token {id}, that it has not expired and that its user \
                  is enabled"
             ),
             Credentials::Password { username, .. } => {
-                format!("Check the password of {username}, and that the user is enabled")
+                format!("check the password of {username}, and that the user is enabled")
             }
         }
     }

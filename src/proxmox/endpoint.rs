@@ -15,7 +15,7 @@ use super::session::Session;
 use super::tls::Certificate;
 use super::wire::{self, Parsed, Privileges};
 use crate::config::Credentials;
-use crate::model::{Failure, FailureKind, HaGroups, Listing, Quorum, Url};
+use crate::model::{Failure, HaGroups, Listing, Quorum, Url};
 use crate::sync::lock;
 
 /// Proxmox closes a connection after 5 s without a request.
@@ -203,7 +203,7 @@ impl Endpoint {
     fn new_link(&self) -> Result<Link, Fault> {
         match &self.shared.tls {
             Ok(tls) => Ok(Link::new(tls.clone())),
-            Err(error) => Err(Fault::new(&self.url, FailureKind::Tls, &error.to_string())),
+            Err(error) => Err(Fault::tls(&self.url, error)),
         }
     }
 

@@ -32,6 +32,7 @@ pub struct Link {
 #[derive(Debug, Default)]
 struct Seen {
     dialled: bool,
+    connected: bool,
     certificate: Option<CertificateDer<'static>>,
     status_line: Option<String>,
 }
@@ -75,6 +76,11 @@ impl Link {
 
     pub fn certificate(&self) -> Option<Certificate> {
         lock(&self.seen).certificate.as_ref().map(Certificate::new)
+    }
+
+    /// Whether the other side took the connection, and with TLS, finished the handshake.
+    pub fn is_connected(&self) -> bool {
+        lock(&self.seen).connected
     }
 
     pub fn send(
@@ -169,6 +175,7 @@ impl Connector for Dialler {
         let tcp = TcpConnector::default().connect(details, chained)?;
         let tcp = tcp.ok_or(Error::ConnectionFailed)?.boxed();
         if !details.needs_tls() {
+            lock(&self.seen).connected = true;
             return Ok(Some(tcp));
         }
 
@@ -180,6 +187,7 @@ impl Connector for Dialler {
         timeout.after = timeout.after.saturating_sub(started.elapsed()).into();
         socket.set_timeout(timeout);
         tls.complete_io(&mut socket)?;
+        lock(&self.seen).connected = true;
         lock(&self.seen).certificate = tls.peer_certificates().and_then(<[_]>::first).cloned();
         Ok(Some(Box::new(TlsTransport {
             stream: StreamOwned::new(tls, socket),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::model::{Kind, Place, Secret, VmId};
+use crate::model::{Host, Kind, Place, Secret, VmId};
 
 /// Well above the 3 s for which Proxmox holds back a 401.
 pub const DEADLINE: Duration = Duration::from_secs(7);
@@ -14,6 +14,8 @@ pub struct Request {
     /// The metrics' `request` label: the Go controller's value, where it has one.
     pub name: &'static str,
     pub path: String,
+    /// The host that it is passed on to.
+    pub host: Option<Host>,
     /// Makes it a POST.
     pub form: Option<Secret>,
     pub deadline: Duration,
@@ -33,6 +35,7 @@ impl Request {
         Self {
             name,
             path: path.into(),
+            host: None,
             form: None,
             deadline: DEADLINE,
             limit: MIB,
@@ -47,6 +50,7 @@ impl Request {
         };
         let (host, vmid) = (encode(&guest.host), guest.vmid);
         Self {
+            host: Some(guest.host.clone()),
             privilege: "VM.Audit",
             ..Self::get(name, format!("/nodes/{host}/{kind}/{vmid}/{what}"))
         }

@@ -76,7 +76,12 @@ impl Session<'_> {
         let outcome = match self.link.send(self.url, request, header) {
             // Proxmox closes connections as a matter of course, so this is not counted.
             Err(LinkError::Closed) => return Err(Fault::closed(self.url)),
-            Err(LinkError::Http(error)) => Err(Fault::transport(self.url, request, &error)),
+            Err(LinkError::Http(error)) => Err(Fault::transport(
+                self.url,
+                request,
+                &error,
+                self.link.is_connected(),
+            )),
             Ok(reply) => match read(&reply) {
                 Some(parsed) => parsed.map_err(|flaw| Fault::bad_reply(self.url, request, flaw)),
                 None => Err(self.refusal(request, &reply)),
@@ -93,7 +98,12 @@ impl Session<'_> {
         }
         // Shortened last, since half a secret would not be recognised.
         let said = wire::printable(&self.auth.redact(&said));
-        Fault::status(self.url, request, reply.status, &said, self.auth)
+        let answer = format!("{} {said}", reply.status);
+        let answer = answer.trim_end_matches([' ', '.']);
+        match wire::is_foreign(&reply.body) {
+            true => Fault::proxy(self.url, request, answer),
+            false => Fault::status(self.url, request, reply.status, answer, self.auth),
+        }
     }
 }
 

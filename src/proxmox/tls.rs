@@ -16,6 +16,7 @@ use rustls::{
 
 use super::wire::printable;
 use crate::config::Trust;
+use crate::model::Problem;
 
 /// The certificate that a host showed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -99,35 +100,39 @@ impl Verifier {
         }
     }
 
-    fn explain(&self, error: &Error, name: &ServerName<'_>) -> String {
+    fn explain(&self, error: &Error, name: &ServerName<'_>) -> (String, String) {
         use CertificateError::{ExpiredContext, NotValidForNameContext, NotValidYetContext};
         const CLUSTER_CA: &str = "a copy of the cluster's /etc/pve/pve-root-ca.pem";
+        let use_ca = format!("set `ca_file` to {CLUSTER_CA}");
         match (&self.trust, error) {
-            (Trust::Own { roots, .. }, _) if roots.is_empty() => format!(
-                "is not among `fingerprints`. If it was renewed, set `ca_file` to {CLUSTER_CA}"
-            ),
+            (Trust::Own { roots, .. }, _) if roots.is_empty() => {
+                ("is not among `fingerprints`".into(), use_ca)
+            }
             (_, Error::InvalidCertificate(NotValidForNameContext { presented, .. })) => {
                 // Each reads `DnsName("pve1")` or `IpAddress(192.0.2.11)`.
                 let names = presented.iter().filter_map(|name| name.split_once('('));
                 let names: Vec<_> = names.map(|(_, n)| n.trim_matches(['"', ')'])).collect();
-                format!(
-                    "is not for {}. Put one of its names in the URL ({})",
-                    name.to_str(),
-                    printable(&names.join(", "))
+                let names = printable(&names.join(", "));
+                (
+                    format!("is not for {}", name.to_str()),
+                    format!("put one of its names in the URL ({names})"),
                 )
             }
-            (_, Error::InvalidCertificate(ExpiredContext { .. })) => {
-                "has expired. Renew it (`pvecm updatecerts --force` for the built-in one)".into()
-            }
-            (_, Error::InvalidCertificate(NotValidYetContext { .. })) => {
-                "is not valid yet. Correct the clock of this machine or of that host".into()
-            }
-            (Trust::Own { .. }, _) => format!(
-                "is not signed by a CA in `ca_file`. Make that {CLUSTER_CA}, or the issuer of \
-                 the host's custom certificate"
+            (_, Error::InvalidCertificate(ExpiredContext { .. })) => (
+                "has expired".into(),
+                "renew it (`pvecm updatecerts --force` for the built-in one)".into(),
             ),
-            _ => format!(
-                "is not signed by a CA that this system trusts. Set `ca_file` to {CLUSTER_CA}"
+            (_, Error::InvalidCertificate(NotValidYetContext { .. })) => (
+                "is not valid yet".into(),
+                "correct the clock of this machine or of that host".into(),
+            ),
+            (Trust::Own { .. }, _) => (
+                "is not signed by a CA in `ca_file`".into(),
+                format!("{use_ca} or to the issuer of the host's custom certificate"),
+            ),
+            _ => (
+                "is not signed by a CA that this system trusts".into(),
+                use_ca,
             ),
         }
     }
@@ -150,15 +155,19 @@ impl ServerCertVerifier for Verifier {
             verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, all)?;
             verify_server_name(&parsed, name)
         });
-        match verified {
-            Ok(()) => Ok(ServerCertVerified::assertion()),
-            Err(error) => Err(Error::General(format!(
-                "the certificate {}, or compare its fingerprint with the Proxmox UI and add it \
-                 to `fingerprints`: {}",
-                self.explain(&error, name),
+        let Err(error) = verified else {
+            return Ok(ServerCertVerified::assertion());
+        };
+        let (what, fix) = self.explain(&error, name);
+        let problem = Problem::new(
+            format!("the certificate {what}"),
+            format!(
+                "{fix}, or compare its fingerprint with the Proxmox UI and add it to \
+                 `fingerprints`: {}",
                 Certificate::new(der).fingerprint
-            ))),
-        }
+            ),
+        );
+        Err(Error::Other(rustls::OtherError(Arc::new(problem))))
     }
 
     fn verify_tls12_signature(

@@ -59,7 +59,7 @@ fn a_wrong_password_is_tried_once_a_call() {
     let pve = start(Proxmox::builder());
     assert_eq!(
         words(with_password(&pve, "wrong").listing(false)),
-        "the credentials were rejected (401). Check the password of kubernetes@pve, and that the \
+        "the credentials were rejected (401); check the password of kubernetes@pve, and that the \
          user is enabled"
     );
     assert_eq!(asked(&pve), [LOGIN]);
@@ -106,7 +106,7 @@ fn a_refused_certificate_gets_no_request_and_the_message_names_the_setting() {
     let (pve, other) = (start(Proxmox::builder()), Proxmox::start());
     pve.reissue_certificate("pve1", &["pve1.example", "192.0.2.11"]);
     for (trust, remedy) in [
-        (Trust::System, "that this system trusts. Set `ca_file`"),
+        (Trust::System, "that this system trusts; set `ca_file`"),
         (ca(&other.ca_pem()), "is not signed by a CA in `ca_file`"),
         (pin(&pve.fingerprint("pve2")), "is not among `fingerprints`"),
         (
@@ -114,7 +114,8 @@ fn a_refused_certificate_gets_no_request_and_the_message_names_the_setting() {
             "one of its names in the URL (pve1.example, 192.0.2.11)",
         ),
     ] {
-        let Failure { kind, message } = trusting(&pve, trust).unwrap_err();
+        let failure = trusting(&pve, trust).unwrap_err();
+        let (kind, message) = (failure.kind, failure.to_string());
         assert_eq!(kind, FailureKind::Tls);
         assert!(message.contains(remedy), "{message}");
         assert!(message.ends_with(&pve.fingerprint("pve1")), "{message}");

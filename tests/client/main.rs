@@ -75,7 +75,7 @@ fn kind<T>(result: Result<T, Failure>) -> Option<FailureKind> {
 /// A failure's message, without the URL that it starts with.
 #[track_caller]
 fn words<T>(result: Result<T, Failure>) -> String {
-    let message = result.err().expect("a failure").message;
+    let message = result.err().expect("a failure").to_string();
     message.split_once(": ").unwrap().1.into()
 }
 

@@ -36,7 +36,8 @@ fn a_guest_reads_the_same_on_every_version_for_one_request_a_call() {
             running: true,
             cpus: 4,
             memory_bytes: 2 << 30,
-            uptime: 5120,
+            ha_managed: false,
+            uptime: 0,
         };
         let config = GuestConfig {
             name: row.name.clone(),
@@ -51,7 +52,8 @@ fn a_guest_reads_the_same_on_every_version_for_one_request_a_call() {
             static_addresses: ["192.0.2.5".parse().unwrap()].into(),
         };
         for _plain_then_loose in 0..2 {
-            let listing = client.listing(false).unwrap();
+            let mut listing = client.listing(false).unwrap();
+            assert!(std::mem::take(&mut listing.guests[0].uptime) >= 5120);
             assert_eq!(listing.guests, std::slice::from_ref(&row));
             assert_eq!(listing.online(), pve.hosts().len());
             assert_eq!(client.config(&place).as_ref(), Ok(&config));
@@ -229,10 +231,70 @@ fn a_dead_host_is_offline_and_its_guests_unreachable() {
         client.listing(true).unwrap().hosts["pve3"],
         HostState::Offline
     );
-    assert_eq!(
-        kind(client.status(&vm("pve3", 101))),
-        Some(FailureKind::Unreachable)
+    let refused = client.status(&vm("pve3", 101)).unwrap_err();
+    assert_eq!(refused.kind, FailureKind::Unreachable);
+    assert!(
+        refused
+            .problem
+            .what
+            .starts_with("host pve3 does not answer"),
+        "{refused}"
     );
+
+    // Proxmox may take 30 s over its 595, which is longer than we wait.
+    pve.inject(Fault::hang().on("/nodes/"));
+    assert_eq!(client.config(&vm("pve3", 101)), Err(refused));
+}
+
+#[test]
+fn a_login_gate_is_named_and_no_right_is_advised() {
+    let pve = start(Proxmox::builder());
+    for status in [401, 403, 502] {
+        pve.inject(Fault::body(status, "<html>Sign in</html>"));
+        let said = words(client(&pve).listing(true));
+        assert!(
+            said.starts_with("a proxy") && !said.contains("grant"),
+            "{said}"
+        );
+        pve.heal();
+    }
+}
+
+#[test]
+fn the_listing_shows_what_ha_manages_and_which_host_is_in_maintenance() {
+    let pve = start(Proxmox::builder());
+    let client = client(&pve);
+    for on in [false, true] {
+        let listing = client.listing(false).unwrap();
+        assert_eq!(listing.guests[0].ha_managed, on);
+        assert_eq!(
+            listing.maintenance,
+            on.then(|| "pve2".into()).into_iter().collect()
+        );
+        pve.ha_manage(101);
+        pve.set_maintenance("pve2", true);
+    }
+}
+
+#[test]
+fn an_uptime_grows_until_the_guest_gets_a_new_process() {
+    let pve = start(Proxmox::builder());
+    let client = client(&pve);
+    let uptime = || client.listing(false).unwrap().guests[0].uptime;
+    let renewals: [fn(&Proxmox); 4] = [
+        |pve| (pve.stop(101), pve.start(101)).1,
+        |pve| pve.migrate(101, "pve2"),
+        |pve| pve.replace(pve.guest(101)),
+        |pve| pve.edit(101, Guest::rebuilt),
+    ];
+    for renew in renewals {
+        let before = uptime();
+        pve.advance(Duration::from_secs(1000));
+        pve.rename(101, "other");
+        assert!(uptime() >= before + 999);
+        renew(&pve);
+        assert!((1..999).contains(&uptime()));
+    }
 }
 
 #[test]
@@ -247,7 +309,7 @@ fn addresses_come_from_the_agent_or_the_container() {
             kind: Kind::Container,
             ..vm("pve1", 200)
         };
-        assert!(words(client.addresses(&vm("pve1", 101))).contains("Grant VM.GuestAgent.Audit"));
+        assert!(words(client.addresses(&vm("pve1", 101))).contains("grant VM.GuestAgent.Audit"));
 
         pve.allow_guest_agent();
         for place in [&vm("pve1", 101), &container] {

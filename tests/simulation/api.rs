@@ -77,6 +77,7 @@ impl Api<'_> {
         Listing {
             url,
             hosts: hosts.collect(),
+            maintenance: Default::default(),
             guests: rows.collect(),
             quorum,
         }
@@ -92,6 +93,7 @@ impl Api<'_> {
             },
             lock: guest.lock.map(Box::from),
             tags: guest.gpu.then(|| "gpu".into()).into_iter().collect(),
+            ha_managed: false,
             name: statistics.map(|it| it.name.clone()),
             running: statistics.is_some_and(|it| it.running),
             cpus: statistics.map_or(0, |it| it.cpus),

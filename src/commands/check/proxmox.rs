@@ -94,7 +94,6 @@ impl Probe<'_> {
     }
 }
 
-/// The client's own words, in which the remedy is the second sentence.
 fn failed(url: &str, failure: &Failure) -> Finding {
     let check = match failure.kind {
         FailureKind::Unreachable | FailureKind::BadReply => "proxmox.connection",
@@ -102,12 +101,9 @@ fn failed(url: &str, failure: &Failure) -> Finding {
         FailureKind::Rejected => "proxmox.login",
         FailureKind::Forbidden => "proxmox.privileges",
     };
-    let text = &*failure.message;
-    let (message, remedy) = text.split_once(". ").unwrap_or((
-        text,
-        "on that host, run: journalctl -u pveproxy -u pve-cluster",
-    ));
-    Check(check, url).finding(Level::Failure, message, Some(remedy))
+    const READ_LOG: &str = "on that host, run: journalctl -u pveproxy -u pve-cluster";
+    let fix = failure.problem.fix.as_deref().unwrap_or(READ_LOG);
+    Check(check, url).finding(Level::Failure, &failure.problem.what, Some(fix))
 }
 
 fn distrust(url: &str, trust: &Trust, certificate: Option<Certificate>) -> Option<String> {

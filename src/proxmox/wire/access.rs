@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::json::{Scalar, data};
-use super::{NOT_THE_API, Parsed, printable};
+use super::{Flaw, NOT_THE_API, Parsed, printable};
 use crate::model::Secret;
 
 /// The privileges held on each ACL path. Paths with none are left out.
@@ -45,7 +45,10 @@ pub fn ticket(body: &[u8]) -> Parsed<Secret> {
     }
     let login: Login = data(body)?;
     if login.needs_second_factor.flag()? {
-        return Err("asks for a second factor. Use an API token instead of a password");
+        return Err(Flaw {
+            what: "asks for a second factor",
+            fix: Some("use an API token instead of a password"),
+        });
     }
     let fits_a_cookie = (1..4096).contains(&login.ticket.len())
         && login.ticket.bytes().all(|byte| byte.is_ascii_graphic());

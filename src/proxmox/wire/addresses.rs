@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::Deserialize;
 
 use super::json::{Fold, Folded, Scalar, data};
-use super::{NOT_THE_API, Parsed, property};
+use super::{Flaw, NOT_THE_API, Parsed, flaw, property};
 use crate::model::{GuestAddress, Kind};
 
 /// The rest are dropped: kube-proxy may put every Service's address on one interface.
@@ -21,14 +21,16 @@ pub fn addresses(body: &[u8], kind: Kind) -> Parsed<Vec<GuestAddress>> {
         Kind::Vm => match data::<Agent<_>>(body) {
             Ok(agent) => agent.result,
             Err(_) if data::<Agent<Scalar>>(body).is_ok() => {
-                return Err(
-                    "is no list of interfaces. Allow guest-network-get-interfaces in \
-                            the guest's agent",
-                );
+                return Err(Flaw {
+                    what: "is no list of interfaces",
+                    fix: Some("allow guest-network-get-interfaces in the guest's agent"),
+                });
             }
             Err(_) => return Err(NOT_THE_API),
         },
-        Kind::Container => data::<Option<_>>(body)?.ok_or("is empty: the container is stopped")?,
+        Kind::Container => {
+            data::<Option<_>>(body)?.ok_or(flaw("is empty: the container is stopped"))?
+        }
     };
     Ok(interfaces.0?.0)
 }
@@ -68,7 +70,7 @@ impl Fold for Interfaces {
         self.0
             .extend(found.map(|(ip, prefix)| GuestAddress { mac, ip, prefix }));
         if self.0.len() > MAX_ADDRESSES {
-            return Err("has more than 4096 addresses");
+            return Err(flaw("has more than 4096 addresses"));
         }
         Ok(())
     }

@@ -5,19 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 
 use super::json::{Fold, Folded, Scalar, amount, data, object};
-use super::{NOT_THE_API, Parsed, printable, property};
+use super::{Flaw, NOT_THE_API, Parsed, flaw, printable, property};
 use crate::model::{HaGroups, Host, HostState, Kind, Listing, Place, Quorum, Row, Url, VmId};
 
 pub fn listing(body: &[u8], url: Url, quorum: Quorum) -> Parsed<Listing> {
     let mut resources = data::<Folded<Resources>>(body)?.0?;
     // Whatever the token's rights, a host lists at least itself.
     if resources.hosts.is_empty() {
-        return Err("lists no host, not even the one that answered");
+        return Err(flaw("lists no host, not even the one that answered"));
     }
     resources.guests.shrink_to_fit();
     Ok(Listing {
         url,
         hosts: resources.hosts,
+        maintenance: resources.maintenance,
         guests: resources.guests,
         quorum,
     })
@@ -27,6 +28,7 @@ pub fn listing(body: &[u8], url: Url, quorum: Quorum) -> Parsed<Listing> {
 struct Resources {
     names: BTreeSet<Host>,
     hosts: BTreeMap<Host, HostState>,
+    maintenance: BTreeSet<Host>,
     guests: Vec<Row>,
 }
 
@@ -40,6 +42,7 @@ struct Resource {
     name: Scalar,
     lock: Scalar,
     tags: Scalar,
+    hastate: Scalar,
     maxcpu: Scalar,
     maxmem: Scalar,
     uptime: Scalar,
@@ -75,6 +78,7 @@ impl Resources {
             },
             lock: row.lock.word().ok()?,
             tags: tags.into_iter().map(Box::from).collect(),
+            ha_managed: row.hastate != Scalar::Absent && row.hastate.text() != Some("ignored"),
             name: row.name.word().unwrap_or_default(),
             running: row.status.text() == Some("running"),
             cpus: statistic(&row.maxcpu).try_into().unwrap_or(0),
@@ -88,7 +92,7 @@ impl Fold for Resources {
     type Row = Resource;
 
     fn add(&mut self, row: Resource) -> Parsed<()> {
-        const UNREADABLE: &str = "has a host or a guest that cannot be read";
+        const UNREADABLE: Flaw = flaw("has a host or a guest that cannot be read");
         let kind = match row.r#type.text().ok_or(NOT_THE_API)? {
             "qemu" => Kind::Vm,
             "lxc" => Kind::Container,
@@ -99,12 +103,20 @@ impl Fold for Resources {
                     Some("offline") => HostState::Offline,
                     _ => HostState::Unknown,
                 };
+                if row.hastate.text() == Some("maintenance") {
+                    self.maintenance.insert(host.clone());
+                }
                 self.hosts.insert(host, state);
                 return Ok(());
             }
-            _ if row.vmid == Scalar::Absent => return Ok(()),
-            _ => return Err(UNREADABLE),
+            // Storage, pools and networks, or a leftover `openvz` config that nothing can start.
+            _ => return Ok(()),
         };
+        // Proxmox lists any `N.conf`, but no providerID can name one outside the range of VMIDs.
+        let number = row.vmid.text().filter(|text| text.parse::<f64>().is_ok());
+        if number.is_some_and(|number| number.parse::<VmId>().is_err()) {
+            return Ok(());
+        }
         let guest = self.guest(kind, &row).ok_or(UNREADABLE)?;
         self.guests.push(guest);
         Ok(())
@@ -113,7 +125,9 @@ impl Fold for Resources {
 
 pub fn quorum(body: &[u8]) -> Parsed<Quorum> {
     let found = data::<Folded<QuorumRow>>(body)?.0?;
-    found.0.ok_or("does not say whether the host has quorum")
+    found
+        .0
+        .ok_or(flaw("does not say whether the host has quorum"))
 }
 
 #[derive(Default)]
@@ -146,7 +160,7 @@ impl Fold for QuorumRow {
 pub fn free(body: &[u8], vmid: VmId) -> Parsed<()> {
     let echo = data::<Scalar>(body)?;
     let is_ours = echo.text().is_some_and(|text| text.parse() == Ok(vmid));
-    is_ours.then_some(()).ok_or("does not name that VMID")
+    is_ours.then_some(()).ok_or(flaw("does not name that VMID"))
 }
 
 /// Whether a 400 from `nextid` says that the VMID is in use, and not that it is malformed.

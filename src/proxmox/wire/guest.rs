@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 
 use super::json::{Scalar, amount, data};
-use super::{NOT_THE_API, Parsed, printable, property};
+use super::{NOT_THE_API, Parsed, flaw, printable, property};
 use crate::model::{GuestConfig, Kind, LiveStatus, VmId};
 
 const MAX_NICS: u8 = 32;
@@ -101,13 +101,13 @@ pub fn status(body: &[u8], vmid: VmId) -> Parsed<LiveStatus> {
     let status = Options(data(body)?);
     let echo = status.get("vmid").strictly(|text| text.parse().ok())?;
     if echo.is_some_and(|echo: VmId| echo != vmid) {
-        return Err("is about another guest");
+        return Err(flaw("is about another guest"));
     }
     Ok(LiveStatus {
         running: match status.get("status").text() {
             Some("running") => true,
             Some("stopped") => false,
-            _ => return Err("says neither `running` nor `stopped`"),
+            _ => return Err(flaw("says neither `running` nor `stopped`")),
         },
         lock: status.get("lock").word()?,
     })

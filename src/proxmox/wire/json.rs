@@ -40,6 +40,11 @@ pub fn message(body: &[u8]) -> Option<String> {
     object::<Error>(body).ok().map(|error| error.message)
 }
 
+/// Whether the body of an error is someone else's: Proxmox sends its JSON, or nothing.
+pub fn is_foreign(body: &[u8]) -> bool {
+    !body.is_empty() && data::<IgnoredAny>(body).is_err() && message(body).is_none()
+}
+
 /// Any value. Reading one never fails, so an odd value matters only where it is used.
 #[derive(Debug, Default, PartialEq)]
 pub enum Scalar {

@@ -1,6 +1,6 @@
 //! From the bytes of a reply to `model` values: lenient in form, strict in meaning.
 //!
-//! An error is a fixed text that follows "the reply to PATH". It never quotes the reply, which
+//! A `Flaw` is a fixed text that follows "the reply to PATH". It never quotes the reply, which
 //! might hold a secret and would differ from one try to the next.
 
 mod access;
@@ -16,12 +16,25 @@ pub use access::{Privileges, expiry, major_version, privileges, ticket, version}
 pub use addresses::addresses;
 pub use cluster::{free, ha_groups, ha_rules, listing, quorum, taken};
 pub use guest::{config, status};
-pub use json::message;
+pub use json::{is_foreign, message};
 
-pub type Parsed<T> = Result<T, &'static str>;
+pub type Parsed<T> = Result<T, Flaw>;
 
-const NOT_THE_API: &str =
-    "is not what Proxmox sends. Check that the URL, and any proxy, leads to the Proxmox API";
+/// Why a reply is no answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Flaw {
+    pub what: &'static str,
+    pub fix: Option<&'static str>,
+}
+
+const fn flaw(what: &'static str) -> Flaw {
+    Flaw { what, fix: None }
+}
+
+const NOT_THE_API: Flaw = Flaw {
+    what: "is not what Proxmox sends",
+    fix: Some("check that the URL, and any proxy, leads to the Proxmox API"),
+};
 
 /// Text from outside, made short and safe for a terminal or a log.
 pub fn printable(text: &str) -> String {

@@ -78,9 +78,7 @@ fn an_unreadable_guest_fails_the_listing_instead_of_vanishing() {
     for (key, value) in [
         ("vmid", json!(null)),
         ("vmid", json!("x")),
-        ("vmid", json!(99)),
         ("type", json!(null)),
-        ("type", json!("openvz")),
         ("node", json!("..")),
         ("node", json!("pve\n1")),
         ("lock", json!({})),
@@ -90,6 +88,41 @@ fn an_unreadable_guest_fails_the_listing_instead_of_vanishing() {
         assert_eq!(listed(&[row.clone()]).unwrap().guests.len(), 1);
         row[key] = value;
         assert!(listed(&[row.clone()]).is_err(), "{row}");
+    }
+}
+
+#[test]
+fn a_row_that_can_be_no_nodes_guest_is_skipped() {
+    let row = |kind, vmid: Value| json!({"type": kind, "vmid": vmid, "node": "pve1"});
+    let rows = [
+        row("qemu", json!(99)),
+        row("lxc", json!("0")),
+        row("qemu", json!(1_000_000_000)),
+        row("qemu", json!(-1)),
+        row("openvz", json!(102)),
+        row("qemu", json!(101)),
+    ];
+    let guests = listed(&rows).unwrap().guests;
+    assert_eq!(
+        Vec::from_iter(guests.iter().map(|row| row.place.vmid)),
+        [vmid()]
+    );
+}
+
+#[test]
+fn ha_manages_a_guest_in_any_state_but_ignored() {
+    for (state, managed) in [
+        (json!(null), false),
+        (json!("ignored"), false),
+        (json!("started"), true),
+        (json!("one of the future"), true),
+    ] {
+        let row = json!({"type": "qemu", "vmid": 101, "node": "pve1", "hastate": state});
+        assert_eq!(
+            listed(&[row]).unwrap().guests[0].ha_managed,
+            managed,
+            "{state}"
+        );
     }
 }
 
@@ -156,13 +189,13 @@ fn a_guest_cannot_report_addresses_without_end() {
         addresses(&body(json!({ "result": result })), Kind::Vm).map(|found| found.len())
     };
     assert_eq!(count(2, 1000), Ok(512));
-    assert_eq!(count(17, 256), Err("has more than 4096 addresses"));
+    assert_eq!(count(17, 256), Err(flaw("has more than 4096 addresses")));
 }
 
 #[test]
 fn a_ticket_that_awaits_a_second_factor_is_refused() {
     let refusal = ticket(&body(json!({"ticket": "PVE:!tfa!", "NeedTFA": 1})));
-    assert!(refusal.unwrap_err().contains("Use an API token"));
+    assert!(refusal.unwrap_err().fix.unwrap().contains("API token"));
 }
 
 #[test]

@@ -252,7 +252,7 @@ fn a_bad_reply_at_any_step_deletes_and_taints_nothing() {
             Fault::json(json!({"data": 7})),
             "the reply to",
         ),
-        ("no-reply", Fault::hang(), "no reply within"),
+        ("no-reply", Fault::hang(), "is up and that its"),
     ] {
         for (step, path) in [
             ("listing", "/cluster/resources"),

@@ -21,6 +21,8 @@ pub struct Guest {
     pub macs: Vec<String>,
     pub(super) container: bool,
     pub(super) state: String,
+    /// When its process began, on the clock of uptimes.
+    pub(super) started_at: Option<u64>,
     pub(super) sku: Option<String>,
     pub(super) pool: Option<String>,
     pub(super) agent: Agent,
@@ -59,6 +61,7 @@ impl Guest {
             macs: vec![String::new()],
             container: false,
             state: "running".into(),
+            started_at: None,
             sku: None,
             pool: None,
             agent: Agent::NotConfigured,
@@ -284,8 +287,8 @@ impl Guest {
         (self.number("memory").unwrap_or(512.0) as u64) << 20
     }
 
-    pub(super) fn uptime(&self) -> u32 {
-        if self.is_running() { 5120 } else { 0 }
+    pub(super) fn uptime(&self, clock: u64) -> u64 {
+        self.started_at.map_or(0, |start| (clock - start).max(1))
     }
 }
 

@@ -1,7 +1,7 @@
 //! What the cluster knows, and what each host sees of it.
 
-use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -9,6 +9,9 @@ use super::Guest;
 use super::access::Access;
 use super::http::Reply;
 
+const STATISTICS_INTERVAL: Duration = Duration::from_secs(10);
+/// The uptime that a guest is created with, unless it follows another under its VMID.
+const LONG_RUNNING: u64 = 5120;
 const STATISTICS_LAG: Duration = Duration::from_secs(14);
 const STATISTICS_LIFETIME: Duration = Duration::from_secs(300);
 const FENCE_AFTER: Duration = Duration::from_secs(60);
@@ -25,7 +28,7 @@ pub enum Profile {
 /// When a guest's status, name and size reach the listing.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Statistics {
-    /// At once. This is the default.
+    /// At once, and every 10 s of real time for the uptime. This is the default.
     Immediate,
     /// Whenever the clock has advanced 14 s.
     Lagging,
@@ -57,6 +60,9 @@ pub(super) struct State {
     pub listings: HashMap<String, Reply>,
     statistics: Statistics,
     published_at: Duration,
+    started: Instant,
+    /// The real time since `started`, as of the last statistics.
+    real_time: Duration,
 }
 
 pub(super) struct Host {
@@ -83,6 +89,7 @@ pub(super) struct Replica {
     pub ha_groups: BTreeMap<String, String>,
     pub ha_resources: BTreeMap<u32, HaResource>,
     pub ha_rules: Vec<Value>,
+    pub maintenance: BTreeSet<String>,
 }
 
 #[derive(Clone)]
@@ -125,6 +132,8 @@ impl State {
             listings: HashMap::new(),
             statistics: Statistics::Immediate,
             published_at: Duration::ZERO,
+            started: Instant::now(),
+            real_time: Duration::ZERO,
         }
     }
 
@@ -187,10 +196,37 @@ impl State {
         vmids.filter_map(|vmid| self.shared.guests.get(vmid))
     }
 
+    /// Uptimes grow with real time as well as with `advance`.
+    pub fn uptime_clock(&self) -> u64 {
+        LONG_RUNNING + (self.now + self.real_time).as_secs()
+    }
+
+    pub fn follow_real_time(&mut self) {
+        if self.started.elapsed() >= self.real_time + STATISTICS_INTERVAL {
+            self.real_time = self.started.elapsed();
+            self.listings.clear();
+            self.advance(Duration::ZERO);
+        }
+    }
+
+    /// A start, a move and a new UUID each take a new process.
+    fn process_start(&self, guest: &Guest) -> u64 {
+        let clock = self.uptime_clock();
+        match self.shared.guests.get(&guest.vmid) {
+            Some(old) if (&old.host, &old.uuid) == (&guest.host, &guest.uuid) => {
+                old.started_at.unwrap_or(clock)
+            }
+            None if !self.shared.statistics.contains_key(&guest.vmid) => clock - LONG_RUNNING,
+            _ => clock,
+        }
+    }
+
     pub fn store(&mut self, mut guest: Guest) {
         if guest.host.is_empty() {
             guest.host.clone_from(&self.hosts[0].name);
         }
+        guest.started_at = guest.is_running().then(|| self.process_start(&guest));
+        let clock = self.uptime_clock();
         let (now, immediate) = (self.now, self.statistics == Statistics::Immediate);
         let index = self.host(&guest.host).id - 1;
         if immediate {
@@ -198,7 +234,7 @@ impl State {
                 &guest,
                 &mut self.hosts[index],
                 &mut self.shared.statistics,
-                now,
+                (now, clock),
             );
         }
         self.shared.guests.insert(guest.vmid, guest);
@@ -213,7 +249,7 @@ impl State {
     pub fn advance(&mut self, time: Duration) {
         self.now += time;
         self.recover_ha_guests();
-        let now = self.now;
+        let (now, clock) = (self.now, self.uptime_clock());
         let due = match self.statistics {
             Statistics::Immediate => true,
             Statistics::Lagging => now >= self.published_at + STATISTICS_LAG,
@@ -227,7 +263,7 @@ impl State {
                     guest,
                     &mut self.hosts[index],
                     &mut self.shared.statistics,
-                    now,
+                    (now, clock),
                 );
             }
         }
@@ -258,7 +294,12 @@ impl State {
 }
 
 /// A host publishes to the replica that it can reach: its own when cut off, none when dead.
-fn publish(guest: &Guest, host: &mut Host, shared: &mut BTreeMap<u32, Published>, at: Duration) {
+fn publish(
+    guest: &Guest,
+    host: &mut Host,
+    shared: &mut BTreeMap<u32, Published>,
+    (at, clock): (Duration, u64),
+) {
     if !host.alive || guest.is_stub() {
         return;
     }
@@ -269,7 +310,7 @@ fn publish(guest: &Guest, host: &mut Host, shared: &mut BTreeMap<u32, Published>
         u8::from(guest.get("template").is_some()),
         guest.cpus(),
         guest.memory_bytes(),
-        guest.uptime(),
+        guest.uptime(clock),
     );
     let statistics = host
         .frozen

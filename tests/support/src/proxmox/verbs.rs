@@ -45,6 +45,8 @@ impl Cluster {
         self.change(|state| {
             let vmid = state.guest(guest.vmid).vmid;
             state.access.forget_guest(vmid);
+            let old = state.shared.guests.get_mut(&vmid);
+            old.expect("a guest").started_at = None;
             state.store(guest);
         });
     }
@@ -199,6 +201,21 @@ impl Cluster {
     /// Puts the guest under HA, in no group.
     pub fn ha_manage(&self, vmid: u32) {
         self.manage(vmid, None);
+    }
+
+    pub fn ha_unmanage(&self, vmid: u32) {
+        self.change(|state| state.shared.ha_resources.remove(&vmid));
+    }
+
+    /// Like `ha-manager crm-command node-maintenance`, but it moves no guest.
+    pub fn set_maintenance(&self, host: &str, enabled: bool) {
+        self.change(|state| {
+            let host = state.host(host).name.clone();
+            match enabled {
+                true => state.shared.maintenance.insert(host),
+                false => state.shared.maintenance.remove(&host),
+            }
+        });
     }
 
     /// Sets the rows that `/cluster/ha/rules` lists after those made from groups.

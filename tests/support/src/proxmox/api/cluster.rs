@@ -77,8 +77,11 @@ fn node_row(call: Call, host: &Host) -> Value {
     if online {
         row["level"] = "".into();
     }
-    if call.host.profile > Profile::Pve7 && !call.replica().ha_resources.is_empty() {
+    let in_maintenance = call.replica().maintenance.contains(&host.name);
+    let has_manager = in_maintenance || !call.replica().ha_resources.is_empty();
+    if call.host.profile > Profile::Pve7 && has_manager {
         row["hastate"] = match (online, call.state.is_fencing(host)) {
+            (_, false) if in_maintenance => "maintenance".into(),
             (true, _) => "online".into(),
             (false, true) => "fence".into(),
             (false, false) => "unknown".into(),

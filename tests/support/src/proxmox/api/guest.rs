@@ -127,7 +127,7 @@ fn status(call: Call, guest: &Guest) -> Outcome {
         "status": if running { "running" } else { "stopped" },
         "cpus": guest.cpus(),
         "maxmem": guest.memory_bytes(),
-        "uptime": guest.uptime(),
+        "uptime": guest.uptime(call.state.uptime_clock()),
         "ha": match ha::guest_state(call, guest) {
             Some(state) => json!({ "managed": 1, "state": state }),
             None => json!({ "managed": 0 }),

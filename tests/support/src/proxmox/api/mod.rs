@@ -31,6 +31,7 @@ struct Call<'a> {
 }
 
 pub(super) fn answer(state: &mut State, host: &str, request: &Request) -> Reply {
+    state.follow_real_time();
     try_answer(state, host, request).unwrap_or_else(|error| error)
 }
 
