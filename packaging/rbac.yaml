@@ -15,6 +15,7 @@ metadata:
   annotations:
     kubernetes.io/service-account.name: proxmox-ccm
 ---
+# Nodes are initialised, labelled, tainted and deleted.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -75,6 +76,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: proxmox-ccm-hea
 subjects:
   - {kind: ServiceAccount, name: proxmox-ccm, namespace: kube-system}
 ---
+# One instance leads. Kubernetes cannot limit "create" to one name.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -85,7 +87,6 @@ rules:
     resources: [leases]
     resourceNames: [cloud-controller-manager-proxmox]
     verbs: [get, watch, update]
-  # Kubernetes cannot limit "create" to one name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use proxmox_ccm::cli::{self, Command, Invocation};
+use proxmox_ccm::cli::{self, Command, Invocation, Side};
 use proxmox_ccm::commands::setup;
 use proxmox_ccm::{commands, daemon};
 
@@ -35,23 +35,19 @@ async fn run(
         notices,
     }: Invocation,
 ) -> ExitCode {
+    let Some(command) = command else {
+        daemon::logging::init(options.verbosity);
+        return daemon::run(&options, &notices).await;
+    };
     match command {
-        Command::Run => {
-            daemon::logging::init(options.verbosity);
-            daemon::run(&options, &notices).await
+        Command::Check(args) => commands::check::run(&options, args.offline, args.output).await,
+        Command::Status(args) => {
+            commands::status::run(&options, args.node.as_deref(), args.output).await
         }
-        Command::Check { offline, output } => commands::check::run(&options, offline, output).await,
-        Command::Status { node, output } => {
-            commands::status::run(&options, node.as_deref(), output).await
-        }
-        Command::SetupProxmox {
-            mode,
-            guest_addresses,
-        } => setup::proxmox(&options, mode, guest_addresses),
-        Command::SetupKubernetes {
-            mode,
-            admin_kubeconfig,
-        } => setup::kubernetes(options, mode, admin_kubeconfig).await,
+        Command::Setup(args) => match args.side {
+            Side::Proxmox(args) => setup::proxmox(&options, &args),
+            Side::Kubernetes(args) => setup::kubernetes(options, args).await,
+        },
     }
 }
 

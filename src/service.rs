@@ -10,7 +10,7 @@ pub const FOLDER: &str = "/etc/proxmox-ccm";
 pub const DEFAULT_CONFIG: &str = "/etc/proxmox-ccm/config.yaml";
 pub const DEFAULT_KUBECONFIG: &str = "/etc/proxmox-ccm/kubeconfig";
 
-const SERVICE: &str = "proxmox-ccm";
+pub const SERVICE: &str = "proxmox-ccm";
 /// By the units' `ProtectHome` and `PrivateTmp`.
 const HIDDEN: [&str; 5] = ["/root", "/home", "/run/user", "/tmp", "/var/tmp"];
 const ROOT: Owner = Owner { user: 0, group: 0 };

@@ -1,4 +1,4 @@
-//! The flags, their help text, and what their values mean.
+//! The flags of the controller, which every command takes too, and what their values mean.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use argh::{ArgsInfo, FromArgs};
 
-use super::{Command, Election, Mode, Options, Output};
-use crate::config::{duration, spelling};
+use super::{Election, Options};
+use crate::config::duration;
 use crate::model::label;
 use crate::service::DEFAULT_CONFIG;
 
-/// A Kubernetes cloud controller manager for Proxmox VE that runs outside the cluster.
+/// A Kubernetes cloud controller manager for Proxmox VE, outside the cluster.
 #[derive(ArgsInfo, FromArgs)]
 #[argh(
     help_triggers("-h", "--help"),
-    usage = "[flags] [check | status [NODE] | setup proxmox | setup kubernetes]",
+    usage = "[COMMAND] [flags]",
     example = "Set up, on a Proxmox host:
   {command_name} setup proxmox --apply
   {command_name} setup kubernetes --admin-kubeconfig admin.conf --apply
@@ -24,18 +24,16 @@ Find out why nothing happens:
   {command_name} status worker-1
 Try it beside a running controller:
   {command_name} --dry-run --cloud-config config.yaml --kubeconfig kubeconfig",
-    note = "Commands:
-  (none)            run the controller
-  check             test the setup, and give the remedy for each failure
-  status [NODE]     show each Node, its VM, and what would happen to it
-  setup proxmox     make the Proxmox token and the config
-  setup kubernetes  make the ServiceAccount and the kubeconfig
+    note = "`{command_name} COMMAND --help` has each command's own flags.
 Write --flag=value or --flag value, before or after the command.
 The Go controller's other flags are accepted, and most are ignored.",
     error_code(1, "a check or the run failed"),
     error_code(2, "bad flags or a bad config")
 )]
 pub struct Flags {
+    /// use the config, kubeconfig and flags of the unit proxmox-ccm@NAME
+    #[argh(option)]
+    instance: Option<String>,
     /// the config file (default /etc/proxmox-ccm/config.yaml)
     #[argh(option)]
     cloud_config: Option<String>,
@@ -73,99 +71,20 @@ pub struct Flags {
     /// how much to log: 4 or more adds debug messages (default 0)
     #[argh(option, short = 'v')]
     v: Option<String>,
-    /// check, status, setup: text (default) or json
-    #[argh(option, short = 'o')]
-    output: Option<String>,
-    /// check: look at the files alone
-    #[argh(switch)]
-    offline: bool,
-    /// setup: make the changes instead of printing them
-    #[argh(switch)]
-    apply: bool,
-    /// setup: overwrite what exists
-    #[argh(switch)]
-    force: bool,
-    /// setup proxmox: let the token ask guest agents for addresses
-    #[argh(switch)]
-    guest_addresses: bool,
-    /// setup kubernetes: an admin's kubeconfig, used once and not stored
-    #[argh(option)]
-    admin_kubeconfig: Option<String>,
     /// print the version
     #[argh(switch)]
-    pub version: bool,
-    #[argh(positional, greedy)]
-    command: Vec<String>,
+    #[expect(
+        dead_code,
+        reason = "declared for the help; it is answered before any is parsed"
+    )]
+    version: bool,
 }
 
 impl Flags {
-    pub fn command(&self) -> Result<Command, String> {
-        let output = match self.output.as_deref() {
-            None | Some("text") => Output::Text,
-            Some("json") => Output::Json,
-            Some(_) => return Err("--output: write text or json".into()),
-        };
-        let mode = Mode {
-            apply: self.apply,
-            force: self.force,
-            output,
-        };
-        let words: Vec<_> = self.command.iter().map(String::as_str).collect();
-        let command = match words.as_slice() {
-            [] => Command::Run,
-            ["check"] => Command::Check {
-                offline: self.offline,
-                output,
-            },
-            ["status"] | ["status", _] => Command::Status {
-                node: self.command.get(1).cloned(),
-                output,
-            },
-            ["setup", "proxmox"] => Command::SetupProxmox {
-                mode,
-                guest_addresses: self.guest_addresses,
-            },
-            ["setup", "kubernetes"] => Command::SetupKubernetes {
-                admin_kubeconfig: path(&self.admin_kubeconfig),
-                mode,
-            },
-            [first, ..] => return Err(unknown_command(first)),
-        };
-        self.refuse_flags_of_other_commands(&words)?;
-        Ok(command)
-    }
-
-    fn refuse_flags_of_other_commands(&self, words: &[&str]) -> Result<(), String> {
-        let has_admin = self.admin_kubeconfig.is_some();
-        let owners: [(_, _, &[&str]); 5] = [
-            ("offline", self.offline, &["check"]),
-            ("apply", self.apply, &["setup"]),
-            ("force", self.force, &["setup"]),
-            (
-                "guest-addresses",
-                self.guest_addresses,
-                &["setup", "proxmox"],
-            ),
-            ("admin-kubeconfig", has_admin, &["setup", "kubernetes"]),
-        ];
-        for (name, is_given, owner) in owners {
-            if is_given && !words.starts_with(owner) {
-                let owner = owner.join(" ");
-                return Err(format!("--{name} belongs to `{owner}`; use it there"));
-            }
-        }
-        if self.output.is_some() && words.is_empty() {
-            return Err("--output belongs to `check`, `status` and `setup`; use it there".into());
-        }
-        if self.apply && self.dry_run {
-            return Err("--apply and --dry-run contradict each other; keep one".into());
-        }
-        Ok(())
-    }
-
     pub fn options(&self) -> Result<Options, String> {
         let metrics_address = self.metrics_address.clone().filter(|text| !text.is_empty());
         Ok(Options {
+            instance: self.instance.clone().filter(|name| !name.is_empty()),
             cloud_config: path(&self.cloud_config).unwrap_or_else(|| DEFAULT_CONFIG.into()),
             kubeconfig: path(&self.kubeconfig),
             controllers: value("controllers", &self.controllers, str::parse)?,
@@ -197,19 +116,6 @@ impl Flags {
         };
         election.validate()?;
         Ok(election)
-    }
-}
-
-fn unknown_command(word: &str) -> String {
-    match spelling::nearest(word, ["check", "status", "setup"]) {
-        Some(command) if command != word => {
-            format!("unknown command {word:?}; did you mean {command}?")
-        }
-        Some("setup") => "write `setup proxmox` or `setup kubernetes`".into(),
-        Some(_) => "too many arguments; write `check`, `status` or `status NODE`".into(),
-        None => format!(
-            "unknown command {word:?}; write check, status or setup, or none to run the controller"
-        ),
     }
 }
 

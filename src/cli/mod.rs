@@ -1,34 +1,42 @@
 //! The command line in, an `Invocation` out.
 //!
-//! `syntax` rewrites Go's flag syntax for argh, `flags` declares the flags, and `framework` knows
-//! those that only the Go controller acts on.
+//! `syntax` rewrites Go's flag syntax for argh. `flags` declares the controller's flags, `commands`
+//! each command with its own, and `framework` knows those that only the Go controller acts on.
 
+mod commands;
 mod flags;
 mod framework;
+mod help;
+mod instance;
 mod syntax;
 #[cfg(test)]
 mod tests;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use argh::FromArgs;
+use argh::{ArgsInfo, FromArgs};
 
 use crate::config::{self, Controllers, Election, Loaded};
+pub use commands::*;
 use flags::Flags;
+use syntax::Line;
 
 const PROGRAM: &str = "proxmox-ccm";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Invocation {
     pub options: Options,
-    pub command: Command,
+    /// `None` runs the controller.
+    pub command: Option<Command>,
     /// To be logged once.
     pub notices: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Options {
+    /// Its files and flags are already in the other fields.
+    pub instance: Option<String>,
     pub cloud_config: PathBuf,
     /// The flag alone: neither `$KUBECONFIG` nor the default file.
     pub kubeconfig: Option<PathBuf>,
@@ -49,41 +57,6 @@ impl Options {
         }
         Ok(loaded)
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Command {
-    Run,
-    Check {
-        offline: bool,
-        output: Output,
-    },
-    Status {
-        node: Option<String>,
-        output: Output,
-    },
-    SetupProxmox {
-        mode: Mode,
-        guest_addresses: bool,
-    },
-    SetupKubernetes {
-        mode: Mode,
-        admin_kubeconfig: Option<PathBuf>,
-    },
-}
-
-/// The flags that both setups take.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mode {
-    pub apply: bool,
-    pub force: bool,
-    pub output: Output,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Output {
-    Text,
-    Json,
 }
 
 /// The end of the run: `text`, which has no final newline, goes to stdout on status 0, else to stderr.
@@ -110,19 +83,65 @@ impl Exit {
 pub fn parse(args: impl IntoIterator<Item = OsString>) -> Result<Invocation, Exit> {
     let args: Result<Vec<_>, _> = args.into_iter().map(OsString::into_string).collect();
     let args = args.map_err(|_| Exit::mistake("an argument is not UTF-8; retype it".into()))?;
-    let line = syntax::Line::read(&args).map_err(Exit::mistake)?;
-    let flags =
-        Flags::from_args(&[PROGRAM], &line.for_argh()).map_err(|exit| match exit.status {
-            Ok(()) => Exit::answer(&exit.output),
-            Err(()) => Exit::mistake(exit.output),
-        })?;
-    if flags.version {
+    read(&args, Path::new(instance::DEFAULTS))
+}
+
+fn read(args: &[String], defaults: &Path) -> Result<Invocation, Exit> {
+    let typed = Line::read(args).map_err(Exit::mistake)?;
+    if let ["help", words @ ..] = typed.words.as_slice() {
+        return Err(Exit::answer(&help::text(words)));
+    } else if typed.is_on("--help") {
+        return Err(Exit::answer(&help::text(&typed.words)));
+    } else if typed.is_on("--version") {
         let version = env!("CARGO_PKG_VERSION");
         return Err(Exit::answer(&format!("{PROGRAM} {version}")));
     }
-    Ok(Invocation {
-        command: flags.command().map_err(Exit::mistake)?,
-        options: flags.options().map_err(Exit::mistake)?,
-        notices: framework::notices(&line.inherited).map_err(Exit::mistake)?,
-    })
+    let invocation = || {
+        let command = command(&typed)?;
+        let of_instance = match typed.get("--instance").filter(|name| !name.is_empty()) {
+            Some(name) => instance::flags(defaults, Some(name))?,
+            None => Vec::new(),
+        };
+        // The last value wins, so what is typed overrules the instance.
+        let all = [&of_instance, args].concat();
+        let line = Line::read(&all)?;
+        Ok(Invocation {
+            command,
+            options: options(&line)?,
+            notices: framework::notices(&line.inherited)?,
+        })
+    };
+    invocation().map_err(Exit::mistake)
+}
+
+fn is_global(flag: &str) -> bool {
+    let mut flags = Flags::get_args_info().flags.iter();
+    flags.any(|global| global.long == flag)
+}
+
+fn options(line: &Line) -> Result<Options, String> {
+    let flags = Flags::from_args(&[PROGRAM], &line.for_argh(is_global));
+    flags.map_err(|exit| exit.output)?.options()
+}
+
+fn command(line: &Line) -> Result<Option<Command>, String> {
+    let entry = (!line.words.is_empty()).then(|| help::find(&line.words));
+    let entry = entry.transpose()?;
+    let is_own = |flag: &str| entry.as_ref().is_some_and(|entry| entry.takes(flag));
+    if let Some(stray) = line.flags().find(|flag| !is_global(flag) && !is_own(flag)) {
+        let owners = Entry::all().into_iter().filter(|entry| entry.takes(stray));
+        let owners: Vec<_> = owners.map(|entry| format!("`{}`", entry.name())).collect();
+        let owners = owners.join(", ");
+        return Err(format!("{stray} belongs to {owners}; use it there"));
+    }
+    if line.is_on("--apply") && line.is_on("--dry-run") {
+        return Err("--apply and --dry-run contradict each other; keep one".into());
+    }
+    let Some(entry) = &entry else {
+        return Ok(None);
+    };
+    let (words, arguments) = line.words.split_at(entry.words.len());
+    let args = [words, &line.for_argh(is_own), &["--"], arguments].concat();
+    let parsed = help::Commands::from_args(&[PROGRAM], &args).map_err(|exit| exit.output)?;
+    Ok(Some(parsed.command))
 }

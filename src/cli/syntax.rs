@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use argh::{ArgsInfo, FlagInfoKind};
 
+use super::commands::Entry;
 use super::flags::Flags;
 use super::framework;
 use crate::config::spelling;
@@ -15,7 +16,7 @@ pub struct Line<'a> {
     own: BTreeMap<&'static str, (Kind, &'a str)>,
     /// The framework's flags by name, without the dashes.
     pub inherited: BTreeMap<&'static str, &'a str>,
-    words: Vec<&'a str>,
+    pub words: Vec<&'a str>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -72,27 +73,39 @@ impl<'a> Line<'a> {
         Ok(line)
     }
 
-    pub fn for_argh(&self) -> Vec<&'a str> {
-        if matches!(self.own.get("--help"), Some((_, "true"))) || self.words.starts_with(&["help"])
-        {
-            return vec!["--help"];
-        }
+    /// The value of one of our own flags.
+    pub fn get(&self, flag: &str) -> Option<&'a str> {
+        self.own.get(flag).map(|(_, value)| *value)
+    }
+
+    pub fn is_on(&self, switch: &str) -> bool {
+        self.get(switch) == Some("true")
+    }
+
+    /// Our own flags that are given, but for switches that are turned off.
+    pub fn flags(&self) -> impl Iterator<Item = &'static str> {
+        let given = self.own.iter();
+        let given = given.filter(|(_, value)| **value != (Kind::Switch, "false"));
+        given.map(|(name, _)| *name)
+    }
+
+    /// Those that are `wanted`, as argh takes them.
+    pub fn for_argh(&self, wanted: impl Fn(&str) -> bool) -> Vec<&'a str> {
         let mut args = Vec::new();
-        for (&name, &(kind, value)) in &self.own {
-            match (kind, value) {
-                (Kind::Switch, "false") => {}
+        for name in self.flags().filter(|name| wanted(name)) {
+            match self.own[name] {
                 (Kind::Switch, _) => args.push(name),
-                _ => args.extend([name, value]),
+                (_, value) => args.extend([name, value]),
             }
         }
-        args.push("--");
-        args.extend(&self.words);
         args
     }
 }
 
 fn known_flags() -> Vec<Known> {
-    let own = Flags::get_args_info().flags.iter().map(|flag| Known {
+    let of_commands = Entry::all().into_iter().flat_map(|entry| entry.info.flags);
+    let own = Flags::get_args_info().flags.iter().chain(of_commands);
+    let own = own.map(|flag| Known {
         name: flag.long,
         short: flag.short.or((flag.long == "--help").then_some('h')),
         kind: match flag.kind {

@@ -2,7 +2,6 @@ use std::net::SocketAddr;
 use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
-use argh::ArgsInfo;
 use fastrand::Rng;
 
 use super::*;
@@ -18,6 +17,7 @@ fn options(line: &str) -> Options {
 
 fn defaults() -> Options {
     Options {
+        instance: None,
         cloud_config: crate::service::DEFAULT_CONFIG.into(),
         kubeconfig: None,
         controllers: None,
@@ -39,7 +39,7 @@ fn defaults() -> Options {
 fn no_arguments_run_the_controller_with_the_defaults() {
     let expected = Ok(Invocation {
         options: defaults(),
-        command: Command::Run,
+        command: None,
         notices: Vec::new(),
     });
     assert_eq!(run(""), expected);
@@ -63,7 +63,7 @@ fn the_go_charts_command_line_starts_with_one_notice() {
             verbosity: 2,
             ..defaults()
         },
-        command: Command::Run,
+        command: None,
         notices: vec![notice.into()],
     };
     assert_eq!(run(line), Ok(expected));
@@ -72,23 +72,10 @@ fn the_go_charts_command_line_starts_with_one_notice() {
 #[test]
 fn each_command_takes_its_flags_on_either_side() {
     let (text, json) = (Output::Text, Output::Json);
-    let check = |offline, output| Command::Check { offline, output };
-    let status = |node: Option<&str>, output| Command::Status {
-        node: node.map(String::from),
-        output,
-    };
-    let mode = |apply, force, output| Mode {
-        apply,
-        force,
-        output,
-    };
-    let proxmox = Command::SetupProxmox {
-        mode: mode(true, false, text),
-        guest_addresses: true,
-    };
-    let kubernetes = Command::SetupKubernetes {
-        mode: mode(false, true, json),
-        admin_kubeconfig: Some("a=b".into()),
+    let check = |offline, output| Command::Check(Check { offline, output });
+    let status = |node: Option<&str>, output| {
+        let node = node.map(String::from);
+        Command::Status(Status { node, output })
     };
     for (line, expected) in [
         ("check", check(false, text)),
@@ -99,14 +86,34 @@ fn each_command_takes_its_flags_on_either_side() {
         ),
         ("status -ojson worker-1", status(Some("worker-1"), json)),
         ("status -- help", status(Some("help"), text)),
-        ("--apply setup --guest-addresses proxmox", proxmox),
-        (
-            "setup kubernetes --admin-kubeconfig=a=b --force --output=json",
-            kubernetes,
-        ),
     ] {
-        assert_eq!(run(line).unwrap().command, expected, "{line}");
+        assert_eq!(run(line).unwrap().command, Some(expected), "{line}");
     }
+    let setup = |line| match run(line).unwrap().command {
+        Some(Command::Setup(setup)) => setup.side,
+        other => panic!("{other:?}"),
+    };
+    let side = setup("--apply setup --guest-addresses proxmox");
+    assert!(matches!(side, Side::Proxmox(args) if args.apply && args.guest_addresses));
+    let side = setup("setup kubernetes --admin-kubeconfig=a=b --output=json");
+    assert!(matches!(side, Side::Kubernetes(args) if args.admin_kubeconfig == Some("a=b".into())));
+}
+
+#[test]
+fn an_instance_stands_for_its_files_and_flags_and_what_is_typed_wins() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = "ARGS=\"--leader-elect-resource-name=prod --v=4\"\n";
+    std::fs::write(folder.path().join("proxmox-ccm@prod"), file).unwrap();
+    let args = ["-v1", "check", "--instance=prod"].map(String::from);
+    let mut expected = Options {
+        instance: Some("prod".into()),
+        cloud_config: "/etc/proxmox-ccm/prod/config.yaml".into(),
+        kubeconfig: Some("/etc/proxmox-ccm/prod/kubeconfig".into()),
+        verbosity: 1,
+        ..defaults()
+    };
+    expected.election.name = "prod".into();
+    assert_eq!(read(&args, folder.path()).unwrap().options, expected);
 }
 
 #[test]
@@ -162,8 +169,16 @@ fn help_and_version_answer_wherever_they_stand() {
     let help = run("--help").unwrap_err();
     assert_eq!(help.status, 0);
     assert!(help.text.contains(" proxmox-ccm check\n"), "{}", help.text);
-    for line in ["-h", "help", "help check", "setup -h --apply"] {
+    for line in ["-h", "help", "setup -h --apply"] {
         assert_eq!(run(line), Err(help.clone()), "{line}");
+    }
+    let (commands, _) = help.text.split_once("Options:").unwrap();
+    for entry in Entry::all() {
+        let name = entry.name();
+        assert!(commands.contains(&format!("\n  {name} ")), "{commands}");
+        let own = run(&format!("{name} -h")).unwrap_err();
+        assert!(own.text.starts_with(&format!("Usage: proxmox-ccm {name}")));
+        assert_eq!(run(&format!("help {name}")), Err(own));
     }
     let version = Exit::answer(concat!("proxmox-ccm ", env!("CARGO_PKG_VERSION")));
     for line in ["--version", "check --version=raw"] {
@@ -207,7 +222,8 @@ fn a_mistake_ends_with_status_2_and_its_remedy() {
         setup kubernetes --guest-addresses => --guest-addresses belongs to `setup proxmox`
         setup proxmox --apply --dry-run => --apply and --dry-run contradict
         -o json => --output belongs to
-        check -o yaml => --output: write text or json";
+        --instance ../a => --instance \"../a\": write the NAME
+        check -o yaml => Error parsing option '--output' with value 'yaml': write text or json";
     for row in table.trim().lines() {
         let (line, start) = row.split_once(" => ").unwrap();
         let Exit { text, status } = run(line).expect_err(line);
@@ -290,7 +306,8 @@ fn noise_is_taken_or_refused_without_a_control_character() {
 #[test]
 fn the_manual_has_every_flag() {
     let manual = include_str!("../../docs/configuration.md");
-    for flag in Flags::get_args_info().flags {
+    let of_commands = Entry::all().into_iter().flat_map(|entry| entry.info.flags);
+    for flag in Flags::get_args_info().flags.iter().chain(of_commands) {
         assert!(
             manual.contains(&format!("`{}`", flag.long)),
             "{}",

@@ -38,6 +38,9 @@ impl Layout {
     /// The command line for `words`, with the flags that these paths need.
     pub fn command(&self, words: &str) -> String {
         let mut line = format!("proxmox-ccm {words}").trim_end().to_owned();
+        if let Some(name) = self.unit_instance() {
+            return format!("{line} --instance {}", quoted(&name));
+        }
         for (flag, path, default) in [
             ("cloud-config", &self.config, DEFAULT_CONFIG),
             ("kubeconfig", &self.kubeconfig, DEFAULT_KUBECONFIG),
@@ -56,18 +59,21 @@ impl Layout {
 
     /// The command that starts a controller with these files.
     pub fn start(&self) -> String {
-        let holds_both = |folder: &Path| {
-            self.config == folder.join("config.yaml")
-                && self.kubeconfig == folder.join("kubeconfig")
-        };
-        let root = Path::new(FOLDER);
-        match self.instance() {
-            None if holds_both(root) => "systemctl enable --now proxmox-ccm".into(),
-            Some(name) if holds_both(&root.join(&name)) => {
-                format!("systemctl enable --now proxmox-ccm@{}", quoted(&name))
-            }
-            _ => self.command(""),
+        match self.unit_instance() {
+            Some(name) => format!("systemctl enable --now proxmox-ccm@{}", quoted(&name)),
+            None if self.is_in(Path::new(FOLDER)) => "systemctl enable --now proxmox-ccm".into(),
+            None => self.command(""),
         }
+    }
+
+    /// The NAME of the `proxmox-ccm@NAME` that reads these files.
+    fn unit_instance(&self) -> Option<String> {
+        let name = self.instance();
+        name.filter(|name| self.is_in(&Path::new(FOLDER).join(name)))
+    }
+
+    fn is_in(&self, folder: &Path) -> bool {
+        self.config == folder.join("config.yaml") && self.kubeconfig == folder.join("kubeconfig")
     }
 }
 
@@ -103,9 +109,7 @@ mod tests {
         );
         assert_eq!(
             next("/etc/proxmox-ccm/prod/config.yaml"),
-            "proxmox-ccm check --cloud-config /etc/proxmox-ccm/prod/config.yaml \
-             --kubeconfig /etc/proxmox-ccm/prod/kubeconfig \
-             && systemctl enable --now proxmox-ccm@prod"
+            "proxmox-ccm check --instance prod && systemctl enable --now proxmox-ccm@prod"
         );
         let flags = "--cloud-config '/a b/c.yaml' --kubeconfig '/a b/kubeconfig'";
         assert_eq!(

@@ -3,6 +3,7 @@
 pub mod check;
 mod layout;
 pub mod output;
+pub mod rights;
 pub mod setup;
 pub mod status;
 mod terminal;

@@ -1,7 +1,7 @@
 //! `setup kubernetes`: the ServiceAccount with its rights, and a kubeconfig that holds its token.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use base64::Engine;
@@ -11,24 +11,30 @@ use serde_json::{Value, json};
 
 use super::admin::{Admin, Object};
 use super::plan::{self, Action, Plan, Step};
-use super::{Mode, Outcome, files, scalar};
-use crate::cli::{Options, Output};
+use super::{Mode, Outcome, files, manifest, scalar};
+use crate::cli::{Options, Output, SetupKubernetes};
 use crate::commands::layout::{Layout, lease_flags};
-use crate::commands::output;
-use crate::config::Election;
+use crate::commands::{output, rights};
+use crate::config::Config;
 use crate::model::Secret;
 
-const MANIFEST: &str = include_str!("../../../packaging/rbac.yaml");
 const APPLY: &str = "setup kubernetes --admin-kubeconfig FILE --apply";
 
-pub async fn kubernetes(options: Options, mode: Mode, admin: Option<PathBuf>) -> ExitCode {
+pub async fn kubernetes(options: Options, args: SetupKubernetes) -> ExitCode {
+    let mode = Mode {
+        apply: args.apply,
+        force: args.force,
+        output: args.output,
+    };
+    let admin = args.admin_kubeconfig;
     let task = tokio::task::spawn_blocking(move || run(&options, mode, admin.as_deref()));
     task.await.unwrap_or(ExitCode::FAILURE)
 }
 
 fn run(options: &Options, mode: Mode, admin_kubeconfig: Option<&Path>) -> ExitCode {
     let layout = Layout::new(options);
-    let manifest = manifest(&options.election);
+    let roles = rights::roles(&config(options), &options.election);
+    let manifest = manifest::text(roles.iter().filter(|role| role.is_wanted));
     let lease_flags = lease_flags(&options.election);
     if !mode.apply {
         let next = layout.command(&format!("{APPLY}{lease_flags}"));
@@ -70,22 +76,17 @@ fn is_same_file(one: &Path, other: &Path) -> bool {
     identity(one).is_some() && identity(one) == identity(other)
 }
 
-/// The shipped manifest, for the Lease that the flags name. It is edited as text to keep its comments.
-fn manifest(election: &Election) -> String {
-    let default = Election::default();
-    let name = |name: &str| format!("resourceNames: [{name}]");
-    let place = |namespace: &str| format!("name: proxmox-ccm-election\n  namespace: {namespace}");
-    let mut text = MANIFEST.to_owned();
-    if election.name != default.name {
-        text = text.replace(&name(&default.name), &name(&scalar(&election.name)));
+/// The config says which rights are needed, but Kubernetes may be set up before there is one.
+fn config(options: &Options) -> Config {
+    match options.load_config() {
+        Ok(loaded) => loaded.config,
+        Err(error) => {
+            if options.cloud_config.exists() {
+                output::complain(&format!("granting the default rights only: {error}"));
+            }
+            Config::default()
+        }
     }
-    if election.namespace != default.namespace {
-        text = text.replace(
-            &place(&default.namespace),
-            &place(&scalar(&election.namespace)),
-        );
-    }
-    text
 }
 
 fn make_plan<'a>(

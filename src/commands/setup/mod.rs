@@ -7,6 +7,7 @@ mod admin;
 mod files;
 mod hosts;
 mod kubernetes;
+mod manifest;
 mod plan;
 mod proxmox;
 mod pve;
@@ -14,7 +15,15 @@ mod pve;
 pub use kubernetes::kubernetes;
 pub use proxmox::proxmox;
 
-use crate::cli::Mode;
+use crate::cli::Output;
+
+/// The flags that both setups take.
+#[derive(Clone, Copy)]
+struct Mode {
+    apply: bool,
+    force: bool,
+    output: Output,
+}
 
 /// The error is for the admin: what went wrong, and the remedy.
 type Outcome<T> = Result<T, String>;

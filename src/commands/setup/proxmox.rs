@@ -10,7 +10,7 @@ use super::hosts::{Cluster, is_set};
 use super::plan::{self, Action, Plan, Step};
 use super::pve::{self, Tool, pveum};
 use super::{Mode, Outcome, files, scalar};
-use crate::cli::{Options, Output};
+use crate::cli::{Options, Output, SetupProxmox};
 use crate::commands::layout::Layout;
 use crate::commands::output;
 use crate::proxmox::major_version;
@@ -28,7 +28,13 @@ const OLD_AGENT_WARNING: &str = "before Proxmox VE 9, reading guest addresses ta
 const TOKEN_FILE: &str = "token";
 const CA_FILE: &str = "pve-root-ca.pem";
 
-pub fn proxmox(options: &Options, mode: Mode, guest_addresses: bool) -> ExitCode {
+pub fn proxmox(options: &Options, args: &SetupProxmox) -> ExitCode {
+    let mode = Mode {
+        apply: args.apply,
+        force: args.force,
+        output: args.output,
+    };
+    let guest_addresses = args.guest_addresses;
     let layout = Layout::new(options);
     if !pve::is_installed() {
         return instruct(&layout, mode, guest_addresses);

@@ -1,0 +1,161 @@
+//! The commands, each with its own flags and help. A new one is a struct and a variant here, and
+//! an arm in `main.rs`.
+
+use std::path::PathBuf;
+
+use argh::{ArgsInfo, CommandInfoWithArgs, FromArgValue, FromArgs};
+
+#[derive(ArgsInfo, FromArgs, Clone, Debug, PartialEq)]
+#[argh(subcommand)]
+pub enum Command {
+    Check(Check),
+    Status(Status),
+    Setup(Setup),
+}
+
+/// Test the setup, and give the remedy for each failure.
+#[derive(ArgsInfo, FromArgs, Clone, Debug, PartialEq)]
+#[argh(
+    subcommand,
+    name = "check",
+    help_triggers("-h", "--help"),
+    note = "It only reads: the files, Proxmox, Kubernetes and each Node.",
+    error_code(1, "a check failed"),
+    error_code(2, "bad flags or a bad config")
+)]
+pub struct Check {
+    /// look at the files alone
+    #[argh(switch)]
+    pub offline: bool,
+    /// text (default) or json
+    #[argh(option, short = 'o', default = "Output::Text")]
+    pub output: Output,
+}
+
+/// Show each Node, its VM, and what would happen to it.
+#[derive(ArgsInfo, FromArgs, Clone, Debug, PartialEq)]
+#[argh(
+    subcommand,
+    name = "status",
+    help_triggers("-h", "--help"),
+    note = "It only reads.",
+    error_code(1, "Kubernetes cannot be read, or has no such Node"),
+    error_code(2, "bad flags or a bad config")
+)]
+pub struct Status {
+    /// explain this Node in full
+    #[argh(positional, arg_name = "NODE")]
+    pub node: Option<String>,
+    /// text (default) or json
+    #[argh(option, short = 'o', default = "Output::Text")]
+    pub output: Output,
+}
+
+/// Make the credentials and the files that the controller needs.
+#[derive(ArgsInfo, FromArgs, Clone, Debug, PartialEq)]
+#[argh(subcommand, name = "setup")]
+pub struct Setup {
+    #[argh(subcommand)]
+    pub side: Side,
+}
+
+#[derive(ArgsInfo, FromArgs, Clone, Debug, PartialEq)]
+#[argh(subcommand)]
+pub enum Side {
+    Proxmox(SetupProxmox),
+    Kubernetes(SetupKubernetes),
+}
+
+/// Make the Proxmox token and the config.
+#[derive(ArgsInfo, FromArgs, Clone, Debug, PartialEq)]
+#[argh(
+    subcommand,
+    name = "proxmox",
+    help_triggers("-h", "--help"),
+    example = "{command_name} --apply",
+    note = "Run it as root on a Proxmox host. Elsewhere it prints the steps to take."
+)]
+pub struct SetupProxmox {
+    /// make the changes instead of printing them
+    #[argh(switch)]
+    pub apply: bool,
+    /// replace what is in the way
+    #[argh(switch)]
+    pub force: bool,
+    /// let the token ask guest agents for addresses
+    #[argh(switch)]
+    pub guest_addresses: bool,
+    /// text (default) or json
+    #[argh(option, short = 'o', default = "Output::Text")]
+    pub output: Output,
+}
+
+/// Make the ServiceAccount and the kubeconfig.
+#[derive(ArgsInfo, FromArgs, Clone, Debug, PartialEq)]
+#[argh(
+    subcommand,
+    name = "kubernetes",
+    help_triggers("-h", "--help"),
+    example = "{command_name} --admin-kubeconfig admin.conf --apply",
+    note = "Without --admin-kubeconfig it prints the manifest."
+)]
+pub struct SetupKubernetes {
+    /// an admin's kubeconfig, used once and not stored
+    #[argh(option, arg_name = "FILE")]
+    pub admin_kubeconfig: Option<PathBuf>,
+    /// make the changes instead of printing them
+    #[argh(switch)]
+    pub apply: bool,
+    /// replace what is in the way
+    #[argh(switch)]
+    pub force: bool,
+    /// text (default) or json
+    #[argh(option, short = 'o', default = "Output::Text")]
+    pub output: Output,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Output {
+    Text,
+    Json,
+}
+
+impl FromArgValue for Output {
+    fn from_arg_value(value: &str) -> Result<Self, String> {
+        match value {
+            "text" => Ok(Self::Text),
+            "json" => Ok(Self::Json),
+            _ => Err("write text or json".into()),
+        }
+    }
+}
+
+/// A command as it is typed, such as `setup proxmox`.
+pub(super) struct Entry {
+    pub words: Vec<&'static str>,
+    pub info: CommandInfoWithArgs,
+}
+
+impl Entry {
+    pub fn all() -> Vec<Self> {
+        let entry = |words, info| Self { words, info };
+        let mut all = Vec::new();
+        for first in Command::get_subcommands() {
+            if first.command.commands.is_empty() {
+                all.push(entry(vec![first.name], first.command));
+            } else {
+                let seconds = first.command.commands.into_iter();
+                all.extend(seconds.map(|next| entry(vec![first.name, next.name], next.command)));
+            }
+        }
+        all
+    }
+
+    pub fn name(&self) -> String {
+        self.words.join(" ")
+    }
+
+    pub fn takes(&self, flag: &str) -> bool {
+        self.info.flags.iter().any(|own| own.long == flag)
+    }
+}

@@ -1,0 +1,80 @@
+//! The flags that systemd gives the service, or one instance of it.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use crate::config::text;
+use crate::service::{FOLDER, SERVICE};
+
+/// Where each unit has its `ARGS`.
+pub const DEFAULTS: &str = "/etc/default";
+
+/// Those of `proxmox-ccm@NAME.service`, or without a name, of `proxmox-ccm.service`.
+pub fn flags(defaults: &Path, name: Option<&str>) -> Result<Vec<String>, String> {
+    let (mut flags, file) = match name {
+        None => (Vec::new(), SERVICE.into()),
+        Some(name) if is_valid(name) => (
+            vec![
+                format!("--cloud-config={FOLDER}/{name}/config.yaml"),
+                format!("--kubeconfig={FOLDER}/{name}/kubeconfig"),
+            ],
+            format!("{SERVICE}@{name}"),
+        ),
+        Some(name) => {
+            return Err(format!(
+                "--instance {name:?}: write the NAME of {SERVICE}@NAME, in letters, digits, '-', \
+                 '_' and '.'"
+            ));
+        }
+    };
+    let path = defaults.join(file);
+    let within = |problem: &str| format!("{}: {problem}", path.display());
+    match text::read(&path) {
+        Ok(text) => flags.extend(args(&text).ok_or_else(|| within("close the quotes of ARGS"))?),
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        Err(error) => return Err(within(&error.to_string())),
+    }
+    Ok(flags)
+}
+
+fn is_valid(name: &str) -> bool {
+    !name.starts_with('.')
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))
+}
+
+/// systemd takes the quotes off the last assignment, and then splits it into words.
+fn args(file: &str) -> Option<Vec<String>> {
+    let file = format!("\n{file}").replace('\r', "").replace("\\\n", "");
+    let mut lines = file
+        .rmatch_indices('\n')
+        .map(|(at, _)| file[at..].trim_start());
+    let Some(rest) = lines.find_map(|rest| rest.strip_prefix("ARGS=")) else {
+        return Some(Vec::new());
+    };
+    if rest.starts_with(['"', '\'']) {
+        shlex::split(&shlex::Shlex::new(rest).next()?)
+    } else {
+        shlex::split(rest.lines().next().unwrap_or_default())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn args_are_read_as_systemd_reads_them() {
+        for file in [
+            "ARGS=\"--v=4 --kubeconfig '/a b'\"",
+            "# it's off\r\n#ARGS=\"--dry-run\"\r\nARGS=--v=4 --kubeconfig '/a b'\r\nB=1\r\n",
+            "ARGS=--dry-run\n  ARGS=\"--v=4 \\\n  --kubeconfig\n  '/a b'\"\n# it's on\n",
+        ] {
+            assert_eq!(args(file).unwrap(), ["--v=4", "--kubeconfig", "/a b"]);
+        }
+        let shipped = include_str!("../../systemd/proxmox-ccm.default");
+        assert_eq!(args(shipped), Some(Vec::new()));
+        assert_eq!(args("ARGS=\"--v=4"), None);
+    }
+}

@@ -1,0 +1,136 @@
+//! The RBAC rights that a config needs. `check` asks about them, and `setup kubernetes` grants them.
+
+use crate::config::{Config, Election};
+
+const CORE: &str = "";
+const COORDINATION: &str = "coordination.k8s.io";
+
+/// Every role that any config can call for. A feature that is off by default has a role of its
+/// own, `only_if` it is on, so that turning it on changes no role that exists.
+pub fn roles(config: &Config, election: &Election) -> Vec<Role> {
+    let controllers = config.controllers;
+    let deletes = controllers.lifecycle && config.lifecycle.delete_nodes;
+    let nodes = |verb| Right::to(verb, CORE, "nodes");
+    let leases = |verb| Right::to(verb, COORDINATION, "leases");
+    let our_lease = |verb| leases(verb).named(&election.name);
+    vec![
+        Role::new(
+            "proxmox-ccm",
+            "Nodes are initialised, labelled, tainted and deleted.",
+            [
+                nodes("get"),
+                nodes("list"),
+                nodes("watch"),
+                nodes("patch"),
+                nodes("delete").used_if(deletes),
+                Right::to("patch", CORE, "nodes/status").used_if(controllers.cloud_node),
+            ],
+        ),
+        Role::new(
+            "proxmox-ccm-events",
+            "Events about Nodes live in the namespace \"default\".",
+            [Right::to("create", CORE, "events").or_else("Nodes get no Events")],
+        )
+        .within("default"),
+        Role::new(
+            "proxmox-ccm-heartbeats",
+            "A kubelet's heartbeat tells a sick Node from a silent one.",
+            [leases("get")
+                .or_else("a kubelet counts as silent only once Ready is Unknown")
+                .used_if(controllers.lifecycle)],
+        )
+        .within("kube-node-lease"),
+        Role::new(
+            "proxmox-ccm-election",
+            "One instance leads. Kubernetes cannot limit \"create\" to one name.",
+            [
+                our_lease("get"),
+                our_lease("watch").or_else("a standby polls, and takes over a little later"),
+                our_lease("update"),
+                leases("create"),
+            ]
+            .map(|right| right.used_if(election.enabled)),
+        )
+        .within(&election.namespace),
+    ]
+}
+
+/// The rights that this config uses, each with the namespace that it is needed in.
+pub fn used(roles: &[Role]) -> impl Iterator<Item = (&Right, Option<&str>)> {
+    let wanted = roles.iter().filter(|role| role.is_wanted);
+    wanted.flat_map(|role| {
+        let used = role.rights.iter().filter(|right| right.is_used);
+        used.map(|right| (right, role.namespace.as_deref()))
+    })
+}
+
+/// A Role or ClusterRole, and its binding of the same name.
+pub struct Role {
+    pub name: &'static str,
+    /// `None` for a ClusterRole.
+    pub namespace: Option<String>,
+    /// The manifest's comment.
+    pub purpose: &'static str,
+    pub rights: Vec<Right>,
+    pub is_wanted: bool,
+}
+
+impl Role {
+    fn new(name: &'static str, purpose: &'static str, rights: impl Into<Vec<Right>>) -> Self {
+        Self {
+            name,
+            namespace: None,
+            purpose,
+            rights: rights.into(),
+            is_wanted: true,
+        }
+    }
+
+    pub fn within(self, namespace: &str) -> Self {
+        let namespace = Some(namespace.into());
+        Self { namespace, ..self }
+    }
+
+    pub fn only_if(self, is_wanted: bool) -> Self {
+        Self { is_wanted, ..self }
+    }
+}
+
+pub struct Right {
+    pub verb: &'static str,
+    pub group: &'static str,
+    /// With its subresource, as in `nodes/status`.
+    pub resource: &'static str,
+    pub name: Option<String>,
+    /// What is lost without it, if the controller still works.
+    pub loss: Option<&'static str>,
+    /// One that is not used is granted with its role all the same, and `check` does not ask.
+    pub is_used: bool,
+}
+
+impl Right {
+    fn to(verb: &'static str, group: &'static str, resource: &'static str) -> Self {
+        Self {
+            verb,
+            group,
+            resource,
+            name: None,
+            loss: None,
+            is_used: true,
+        }
+    }
+
+    fn named(self, name: &str) -> Self {
+        let name = Some(name.into());
+        Self { name, ..self }
+    }
+
+    fn or_else(self, loss: &'static str) -> Self {
+        let loss = Some(loss);
+        Self { loss, ..self }
+    }
+
+    fn used_if(self, is_used: bool) -> Self {
+        Self { is_used, ..self }
+    }
+}
