@@ -12,6 +12,8 @@ pub type Host = Arc<str>;
 /// One of a region's URLs.
 pub type Url = Arc<str>;
 pub type Mac = [u8; 6];
+/// `/cluster/status`, which may give no address for a host that is offline.
+pub type HostAddresses = BTreeMap<Host, Option<IpAddr>>;
 /// The hosts of each HA group.
 pub type HaGroups = BTreeMap<String, BTreeSet<String>>;
 

@@ -9,8 +9,8 @@ use super::request::{DEADLINE, Request};
 use super::{Observer, tls, wire};
 use crate::config::Cluster;
 use crate::model::{
-    Connection, Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, Listing, LiveStatus,
-    Place, Proxmox, Region,
+    Connection, Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, HostAddresses, Listing,
+    LiveStatus, Place, Proxmox, Region,
 };
 use crate::sync::lock;
 
@@ -94,6 +94,11 @@ impl Client {
     /// In the config's order.
     pub fn endpoints(&self) -> &[Endpoint] {
         &self.endpoints
+    }
+
+    /// Needs `Sys.Audit`.
+    pub fn host_addresses(&self) -> Result<HostAddresses, Failure> {
+        (self.current()?).get(&Request::host_addresses(), wire::host_addresses)
     }
 
     fn current(&self) -> Result<&Endpoint, Failure> {

@@ -96,6 +96,10 @@ impl Request {
         }
     }
 
+    pub fn host_addresses() -> Self {
+        Self::get("getClusterStatus", "/cluster/status")
+    }
+
     pub fn next_id(vmid: VmId) -> Self {
         Self::get("getVmInfo", format!("/cluster/nextid?vmid={vmid}"))
     }

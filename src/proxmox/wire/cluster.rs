@@ -6,7 +6,9 @@ use serde::Deserialize;
 
 use super::json::{Fold, Folded, Scalar, amount, data, object};
 use super::{Flaw, NOT_THE_API, Parsed, flaw, printable, property};
-use crate::model::{HaGroups, Host, HostState, Kind, Listing, Place, Quorum, Row, Url, VmId};
+use crate::model::{
+    HaGroups, Host, HostAddresses, HostState, Kind, Listing, Place, Quorum, Row, Url, VmId,
+};
 
 pub fn listing(body: &[u8], url: Url, quorum: Quorum) -> Parsed<Listing> {
     let mut resources = data::<Folded<Resources>>(body)?.0?;
@@ -151,6 +153,31 @@ impl Fold for QuorumRow {
                 by: host_name(&row.node).ok_or(NOT_THE_API)?.into(),
                 quorate: quorate.ok_or(NOT_THE_API)?,
             });
+        }
+        Ok(())
+    }
+}
+
+pub fn host_addresses(body: &[u8]) -> Parsed<HostAddresses> {
+    let hosts = data::<Folded<HostAddresses>>(body)?.0?;
+    (!hosts.is_empty()).then_some(hosts).ok_or(NOT_THE_API)
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Member {
+    r#type: Scalar,
+    name: Scalar,
+    ip: Scalar,
+}
+
+impl Fold for HostAddresses {
+    type Row = Member;
+
+    fn add(&mut self, row: Member) -> Parsed<()> {
+        if row.r#type.text() == Some("node") {
+            let host = host_name(&row.name).ok_or(NOT_THE_API)?;
+            self.insert(host.into(), row.ip.strictly(|ip| ip.parse().ok())?);
         }
         Ok(())
     }
