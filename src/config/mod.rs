@@ -6,6 +6,7 @@
 
 mod cluster;
 mod controllers;
+mod drain;
 pub mod duration;
 mod election;
 mod features;
@@ -93,7 +94,13 @@ fn read(context: &mut Context) -> Result<Config, Problem> {
         _ => field::unreadable(&error),
     })?;
     let found = shapes::find(&text, context)?;
-    let keys = ["clusters", "features", "lifecycle", controllers::KEY];
+    let keys = [
+        "clusters",
+        "features",
+        "lifecycle",
+        "drain",
+        controllers::KEY,
+    ];
     let root = Field::root(&found.config).table(&keys, context)?;
     let lifecycle = lifecycle::read(&root.get("lifecycle"))?;
     lifecycle::refuse_strays(&found.documents, &found.config)?;
@@ -101,6 +108,9 @@ fn read(context: &mut Context) -> Result<Config, Problem> {
         clusters: cluster::read_all(&root.get("clusters"), context)?,
         features: features::read(&root.get("features"), context)?,
         lifecycle,
+        drain: (found.config.find("drain"))
+            .map(|_| drain::read(&root.get("drain"), context))
+            .transpose()?,
         controllers: controllers::read(&root.get(controllers::KEY))?,
     })
 }

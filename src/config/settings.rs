@@ -14,6 +14,8 @@ pub struct Config {
     pub clusters: Vec<Cluster>,
     pub features: Features,
     pub lifecycle: Lifecycle,
+    /// The section asks for the rights to evict, even when it is empty.
+    pub drain: Option<Draining>,
     pub controllers: Controllers,
 }
 
@@ -121,6 +123,24 @@ impl Default for Lifecycle {
             delete_nodes: true,
             max_deletions_per_minute: 10,
             out_of_service_after: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Draining {
+    pub on_shutdown: bool,
+    pub on_maintenance: bool,
+    /// How long a shutdown is held, and how long the command waits.
+    pub timeout: Duration,
+}
+
+impl Default for Draining {
+    fn default() -> Self {
+        Self {
+            on_shutdown: false,
+            on_maintenance: false,
+            timeout: Duration::from_secs(180),
         }
     }
 }

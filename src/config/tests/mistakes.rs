@@ -27,6 +27,17 @@ fn a_broken_file_is_refused() {
 }
 
 #[test]
+fn a_bad_drain_section_is_refused() {
+    let table = "
+        drain: true => drain: must hold `key: value` lines
+        drain: {on_shutdown: maybe} => drain.on_shutdown: not a switch
+        drain: {timeout: 180} => drain.timeout: not a duration
+        drain: {timeout: 0} => drain.timeout: is out of range
+        drain: {timeout: 15m1s} => drain.timeout: is out of range";
+    assert_each_refused(table, with);
+}
+
+#[test]
 fn a_bad_region_or_url_is_refused() {
     let table = "
         url: 'https://a.example' => clusters[0].region: missing

@@ -32,6 +32,13 @@ fn a_minimal_file_gets_the_defaults() {
 }
 
 #[test]
+fn an_empty_drain_section_counts_and_turns_nothing_on() {
+    for section in ["drain:", "drain: {}"] {
+        assert_eq!(config(with(section)).drain, Some(Draining::default()));
+    }
+}
+
+#[test]
 fn every_key_is_read() {
     let text = with(&format!(
         "    urls: [https://pve2.example, https://pve.example:8006]
@@ -56,7 +63,11 @@ features:
 lifecycle:
   delete_nodes: false
   max_deletions_per_minute: 3
-  out_of_service_after: 1m30s",
+  out_of_service_after: 1m30s
+drain:
+  on_shutdown: true
+  on_maintenance: true
+  timeout: 15m",
         ["AB"; 32].join(":"),
         "01".repeat(32),
     ));
@@ -99,6 +110,11 @@ lifecycle:
             max_deletions_per_minute: 3,
             out_of_service_after: Some(Duration::from_secs(90)),
         },
+        drain: Some(Draining {
+            on_shutdown: true,
+            on_maintenance: true,
+            timeout: Duration::from_secs(900),
+        }),
         controllers: Controllers::default(),
     };
     assert_eq!(config(text), expected);
