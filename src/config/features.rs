@@ -86,12 +86,12 @@ fn network(features: &Field, context: &mut Context) -> Result<Network, Problem> 
     Ok(network)
 }
 
-enum Range {
+pub enum Range {
     Plain(IpNet),
     Hidden(IpNet),
 }
 
-fn range(word: &str) -> Result<Range, String> {
+pub fn range(word: &str) -> Result<Range, String> {
     let cidr = word.strip_prefix('!');
     let Ok(net) = cidr.unwrap_or(word).parse::<IpNet>() else {
         let is_address = word.contains(['.', ':'])

@@ -4,6 +4,7 @@
 //! each read one section through `field`. A message names a place and does not repeat its value,
 //! since a secret can be pasted anywhere.
 
+mod certificates;
 mod cluster;
 mod controllers;
 mod drain;
@@ -99,6 +100,7 @@ fn read(context: &mut Context) -> Result<Config, Problem> {
         "features",
         "lifecycle",
         "drain",
+        "certificates",
         controllers::KEY,
     ];
     let root = Field::root(&found.config).table(&keys, context)?;
@@ -111,6 +113,7 @@ fn read(context: &mut Context) -> Result<Config, Problem> {
         drain: (found.config.find("drain"))
             .map(|_| drain::read(&root.get("drain"), context))
             .transpose()?,
+        certificates: certificates::read(&root.get("certificates"))?,
         controllers: controllers::read(&root.get(controllers::KEY))?,
     })
 }

@@ -16,6 +16,7 @@ pub struct Config {
     pub lifecycle: Lifecycle,
     /// The section asks for the rights to evict, even when it is empty.
     pub drain: Option<Draining>,
+    pub certificates: Certificates,
     pub controllers: Controllers,
 }
 
@@ -143,6 +144,14 @@ impl Default for Draining {
             timeout: Duration::from_secs(180),
         }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Certificates {
+    pub approve: bool,
+    /// `addresses: proven`
+    pub proven_only: bool,
+    pub deny: Vec<IpNet>,
 }
 
 /// Which of the two controllers run: `--controllers`, else Helm's `enabledControllers`, else both.

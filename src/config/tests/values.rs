@@ -39,6 +39,20 @@ fn an_empty_drain_section_counts_and_turns_nothing_on() {
 }
 
 #[test]
+fn a_slip_that_would_let_more_certificates_through_is_refused() {
+    for (key, value) in [
+        ("deny_cidr", "192.0.2.0/24"),
+        ("deny_cidrs", "'!192.0.2.0/24'"),
+        ("deny_cidrs", "192.0.2.1"),
+        ("addresses", "prooven"),
+        ("addresses", ""),
+    ] {
+        let text = with(&format!("certificates:\n  {key}: {value}"));
+        assert_refused(&text, &format!("certificates.{key}"));
+    }
+}
+
+#[test]
 fn every_key_is_read() {
     let text = with(&format!(
         "    urls: [https://pve2.example, https://pve.example:8006]
@@ -67,7 +81,11 @@ lifecycle:
 drain:
   on_shutdown: true
   on_maintenance: true
-  timeout: 15m",
+  timeout: 15m
+certificates:
+  approve: true
+  addresses: proven
+  deny_cidrs: [192.0.2.240/28]",
         ["AB"; 32].join(":"),
         "01".repeat(32),
     ));
@@ -115,6 +133,11 @@ drain:
             on_maintenance: true,
             timeout: Duration::from_secs(900),
         }),
+        certificates: Certificates {
+            approve: true,
+            proven_only: true,
+            deny: vec![net("192.0.2.240/28")],
+        },
         controllers: Controllers::default(),
     };
     assert_eq!(config(text), expected);
