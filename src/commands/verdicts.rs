@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use super::terminal::{Progress, count};
 use crate::config::Config;
 use crate::evidence::{
-    Answer, BETWEEN_READINGS, Evidence, Heartbeat, Presence, Query, Reason, Report, SILENCE,
+    AgentAddresses, Answer, BETWEEN_READINGS, Evidence, Heartbeat, Presence, Query, Reason, SILENCE,
 };
 use crate::kubernetes::{Api, ApiError};
 use crate::model::{Host, NodeName, NodeView, Nodes, Region, VmId};
@@ -158,7 +158,7 @@ impl<'a> Hearing<'a> {
     /// A guest is found before its agent has answered, and the addresses belong to the verdict.
     fn is_open(&self, name: &NodeName) -> bool {
         match self.concluded.get(name) {
-            Some(Presence::Present(guest)) => guest.report == Report::Nothing,
+            Some(Presence::Present(guest)) => guest.agent == AgentAddresses::NotAsked,
             _ => self.pending.contains(name),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Reason;
+use super::{AgentAddresses, Reason};
 use crate::model::{NodeView, Ready, Url};
 
 /// A kubelet renews its Lease every 10 s.
@@ -30,6 +30,8 @@ pub struct Case {
     pub absent_since: Option<Instant>,
     /// Since when every reading has shown its guest stopped, with no lock.
     pub stopped_since: Option<Instant>,
+    /// The agent's last answer while the Node has no address. It stands until the next is in.
+    pub why_no_address: Option<AgentAddresses>,
     pub wants_heartbeat: bool,
     pulse: Option<Box<Pulse>>,
     searched: (Instant, Duration),
@@ -53,6 +55,7 @@ impl Case {
             matched_through: Vec::new(),
             absent_since: None,
             stopped_since: None,
+            why_no_address: None,
             wants_heartbeat: false,
             pulse: None,
             searched: (now, FIRST_SEARCH_PAUSE),

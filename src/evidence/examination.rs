@@ -7,11 +7,11 @@ use super::case::Case;
 use super::identity::{Identity, Match};
 use super::queue::Urgency;
 use super::survey::{Reader, Survey};
-use super::{Guest, PASS, Presence, Reason, Report};
+use super::{AgentAddresses, Guest, PASS, Presence, Reason};
 use crate::config::Config;
 use crate::model::{
-    FailureKind, GuestAddress, GuestConfig, Marks, NodeView, Nodes, ProviderId, Ready, Region,
-    label,
+    FailureKind, GuestAddress, GuestConfig, InterfaceKind, Mac, Marks, NodeView, Nodes, ProviderId,
+    Ready, Region, label,
 };
 
 /// For this long a guest counts as booting, and its agent is asked on every pass.
@@ -169,6 +169,7 @@ impl<'a> Examination<'a> {
             sku,
             cpus,
             memory_mib,
+            macs,
             static_addresses,
             ..
         } = found.config.clone();
@@ -182,12 +183,13 @@ impl<'a> Examination<'a> {
             memory_mib,
             tags: found.row.tags.clone(),
             ha_groups,
-            report: self.report(found)?,
+            agent: self.agent_addresses(found)?,
+            macs,
             static_addresses,
         }))
     }
 
-    fn report(&mut self, found: &Match) -> Result<Report, Reason> {
+    fn agent_addresses(&mut self, found: &Match) -> Result<AgentAddresses, Reason> {
         let network = &self.config.features.network;
         // Beside a --node-ip, all that a guest can add is external addresses.
         let needed =
@@ -197,61 +199,62 @@ impl<'a> Examination<'a> {
             && needed
             && found.running)
         {
-            return Ok(Report::Nothing);
+            return Ok(AgentAddresses::NotAsked);
         }
         if !found.config.agent {
-            return Ok(Report::Unavailable);
+            return Ok(AgentAddresses::NoAgent);
         }
         let stale = self
             .case
             .round
             .checked_sub(ADDRESS_INTERVAL)
             .filter(|_| network.discover);
-        let mut report = self.ask_agent(found, stale.max(Some(self.case.seen)));
+        let mut answer = self.ask_agent(found, stale.max(Some(self.case.seen)));
         let booting = self.now < self.case.seen + BOOTING
             || (1..BOOTING.as_secs()).contains(&found.row.uptime);
-        let is_partial = match &report {
-            Report::Addresses(addresses) => {
-                found.row.uptime < BOOTING.as_secs() && !self.are_complete(addresses)
+        let is_partial = match &answer {
+            AgentAddresses::Reported(addresses) => {
+                addresses.is_empty()
+                    || (found.row.uptime < BOOTING.as_secs()
+                        && !self.are_complete(addresses, &found.config.macs))
             }
-            other => *other == Report::Outage,
+            other => *other == AgentAddresses::Silent,
         };
         if is_partial && booting {
-            report = self.ask_agent(found, Some(self.case.round));
+            answer = self.ask_agent(found, Some(self.case.round));
         }
-        // Once the Node is initialised, its labels do not wait for a slow agent.
-        if report == Report::Nothing && self.node.is_uninitialized() {
-            return Err(Reason::Pending);
+        if answer == AgentAddresses::NotAsked {
+            // Once the Node is initialised, its labels do not wait for a slow agent.
+            if self.node.is_uninitialized() {
+                return Err(Reason::Pending);
+            }
+            answer = self.case.why_no_address.take().unwrap_or(answer);
         }
-        Ok(report)
+        let has_no_address = self.node.published_ips().next().is_none();
+        self.case.why_no_address = has_no_address.then(|| answer.clone());
+        Ok(answer)
     }
 
-    /// SLAAC, or another NIC, is often quicker than DHCP.
-    fn are_complete(&self, addresses: &[GuestAddress]) -> bool {
+    /// SLAAC, a VPN or another NIC is often quicker than DHCP.
+    fn are_complete(&self, addresses: &[GuestAddress], macs: &[Mac]) -> bool {
         let has = |ip| addresses.iter().any(|address| address.ip == ip);
-        let mut routable = addresses.iter().filter(|address| address.is_routable());
-        routable.any(|address| address.ip.is_ipv4())
-            && self.node.published_ips().next().is_none_or(has)
+        let is_lease = |it: &GuestAddress| it.ip.is_ipv4() && it.kind(macs) < InterfaceKind::Other;
+        addresses.iter().any(is_lease) && self.node.published_ips().next().is_none_or(has)
     }
 
-    fn ask_agent(&mut self, found: &Match, since: Option<Instant>) -> Report {
+    fn ask_agent(&mut self, found: &Match, since: Option<Instant>) -> AgentAddresses {
         let reader = self.reader().since(since);
         match self.surveys[found.survey].addresses(found.row.place.vmid, reader) {
             Ok(mut addresses) => {
-                addresses.retain(|address| found.config.macs.contains(&address.mac));
-                // A NIC has a link-local address before DHCP gives it a real one.
-                let has_lease = addresses.iter().any(|address| address.is_routable());
-                if has_lease {
-                    Report::Addresses(addresses)
-                } else {
-                    Report::Outage
-                }
+                let macs = &found.config.macs;
+                addresses.retain(|it| it.is_routable() && it.kind(macs) != InterfaceKind::Internal);
+                AgentAddresses::Reported(addresses)
             }
-            Err(Reason::Pending) => Report::Nothing,
+            Err(Reason::Pending) => AgentAddresses::NotAsked,
             Err(Reason::Unreadable(_, why)) if why.kind == FailureKind::Forbidden => {
-                Report::Unavailable
+                AgentAddresses::Forbidden
             }
-            Err(_) => Report::Outage,
+            Err(_) => AgentAddresses::Silent,
         }
     }
 }

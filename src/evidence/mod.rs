@@ -26,7 +26,7 @@ use std::time::{Duration, Instant};
 pub use absence::{BETWEEN_READINGS, Proof, deletable_home};
 pub use case::{Heartbeat, SILENCE};
 pub use examination::is_joining;
-pub use presence::{Guest, Power, Presence, Report};
+pub use presence::{AgentAddresses, Guest, Power, Presence};
 pub use query::{Answer, Query};
 pub use queue::MOST_IN_FLIGHT;
 pub use reason::{GuestId, Reason};

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use super::{Proof, Reason};
-use crate::model::{Failure, GuestAddress, Kind, Place, Region, Uuid};
+use crate::model::{Failure, GuestAddress, Kind, Mac, Place, Region, Uuid};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Presence {
@@ -28,7 +28,9 @@ pub struct Guest {
     pub tags: Box<[Box<str>]>,
     /// The groups that its host is in, sorted. `Ok(None)` when nobody has asked.
     pub ha_groups: Result<Option<Vec<String>>, Failure>,
-    pub report: Report,
+    pub agent: AgentAddresses,
+    /// Of its `netN`.
+    pub macs: Box<[Mac]>,
     pub static_addresses: Box<[IpAddr]>,
 }
 
@@ -43,15 +45,17 @@ pub enum Power {
 
 /// What the guest says of its addresses.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Report {
+pub enum AgentAddresses {
     /// Not needed, or not answered yet.
-    Nothing,
-    /// The addresses on its own NICs.
-    Addresses(Vec<GuestAddress>),
-    /// The agent may well answer later.
-    Outage,
-    /// No agent is configured, or the token may not ask it.
-    Unavailable,
+    NotAsked,
+    /// The routable ones, apart from those of Pods and Services. There may be none.
+    Reported(Vec<GuestAddress>),
+    /// It may well answer later.
+    Silent,
+    /// The VM's config has no agent.
+    NoAgent,
+    /// The token may not ask.
+    Forbidden,
 }
 
 impl fmt::Display for Guest {

@@ -1,6 +1,7 @@
 //! Plain data that the other modules pass to each other.
 
 mod ids;
+mod interface;
 pub mod label;
 mod node;
 mod notice;
@@ -13,6 +14,7 @@ pub mod text;
 mod update;
 
 pub use ids::{ProviderId, Region, Uuid, VmId};
+pub use interface::{GuestAddress, InterfaceKind, Mac};
 pub use node::*;
 pub use notice::{EventReason, Notice};
 pub use problem::Problem;

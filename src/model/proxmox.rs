@@ -5,13 +5,12 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::{Problem, Uuid, VmId};
+use super::{GuestAddress, Mac, Problem, Uuid, VmId};
 
 /// A Proxmox host's name.
 pub type Host = Arc<str>;
 /// One of a region's URLs.
 pub type Url = Arc<str>;
-pub type Mac = [u8; 6];
 /// `/cluster/status`, which may give no address for a host that is offline.
 pub type HostAddresses = BTreeMap<Host, Option<IpAddr>>;
 /// The hosts of each HA group.
@@ -141,25 +140,6 @@ pub struct LiveStatus {
     /// A process exists, paused or not. False only when the host says `stopped`.
     pub running: bool,
     pub lock: Option<Box<str>>,
-}
-
-/// One address of one interface, as the guest reports it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct GuestAddress {
-    pub mac: Mac,
-    pub ip: IpAddr,
-    pub prefix: Option<u8>,
-}
-
-impl GuestAddress {
-    /// Whether another machine could reach it.
-    pub fn is_routable(&self) -> bool {
-        let link_local = match self.ip {
-            IpAddr::V4(ip) => ip.is_link_local() || ip.is_broadcast(),
-            IpAddr::V6(ip) => ip.is_unicast_link_local(),
-        };
-        !(link_local || self.ip.is_loopback() || self.ip.is_unspecified() || self.ip.is_multicast())
-    }
 }
 
 /// Why a request gave no answer. It is never evidence about a guest.

@@ -1,4 +1,4 @@
-//! A Node's addresses: the kubelet's first, then what its guest has on its own NICs.
+//! A Node's addresses: the kubelet's first, then those of its guest.
 
 use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
@@ -7,8 +7,10 @@ use ipnet::IpNet;
 
 use super::{Action, Plan};
 use crate::config::Network;
-use crate::evidence::{Guest, Report};
-use crate::model::{Address, EventReason, GuestAddress, NodeView, Notice, Record};
+use crate::evidence::{AgentAddresses, Guest};
+use crate::model::{
+    Address, EventReason, GuestAddress, InterfaceKind, Kind, NodeView, Notice, Problem, Record,
+};
 
 /// A guest can report thousands, and every watcher of Nodes would have to carry them.
 const MOST_DISCOVERED: usize = 32;
@@ -21,7 +23,7 @@ pub fn plan(
     record: &mut Record,
 ) {
     let addresses = if node.provided_ips.is_empty() {
-        if guest.report == Report::Nothing {
+        if guest.agent == AgentAddresses::NotAsked {
             return;
         }
         from_guest(node, guest, network, record)
@@ -30,11 +32,9 @@ pub fn plan(
         from_kubelet(node, guest, network)
     };
     if addresses.iter().all(|address| address.ip().is_none()) {
-        let message = format!(
-            "has no IP address: its kubelet has no --node-ip, and {guest} has no reported or \
-             static one that features.network allows; set --node-ip, or run the guest agent and \
-             let the token ask it"
-        );
+        let message = why_none(guest, network)
+            .within("has no IP address")
+            .to_string();
         plan.notices
             .push(Notice::event(EventReason::NoAddress, message));
     }
@@ -45,9 +45,9 @@ pub fn plan(
 
 /// As upstream's filter has it: a provided address comes first, and displaces the others of its type.
 fn from_kubelet(node: &NodeView, guest: &Guest, network: &Network) -> Vec<Address> {
-    let mut external = match &guest.report {
+    let mut external = match &guest.agent {
         _ if !network.discover => Vec::new(),
-        Report::Addresses(reported) => usable(reported, node, network),
+        AgentAddresses::Reported(reported) if !reported.is_empty() => usable(node, guest, network),
         _ => published(node, Address::EXTERNAL).collect(),
     };
     external.retain(|ip| within(&network.external, ip) && is_allowed(ip, network));
@@ -78,14 +78,14 @@ fn from_guest(
     let published: Vec<_> = node.published_ips().filter(allowed).collect();
     let configured = guest.static_addresses.iter().copied();
     let configured = in_order(configured.filter(allowed).collect(), node, network);
-    let reported = match &guest.report {
-        Report::Addresses(reported) => usable(reported, node, network),
-        _ => Vec::new(),
-    };
+    let reported = usable(node, guest, network);
     // An address that the kubelet or the agent found does not yield to a static one, which may
     // be that of another NIC.
-    let follows_config =
-        record.from_config && guest.report == Report::Unavailable && !configured.is_empty();
+    let never_answers = matches!(
+        guest.agent,
+        AgentAddresses::NoAgent | AgentAddresses::Forbidden
+    );
+    let follows_config = record.from_config && never_answers && !configured.is_empty();
     let ips = if !reported.is_empty() {
         reported
     } else if published.is_empty() || follows_config {
@@ -119,30 +119,92 @@ fn published(node: &NodeView, kind: &str) -> impl Iterator<Item = IpAddr> {
     of_kind.filter_map(Address::ip)
 }
 
-fn usable(reported: &[GuestAddress], node: &NodeView, network: &Network) -> Vec<IpAddr> {
+fn reported(guest: &Guest) -> impl Iterator<Item = &GuestAddress> {
+    let addresses = match &guest.agent {
+        AgentAddresses::Reported(addresses) => &addresses[..],
+        _ => &[],
+    };
+    addresses.iter().filter(|it| it.is_routable())
+}
+
+/// The reported addresses that are the Node's own, the surest first.
+fn usable(node: &NodeView, guest: &Guest, network: &Network) -> Vec<IpAddr> {
     // The cluster reaches the Node by these, so no guess about an address's purpose removes them.
     let in_use = [Address::INTERNAL, Address::EXTERNAL].map(|kind| published(node, kind).next());
     let is_in_use = |ip: IpAddr| in_use.contains(&Some(ip));
+    let is_named = |ip: IpAddr| within(&network.sort_order, &ip) || within(&network.external, &ip);
 
-    let routable = || reported.iter().filter(|it| it.is_routable());
     let is_single = |it: &GuestAddress| it.ip.is_ipv4() && it.prefix == Some(32);
-    let on_a_subnet = routable().filter(|it| it.ip.is_ipv4() && !is_single(it));
-    let on_a_subnet: BTreeSet<_> = on_a_subnet.map(|it| it.mac).collect();
-    // kube-vip and its like put a /32 beside the NIC's own address.
-    let is_virtual = |it: &GuestAddress| is_single(it) && on_a_subnet.contains(&it.mac);
-    let mut ips: Vec<_> = routable()
-        .filter(|it| (!is_virtual(it) || is_in_use(it.ip)) && is_allowed(&it.ip, network))
-        .map(|it| it.ip)
+    let on_a_subnet = reported(guest).filter(|it| it.ip.is_ipv4() && !is_single(it));
+    let on_a_subnet: BTreeSet<_> = on_a_subnet.map(GuestAddress::link).collect();
+    let mut found: Vec<_> = reported(guest)
+        .filter(|it| is_allowed(&it.ip, network))
+        .map(|it| match it.kind(&guest.macs) {
+            // kube-vip and its like put a /32 beside the NIC's own address.
+            kind if is_single(it) && on_a_subnet.contains(&it.link()) => {
+                (kind.max(InterfaceKind::Floating), it.ip)
+            }
+            kind => (kind, it.ip),
+        })
+        .filter(|(kind, ip)| match kind {
+            InterfaceKind::Nic | InterfaceKind::NicByName => true,
+            InterfaceKind::Other => is_named(*ip) || is_in_use(*ip),
+            InterfaceKind::Floating => is_in_use(*ip),
+            InterfaceKind::Internal => false,
+        })
         .collect();
+    found.sort_by_key(|(kind, _)| *kind);
+    let mut ips: Vec<_> = found.into_iter().map(|(_, ip)| ip).collect();
 
     // The Go controller leaves unique local addresses out.
     let is_unique_local = |ip: &IpAddr| matches!(ip, IpAddr::V6(ip) if ip.is_unique_local());
-    let is_asked_for =
-        |ip: &IpAddr| within(&network.sort_order, ip) || within(&network.external, ip);
     if !ips.iter().all(is_unique_local) {
-        ips.retain(|ip| !is_unique_local(ip) || is_asked_for(ip) || is_in_use(*ip));
+        ips.retain(|ip| !is_unique_local(ip) || is_named(*ip) || is_in_use(*ip));
     }
     ips
+}
+
+/// It names no address, since a guest that changes them would then be news each time.
+fn why_none(guest: &Guest, network: &Network) -> Problem {
+    let is_own = |it: &&GuestAddress| it.kind(&guest.macs) < InterfaceKind::Other;
+    let own = reported(guest).filter(is_own).map(|it| &it.ip);
+    let mut candidates = own.chain(&guest.static_addresses);
+    let is_other = |it: &&GuestAddress| it.kind(&guest.macs) == InterfaceKind::Other;
+    let vmid = guest.place.vmid;
+    let (what, fix) = match &guest.agent {
+        _ if candidates.any(|ip| !is_allowed(ip, network)) => (
+            format!("the addresses of {guest} are all hidden by features.network"),
+            "change its ! ranges or ipv6_support_disabled".into(),
+        ),
+        AgentAddresses::NoAgent => (
+            format!("{guest} has no guest agent"),
+            format!(
+                "install qemu-guest-agent, run qm set {vmid} --agent 1, and stop and start the VM"
+            ),
+        ),
+        AgentAddresses::Forbidden => (
+            format!("the token may not ask {guest} for its addresses"),
+            "grant it VM.GuestAgent.Audit (before Proxmox VE 9: VM.Monitor)".into(),
+        ),
+        AgentAddresses::Silent if guest.place.kind == Kind::Vm => (
+            format!("the guest agent of {guest} does not answer"),
+            "start qemu-guest-agent in the VM".into(),
+        ),
+        _ => match reported(guest).find(is_other) {
+            Some(other) => (
+                format!(
+                    "{guest} has one only on {}, which does not look like a NIC",
+                    other.interface
+                ),
+                "name its range in features.network.ip_sort_order, with mode: auto".into(),
+            ),
+            None => (
+                format!("{guest} reports none on its NICs"),
+                "check its network and DHCP".into(),
+            ),
+        },
+    };
+    Problem::new(what, format_args!("{fix}, or set the kubelet's --node-ip"))
 }
 
 fn is_allowed(ip: &IpAddr, network: &Network) -> bool {

@@ -315,7 +315,7 @@ fn addresses_come_from_the_agent_or_the_container() {
         for place in [&vm("pve1", 101), &container] {
             let macs = client.config(place).unwrap().macs;
             let found = client.addresses(place).unwrap().into_iter();
-            let own = found.filter(|address| macs.contains(&address.mac));
+            let own = found.filter(|address| address.mac.is_some_and(|mac| macs.contains(&mac)));
             let own = own.map(|address| format!("{}/{}", address.ip, address.prefix.unwrap()));
             let own: Vec<_> = own.filter(|cidr| !cidr.starts_with("fe80")).collect();
             assert_eq!(own, cidrs);

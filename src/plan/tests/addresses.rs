@@ -141,8 +141,12 @@ fn an_agent_that_does_not_answer_erases_nothing() {
         let scene = scene
             .reports("10.0.0.5/24 | 203.0.113.5/24")
             .gets("I 10.0.0.5, H, E 203.0.113.5");
-        for report in [Report::Nothing, Report::Outage, Report::Unavailable] {
-            assert_eq!(scene.clone().report(report).plan().actions, []);
+        for report in [
+            AgentAddresses::NotAsked,
+            AgentAddresses::Silent,
+            AgentAddresses::NoAgent,
+        ] {
+            assert_eq!(scene.clone().agent(report).plan().actions, []);
         }
     }
 }
@@ -150,8 +154,11 @@ fn an_agent_that_does_not_answer_erases_nothing() {
 #[test]
 fn without_an_agent_the_static_address_is_used_and_followed() {
     let scene = no_node_ip().configured("10.0.0.5");
-    scene.clone().report(Report::Outage).gets("I 10.0.0.5, H");
-    let scene = scene.report(Report::Unavailable).gets("I 10.0.0.5, H");
+    scene
+        .clone()
+        .agent(AgentAddresses::Silent)
+        .gets("I 10.0.0.5, H");
+    let scene = scene.agent(AgentAddresses::NoAgent).gets("I 10.0.0.5, H");
     scene
         .configured("10.0.0.6")
         .gets("I 10.0.0.6, H")
@@ -164,13 +171,13 @@ fn an_address_that_the_kubelet_found_does_not_yield_to_another_nics_static_one()
     let scene = no_node_ip().published("InternalIP 10.0.0.5, Hostname worker");
     scene
         .configured("192.168.9.5")
-        .report(Report::Unavailable)
+        .agent(AgentAddresses::NoAgent)
         .gets("I 10.0.0.5, H");
 }
 
 #[test]
 fn with_no_address_the_node_is_initialised_with_a_warning() {
-    let scene = no_node_ip().report(Report::Unavailable);
+    let scene = no_node_ip().agent(AgentAddresses::NoAgent);
     assert_eq!(
         events(&scene.said()),
         [EventReason::NoAddress, EventReason::Synced]
@@ -197,4 +204,77 @@ fn the_addresses_of_a_node_that_the_go_controller_initialised_are_kept_up() {
     initialised_by_go()
         .node_ip("10.0.0.6")
         .gets("I 10.0.0.6, H");
+}
+
+#[test]
+fn bridges_bonds_and_passed_through_nics_count_after_the_configured_nics() {
+    for name in ["br0", "br-lan", "bond0", "bond0.20", "enp1s0f0", "eth2"] {
+        let own = format!("{name} 192.0.2.50/24");
+        let both = format!("{own} | 10.9.0.5/24");
+        no_node_ip()
+            .reports(&both)
+            .gets("I 10.9.0.5, I 192.0.2.50, H");
+        let alone = no_node_ip().reports(&own).gets("I 192.0.2.50, H");
+        alone.reports(&both).gets("I 192.0.2.50, I 10.9.0.5, H");
+    }
+}
+
+#[test]
+fn a_vpn_counts_in_a_named_range_or_as_the_first_address() {
+    let report = "10.0.0.5/24 | wg0 203.0.113.5/32";
+    no_node_ip().reports(report).gets("I 10.0.0.5, H");
+    for scene in [joining(), no_node_ip()] {
+        let scene = scene.reports(report).ranges(PUBLIC, "", "");
+        scene.gets("I 10.0.0.5, H, E 203.0.113.5");
+    }
+    let scene = no_node_ip()
+        .published("InternalIP 203.0.113.5")
+        .reports(report);
+    scene.clone().gets("I 203.0.113.5, I 10.0.0.5, H");
+    scene
+        .clone()
+        .ranges("", "10.0.0.0/8", "")
+        .gets("I 10.0.0.5, I 203.0.113.5, H");
+    scene.ranges("", "", PUBLIC).gets("I 10.0.0.5, H");
+}
+
+#[test]
+fn no_range_lets_in_a_pod_service_or_floating_address() {
+    let names = "cni0 flannel.1 cilium_host kube-ipvs0 kube-bridge tunl0 vxlan.calico docker0 \
+                 br-3f9a1c2e77b0 nodelocaldns lo dummy0 vrrp.51";
+    let scene = || no_node_ip().ranges(PUBLIC, PUBLIC, "");
+    for name in names.split(' ') {
+        let report = format!("10.0.0.5/24 | {name} 203.0.113.5/24");
+        scene().reports(&report).gets("I 10.0.0.5, H");
+    }
+    scene()
+        .reports("br0 10.0.0.5/24 203.0.113.5/32")
+        .gets("I 10.0.0.5, H");
+}
+
+#[test]
+fn the_warning_says_why_there_is_no_address() {
+    let scene = no_node_ip;
+    for (scene, cause) in [
+        (scene().agent(AgentAddresses::NoAgent), "has no guest agent"),
+        (scene().agent(AgentAddresses::Forbidden), "may not ask"),
+        (scene().agent(AgentAddresses::Silent), "does not answer"),
+        (scene().reports("fe80::1/64"), "reports none"),
+        (scene().reports("wg0 10.0.0.5/24"), "only on wg0"),
+        (
+            scene().reports("203.0.113.5/24").ranges("", "", PUBLIC),
+            "hidden",
+        ),
+        (
+            scene()
+                .agent(AgentAddresses::NoAgent)
+                .configured("2001:db8::5")
+                .ipv4_only(),
+            "hidden",
+        ),
+    ] {
+        let notices = scene.plan().notices;
+        assert!(notices[0].message.contains(cause), "{notices:?}");
+        assert_eq!(scene.settled().plan().notices, notices);
+    }
 }

@@ -11,7 +11,7 @@ use std::net::IpAddr;
 
 use super::*;
 use crate::config::{Cluster, Credentials, Features, TagRule, Trust};
-use crate::evidence::Report;
+use crate::evidence::AgentAddresses;
 use crate::model::label::{HOST, INSTANCE_TYPE, PROXMOX_REGION, PROXMOX_ZONE, REGION, ZONE};
 use crate::model::{Failure, FailureKind, GuestAddress, Kind, Place, Secret, Taint, label};
 
@@ -65,7 +65,8 @@ fn joining() -> Scene {
             memory_mib: 2048,
             tags: [].into(),
             ha_groups: Ok(Some(Vec::new())),
-            report: Report::Nothing,
+            agent: AgentAddresses::NotAsked,
+            macs: [[0; 6], [1; 6]].into(),
             static_addresses: [].into(),
         },
         config: Config {
@@ -193,23 +194,23 @@ impl Scene {
         self.with(|it| it.guest.ha_groups = Err(unreadable()))
     }
 
-    fn report(self, report: Report) -> Self {
-        self.with(|it| it.guest.report = report)
+    fn agent(self, answer: AgentAddresses) -> Self {
+        self.with(|it| it.guest.agent = answer)
     }
 
-    /// CIDRs, with `|` between NICs.
+    /// CIDRs, with `|` between interfaces. One that begins with a name is in no `netN`.
     fn reports(self, text: &str) -> Self {
-        let nics = text.split('|').zip(0..).flat_map(|(cidrs, nic)| {
-            cidrs.split_whitespace().map(move |cidr| {
-                let (ip, prefix) = cidr.split_once('/').unwrap();
-                GuestAddress {
-                    mac: [nic; 6],
-                    ip: ip.parse().unwrap(),
-                    prefix: prefix.parse().ok(),
-                }
+        let interfaces = text.split('|').zip(0..).flat_map(|(words, index)| {
+            let name = words.split_whitespace().find(|word| !word.contains('/'));
+            let cidrs = words.split_whitespace().filter_map(|it| it.split_once('/'));
+            cidrs.map(move |(ip, prefix)| GuestAddress {
+                interface: name.unwrap_or("uplink").into(),
+                mac: Some([name.map_or(index, |_| index + 100); 6]),
+                ip: ip.parse().unwrap(),
+                prefix: prefix.parse().ok(),
             })
         });
-        self.report(Report::Addresses(nics.collect()))
+        self.agent(AgentAddresses::Reported(interfaces.collect()))
     }
 
     fn configured(self, text: &str) -> Self {

@@ -99,9 +99,9 @@ fn any_turn(scene: Scene, random: &mut Rng) -> Scene {
     let mut reported = some(random, &CIDRS);
     random.shuffle(&mut reported);
     scene = match random.u8(..6) {
-        0 => scene.report(Report::Nothing).ha_unreadable(),
-        1 => scene.report(Report::Outage),
-        2 => scene.report(Report::Unavailable),
+        0 => scene.agent(AgentAddresses::NotAsked).ha_unreadable(),
+        1 => scene.agent(AgentAddresses::Silent),
+        2 => scene.agent(AgentAddresses::NoAgent),
         _ => scene.reports(&reported.join(" ")),
     };
     let Config {

@@ -1,11 +1,12 @@
 //! A guest's interfaces. For a VM the guest itself writes this, and Proxmox checks none of it.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use serde::Deserialize;
 
 use super::json::{Fold, Folded, Scalar, data};
-use super::{Flaw, NOT_THE_API, Parsed, flaw, property};
+use super::{Flaw, NOT_THE_API, Parsed, flaw, printable, property};
 use crate::model::{GuestAddress, Kind};
 
 /// The rest are dropped: kube-proxy may put every Service's address on one interface.
@@ -41,6 +42,7 @@ struct Interfaces(Vec<GuestAddress>);
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 struct Interface {
+    name: Scalar,
     hardware_address: Scalar,
     ip_addresses: Option<Folded<Ips>>,
     // All that a container has before Proxmox VE 8.4.
@@ -54,9 +56,8 @@ impl Fold for Interfaces {
 
     fn add(&mut self, row: Interface) -> Parsed<()> {
         let mac = row.hardware_address.text().or(row.hwaddr.text());
-        let Some(mac) = mac.and_then(property::mac) else {
-            return Ok(());
-        };
+        let mac = mac.and_then(property::mac).filter(|mac| *mac != [0; 6]);
+        let name: Arc<str> = printable(row.name.text().unwrap_or_default()).into();
         let ips = match row.ip_addresses {
             Some(ips) => ips.0?.0,
             None => {
@@ -67,8 +68,12 @@ impl Fold for Interfaces {
             }
         };
         let found = ips.into_iter();
-        self.0
-            .extend(found.map(|(ip, prefix)| GuestAddress { mac, ip, prefix }));
+        self.0.extend(found.map(|(ip, prefix)| GuestAddress {
+            interface: name.clone(),
+            mac,
+            ip,
+            prefix,
+        }));
         if self.0.len() > MAX_ADDRESSES {
             return Err(flaw("has more than 4096 addresses"));
         }
