@@ -1,5 +1,6 @@
 //! A Kubernetes cloud controller manager for Proxmox VE. `docs/architecture.md` is the map.
 
+pub mod backoff;
 pub mod cli;
 pub mod commands;
 pub mod config;

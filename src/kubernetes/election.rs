@@ -7,14 +7,18 @@ use std::convert::Infallible;
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
-use kube::core::WatchEvent;
-use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::PostParams;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout, timeout_at};
 
-use super::{Api, ApiError, Call, Rule, Term, encode};
+use super::api::{Api, READ_TIMEOUT};
+use super::error::ApiError;
+use super::term::Term;
+use crate::backoff::Backoff;
 use crate::config::Election;
+use crate::model::Problem;
 use crate::service::hostname;
 
 /// In the identity of each of our instances, after the host's name.
@@ -26,7 +30,7 @@ pub struct Elector {
     election: Election,
     identity: String,
     /// The Lease as last read or written, and when its spec was first seen so.
-    seen: Option<(Value, Instant)>,
+    seen: Option<(Lease, Instant)>,
 }
 
 enum Attempt {
@@ -58,22 +62,23 @@ impl Elector {
         api.health.keep_only(SOURCE);
         let (election, changed) = (self.election.clone(), Notify::new());
         let contend = async {
-            let mut retry = election.retry_period;
+            let mut retries = Backoff::new(election.retry_period, LONGEST_RETRY);
             loop {
                 let began = Instant::now();
                 let pause = match self.attempt(api, None).await {
                     Ok(Attempt::Leading) => return Term::until(began + election.renew_deadline),
                     Ok(Attempt::Held { by, expires }) => {
                         on_attempt(Some(&by));
-                        retry = election.retry_period;
-                        retry.min(expires.saturating_duration_since(Instant::now()))
+                        retries.reset();
+                        election
+                            .retry_period
+                            .min(expires.saturating_duration_since(Instant::now()))
                     }
                     // Another candidate was quicker; see who.
                     Err(ApiError::Conflict) => election.retry_period / 10,
                     Err(_) => {
                         on_attempt(None);
-                        let longer = (retry * 2).min(LONGEST_RETRY.max(election.retry_period));
-                        std::mem::replace(&mut retry, longer)
+                        retries.pause()
                     }
                 };
                 let _ = timeout(pause, changed.notified()).await;
@@ -90,7 +95,7 @@ impl Elector {
         let uid = |this: &Self| {
             this.seen
                 .as_ref()
-                .map(|(lease, _)| lease["metadata"]["uid"].clone())
+                .map(|(lease, _)| lease.metadata.uid.clone())
         };
         let first_uid = uid(self);
         let mut pause = self.election.retry_period;
@@ -100,7 +105,10 @@ impl Elector {
             let renewal = async {
                 sleep(pause).await;
                 let ours = self.seen.as_ref().map(|(lease, _)| lease.clone());
-                (Instant::now(), term.guard(self.attempt(api, ours)).await)
+                (
+                    Instant::now(),
+                    Term::guard(Some(term), self.attempt(api, ours)).await,
+                )
             };
             match timeout_at(deadline.into(), renewal).await {
                 Err(_) | Ok((_, Err(ApiError::NotLeader))) => {
@@ -131,11 +139,11 @@ impl Elector {
                 Ok(_) | Err(ApiError::NotFound) => return Ok(false),
                 Err(error) => return Err(error),
             };
-            let (spec, now) = (&mut lease["spec"], micro_time());
-            spec["holderIdentity"] = json!("");
-            spec["leaseDurationSeconds"] = json!(1);
-            spec["acquireTime"] = now.clone();
-            spec["renewTime"] = now;
+            let spec = lease.spec.get_or_insert_default();
+            spec.holder_identity = Some(String::new());
+            spec.lease_duration_seconds = Some(1);
+            spec.acquire_time = now();
+            spec.renew_time = now();
             match self.request(api, "update", Some(&lease)).await {
                 Err(ApiError::Conflict) => {}
                 other => return other.map(|_| true),
@@ -144,24 +152,25 @@ impl Elector {
     }
 
     /// A leader renews `ours` without reading it again. Anyone else reads before it writes.
-    async fn attempt(&mut self, api: &Api, ours: Option<Value>) -> Result<Attempt, ApiError> {
+    async fn attempt(&mut self, api: &Api, ours: Option<Lease>) -> Result<Attempt, ApiError> {
         let attempt = self.try_to_lead(api, ours).await;
         match &attempt {
             Ok(_) => api.health.worked(SOURCE),
             Err(ApiError::Conflict) => {}
             Err(ApiError::NotFound) => {
                 let Election { namespace, .. } = &self.election;
-                let why = format!(
-                    "it has no namespace {namespace} for the Lease; create it, or check --leader-elect-resource-namespace"
+                let problem = Problem::new(
+                    format!("the cluster has no namespace {namespace} for the Lease"),
+                    "create it, or check --leader-elect-resource-namespace",
                 );
-                api.health.failed(SOURCE, &ApiError::Invalid(why));
+                api.health.failed(SOURCE, &ApiError::Invalid(problem));
             }
             Err(error) => api.health.failed(SOURCE, error),
         }
         attempt
     }
 
-    async fn try_to_lead(&mut self, api: &Api, ours: Option<Value>) -> Result<Attempt, ApiError> {
+    async fn try_to_lead(&mut self, api: &Api, ours: Option<Lease>) -> Result<Attempt, ApiError> {
         if let Some(lease) = ours.filter(|lease| holder(lease) == self.identity) {
             match self.claim(api, "update", lease).await {
                 Err(ApiError::Conflict | ApiError::NotFound) => {}
@@ -174,17 +183,16 @@ impl Elector {
                 ("update", lease)
             }
             // What was last seen still counts: the holder of a deleted Lease goes on writing.
-            Err(ApiError::NotFound) => (
-                "create",
-                json!({"metadata": {"name": self.election.name}, "spec": {}}),
-            ),
+            Err(ApiError::NotFound) => {
+                let mut lease = Lease::default();
+                lease.metadata.name = Some(self.election.name.clone());
+                ("create", lease)
+            }
             Err(error) => return Err(error),
         };
         if let Some((seen, since)) = &self.seen {
-            let seconds = seen["spec"]["leaseDurationSeconds"]
-                .as_u64()
-                .unwrap_or(0)
-                .min(u32::MAX.into());
+            let seconds = seen.spec.as_ref().and_then(|it| it.lease_duration_seconds);
+            let seconds = u64::try_from(seconds.unwrap_or(0)).unwrap_or(0);
             let (by, expires) = (holder(seen), *since + Duration::from_secs(seconds));
             if !by.is_empty() && by != self.identity && Instant::now() < expires {
                 return Ok(Attempt::Held {
@@ -200,29 +208,26 @@ impl Elector {
         &mut self,
         api: &Api,
         verb: &str,
-        mut lease: Value,
+        mut lease: Lease,
     ) -> Result<Attempt, ApiError> {
         let takes_over = holder(&lease) != self.identity;
-        let (spec, now) = (&mut lease["spec"], micro_time());
+        let spec = lease.spec.get_or_insert_default();
         if takes_over {
-            let transitions = spec["leaseTransitions"].as_i64().unwrap_or(0);
-            spec["leaseTransitions"] = json!(transitions.saturating_add((verb == "update").into()));
-            spec["holderIdentity"] = json!(self.identity);
-            spec["acquireTime"] = now.clone();
+            let transitions = spec.lease_transitions.unwrap_or(0);
+            spec.lease_transitions = Some(transitions.saturating_add((verb == "update").into()));
+            spec.holder_identity = Some(self.identity.clone());
+            spec.acquire_time = now();
         }
-        spec["leaseDurationSeconds"] =
-            json!(self.election.lease_duration.as_millis().div_ceil(1000));
-        spec["renewTime"] = now;
+        let seconds = self.election.lease_duration.as_millis().div_ceil(1000);
+        spec.lease_duration_seconds = Some(seconds.try_into().unwrap_or(i32::MAX));
+        spec.renew_time = now();
         let written = self.request(api, verb, Some(&lease)).await?;
         self.observe(written);
         Ok(Attempt::Leading)
     }
 
-    fn observe(&mut self, lease: Value) {
-        let unchanged = self
-            .seen
-            .take()
-            .filter(|(seen, _)| seen["spec"] == lease["spec"]);
+    fn observe(&mut self, lease: Lease) {
+        let unchanged = self.seen.take().filter(|(seen, _)| seen.spec == lease.spec);
         self.seen = Some((
             lease,
             unchanged.map_or_else(Instant::now, |(_, since)| since),
@@ -233,65 +238,47 @@ impl Elector {
         &self,
         api: &Api,
         verb: &str,
-        body: Option<&Value>,
-    ) -> Result<Value, ApiError> {
-        let limit =
-            (self.election.renew_deadline / 2).clamp(Duration::from_secs(1), super::TIMEOUT);
-        api.lease_call(&self.election, verb, body, limit).await
+        body: Option<&Lease>,
+    ) -> Result<Lease, ApiError> {
+        let Election {
+            namespace, name, ..
+        } = &self.election;
+        let limit = (self.election.renew_deadline / 2).clamp(Duration::from_secs(1), READ_TIMEOUT);
+        let (leases, params) = (
+            api.namespaced::<Lease>(namespace).within(limit),
+            PostParams::default(),
+        );
+        let request = async {
+            match body {
+                None => leases.get(name).await,
+                Some(lease) if verb == "create" => leases.create(&params, lease).await,
+                Some(lease) => leases.replace(name, &params, lease).await,
+            }
+        };
+        let lease = leases.call(verb, request).await?;
+        // Every field is optional, so any `{}` parses.
+        match lease.metadata.uid {
+            Some(_) => Ok(lease),
+            None => Err(ApiError::strange_reply(&api.server)),
+        }
     }
 }
 
 impl Api {
-    pub async fn lease(&self, election: &Election) -> Result<Value, ApiError> {
-        self.lease_call(election, "get", None, super::TIMEOUT).await
-    }
-
-    async fn lease_call(
-        &self,
-        election: &Election,
-        verb: &str,
-        body: Option<&Value>,
-        limit: Duration,
-    ) -> Result<Value, ApiError> {
-        let rule = Rule {
-            verb,
-            resource: "leases",
-            namespace: Some(&election.namespace),
-        };
-        let mut path = leases(election);
-        if verb != "create" {
-            path = format!("{path}/{}", encode(&election.name));
-        }
-        let lease: Value = self.call_within(limit, Call { rule, path, body }).await?;
-        // Writing a field into anything but an object would panic.
-        let is_lease = lease["kind"] == "Lease" && lease["spec"].is_object();
-        if is_lease {
-            Ok(lease)
-        } else {
-            Err(ApiError::strange_reply(&self.server))
-        }
+    pub async fn lease(&self, election: &Election) -> Result<Lease, ApiError> {
+        let leases = self.namespaced::<Lease>(&election.namespace);
+        leases.call("get", leases.get(&election.name)).await
     }
 }
 
 /// Only prompts an attempt, so polling carries on alone where the role forbids watching.
 async fn watch(api: &Api, election: &Election, changed: &Notify) -> Infallible {
-    let rule = Rule {
-        verb: "watch",
-        resource: "leases",
-        namespace: Some(&election.namespace),
-    };
-    let query = format!(
-        "{}?fieldSelector=metadata.name%3D{}&resourceVersion=0&",
-        leases(election),
-        encode(&election.name)
-    );
+    let leases = api.namespaced::<Lease>(&election.namespace);
+    let fields = format!("metadata.name={}", election.name);
     loop {
         let began = Instant::now();
-        let watched = api
-            .watch(rule, &query, async |_: WatchEvent<IgnoredAny>| {
-                changed.notify_one()
-            })
-            .await;
+        let prompt = async |_| changed.notify_one();
+        let watched = leases.watch_once(&fields, &mut "0".into(), prompt).await;
         let pause = if let Err(ApiError::Forbidden(_)) = watched {
             Duration::from_secs(600)
         } else {
@@ -301,18 +288,12 @@ async fn watch(api: &Api, election: &Election, changed: &Notify) -> Infallible {
     }
 }
 
-fn leases(election: &Election) -> String {
-    format!(
-        "/apis/coordination.k8s.io/v1/namespaces/{}/leases",
-        encode(&election.namespace)
-    )
+fn holder(lease: &Lease) -> &str {
+    let spec = lease.spec.as_ref();
+    spec.and_then(|it| it.holder_identity.as_deref())
+        .unwrap_or_default()
 }
 
-fn holder(lease: &Value) -> &str {
-    lease["spec"]["holderIdentity"].as_str().unwrap_or_default()
-}
-
-/// The API server takes exactly six digits.
-fn micro_time() -> Value {
-    format!("{:.6}", jiff::Timestamp::now()).into()
+fn now() -> Option<MicroTime> {
+    Some(MicroTime(jiff::Timestamp::now()))
 }

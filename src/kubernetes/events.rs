@@ -3,71 +3,77 @@
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
-use serde::de::IgnoredAny;
-use serde_json::json;
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::{ObjectMeta, PostParams};
 
-use super::{Api, ApiError, Call, Rule, Term};
+use super::api::Api;
+use super::error::ApiError;
+use super::term::Term;
+use crate::backoff::Backoff;
 use crate::model::{EventReason, Notice};
 use crate::service::hostname;
 
 /// About five minutes' worth.
-const TRIES: u32 = 45;
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(8);
+const TRIES: usize = 45;
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(8));
 
 impl Api {
     /// A notice is given only once, so this outlasts a busy API server. Failing that, the log
     /// has the same words.
     pub async fn post_event(&self, term: &Term, node: &str, uid: &str, notice: &Notice) {
         let Some(reason) = notice.event else { return };
-        // Upstream's names, which people's filters and dashboards know.
-        let component = match reason {
-            EventReason::DeletingNode
-            | EventReason::DeletionHeldBack
-            | EventReason::GuestStopped
-            | EventReason::OutOfService => "cloud-node-lifecycle-controller",
-            _ => "cloud-node-controller",
-        };
-        let now = jiff::Timestamp::now()
-            .strftime("%Y-%m-%dT%H:%M:%SZ")
-            .to_string();
-        // With a name of our choosing, a retry after a lost reply makes no second Event.
-        let stem: String = node.chars().take_while(|c| *c != '.').take(63).collect();
-        let name = format!("{stem}-{:016x}", RandomState::new().hash_one(uid));
-        let event = json!({
-            "metadata": {"name": name},
-            "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid},
-            "type": if notice.warning { "Warning" } else { "Normal" },
-            "reason": reason.to_string(),
-            "message": format!("Node {node}: {}", notice.message),
-            "source": {"component": component, "host": hostname()},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        });
-        let rule = Rule {
-            verb: "create",
-            resource: "events",
-            namespace: Some("default"),
-        };
-        let mut retry = FIRST_RETRY;
-        for _ in 0..TRIES {
-            let call = Call {
-                rule,
-                path: "/api/v1/namespaces/default/events".into(),
-                body: Some(&event),
-            };
-            match term.guard(self.call::<IgnoredAny>(call)).await {
-                Ok(_) => return self.health.worked("events"),
+        let event = node_event(node, uid, reason, notice);
+        let events = self.namespaced::<Event>("default").during(term);
+        let (rule, params) = (events.rule("create"), PostParams::default());
+        for pause in RETRIES.take(TRIES) {
+            match events.call("create", events.create(&params, &event)).await {
+                // A conflict is an earlier try that went through.
+                Ok(_) | Err(ApiError::Conflict) => return self.health.worked(rule),
                 Err(error @ (ApiError::Forbidden(_) | ApiError::Invalid(_))) => {
-                    return self.health.failed("events", &error);
+                    return self.health.failed(rule, &error);
                 }
-                // An earlier try went through.
-                Err(ApiError::Conflict) if retry > FIRST_RETRY => return,
                 Err(ApiError::NotLeader) => return,
-                Err(_) => tokio::time::sleep(retry).await,
+                Err(_) => tokio::time::sleep(pause).await,
             }
-            retry = (retry * 2).min(LONGEST_RETRY);
         }
+    }
+}
+
+fn node_event(node: &str, uid: &str, reason: EventReason, notice: &Notice) -> Event {
+    // Upstream's names, which people's filters and dashboards know.
+    let component = match reason {
+        EventReason::DeletingNode
+        | EventReason::DeletionHeldBack
+        | EventReason::GuestStopped
+        | EventReason::OutOfService => "cloud-node-lifecycle-controller",
+        _ => "cloud-node-controller",
+    };
+    // With a name of our choosing, a retry after a lost reply makes no second Event.
+    let stem: String = node.chars().take_while(|c| *c != '.').take(63).collect();
+    let now = Time(jiff::Timestamp::now());
+    Event {
+        metadata: ObjectMeta {
+            name: Some(format!("{stem}-{:016x}", RandomState::new().hash_one(uid))),
+            ..ObjectMeta::default()
+        },
+        involved_object: ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some("Node".into()),
+            name: Some(node.into()),
+            uid: Some(uid.into()),
+            ..ObjectReference::default()
+        },
+        type_: Some(if notice.warning { "Warning" } else { "Normal" }.into()),
+        reason: Some(reason.to_string()),
+        message: Some(format!("Node {node}: {}", notice.message)),
+        source: Some(EventSource {
+            component: Some(component.into()),
+            host: Some(hostname()),
+        }),
+        first_timestamp: Some(now.clone()),
+        last_timestamp: Some(now),
+        count: Some(1),
+        ..Event::default()
     }
 }

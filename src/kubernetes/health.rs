@@ -1,16 +1,17 @@
 //! Trouble with the API server, said once however many requests meet it.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::sync::Mutex;
 
 use tracing::{info, warn};
 
-use super::ApiError;
+use super::error::ApiError;
 use crate::sync::lock;
 
 pub struct Health {
     /// By the kind of request that met it.
-    problems: Mutex<BTreeMap<&'static str, ApiError>>,
+    problems: Mutex<BTreeMap<String, ApiError>>,
     publish: Box<dyn Fn(Option<&'static str>) + Send + Sync>,
 }
 
@@ -23,7 +24,7 @@ impl Health {
         }
     }
 
-    pub(super) fn failed(&self, source: &'static str, error: &ApiError) {
+    pub(super) fn failed(&self, source: impl Display, error: &ApiError) {
         let mut problems = lock(&self.problems);
         let is_same = |known: &ApiError| match error {
             ApiError::Forbidden(_) => known == error,
@@ -32,13 +33,13 @@ impl Health {
         if !problems.values().any(is_same) {
             warn!("{error}; trying again until it works");
         }
-        problems.insert(source, error.clone());
+        problems.insert(source.to_string(), error.clone());
         (self.publish)(Some(error.summary()));
     }
 
-    pub(super) fn worked(&self, source: &'static str) {
+    pub(super) fn worked(&self, source: impl Display) {
         let mut problems = lock(&self.problems);
-        if problems.remove(source).is_some() {
+        if problems.remove(&source.to_string()).is_some() {
             if problems.is_empty() {
                 info!("the API server answers again");
             }
@@ -49,7 +50,7 @@ impl Health {
     /// Forgets the trouble of requests that are no longer made.
     pub fn keep_only(&self, source: &'static str) {
         let mut problems = lock(&self.problems);
-        problems.retain(|known, _| *known == source);
+        problems.retain(|known, _| known == source);
         (self.publish)(problems.values().next().map(ApiError::summary));
     }
 }

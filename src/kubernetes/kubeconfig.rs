@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError, LoadDataError};
 
-use super::{Api, Health};
+use super::api::Api;
+use super::health::Health;
 use crate::config::text;
 use crate::service::DEFAULT_KUBECONFIG;
 
@@ -156,6 +157,10 @@ impl Source {
         // kube's own retries outlast a Lease, and a proxy in the environment is meant for apt.
         config.default_retry = false;
         config.proxy_url = None;
+        // It names us in `managedFields` and in the audit log.
+        let name = concat!("proxmox-ccm/", env!("CARGO_PKG_VERSION"));
+        let name = http::HeaderValue::from_static(name);
+        config.headers.push((http::header::USER_AGENT, name));
         Ok(config)
     }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::Instant;
 
-use super::ApiError;
+use super::error::ApiError;
 use crate::sync::lock;
 
 #[derive(Clone)]
@@ -37,11 +37,11 @@ impl Term {
 
     /// Checks the clock before each step of a write, since the process may be frozen between any two.
     pub(super) async fn guard<T>(
-        &self,
+        term: Option<&Self>,
         write: impl Future<Output = Result<T, ApiError>>,
     ) -> Result<T, ApiError> {
         let mut write = pin!(write);
-        std::future::poll_fn(|context| match self.deadline() {
+        std::future::poll_fn(|context| match term.and_then(Self::deadline) {
             Some(deadline) if Instant::now() >= deadline => Poll::Ready(Err(ApiError::NotLeader)),
             _ => write.as_mut().poll(context),
         })
@@ -63,7 +63,10 @@ mod tests {
             sent = true;
             Ok(())
         };
-        assert_eq!(term.guard(write).await, Err(ApiError::NotLeader));
+        assert_eq!(
+            Term::guard(Some(&term), write).await,
+            Err(ApiError::NotLeader)
+        );
         assert!(!sent);
     }
 }

@@ -1,71 +1,34 @@
 //! A Node on the wire. Only these fields are parsed; `status.images` alone is most of the rest.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use k8s_openapi::api::core::v1::Node;
 use serde::Deserialize;
 
+use super::slim::Slim;
 use crate::model::{Address, Marks, NodeView, Ready, Record, Taint};
 
 const PROVIDED_IP: &str = "alpha.kubernetes.io/provided-node-ip";
 
-#[derive(Clone, Deserialize)]
-#[serde(from = "Node")]
-pub struct SlimNode(pub NodeView);
+pub type SlimNode = Slim<Node, NodeSpec, NodeStatus>;
 
-#[derive(Deserialize)]
-pub struct NodeList {
-    pub metadata: ListMeta,
-    pub items: Vec<SlimNode>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ListMeta {
-    pub resource_version: String,
-    #[serde(default, rename = "continue")]
-    pub next_page: String,
-}
-
-#[derive(Deserialize)]
-struct Node {
-    metadata: Metadata,
-    #[serde(default)]
-    spec: Spec,
-    #[serde(default)]
-    status: Status,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Metadata {
-    name: String,
-    uid: Box<str>,
-    resource_version: Box<str>,
-    deletion_timestamp: Option<String>,
-    #[serde(default)]
-    labels: BTreeMap<String, String>,
-    #[serde(default)]
-    annotations: BTreeMap<String, String>,
-}
-
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct Spec {
+pub struct NodeSpec {
     #[serde(rename = "providerID")]
     provider_id: String,
     taints: Vec<Taint>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Status {
+pub struct NodeStatus {
     addresses: Vec<Address>,
     conditions: Vec<Condition>,
     node_info: NodeInfo,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct Condition {
     #[serde(rename = "type")]
@@ -73,27 +36,21 @@ struct Condition {
     status: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct NodeInfo {
     #[serde(rename = "systemUUID")]
     system_uuid: String,
 }
 
-impl From<Node> for SlimNode {
-    fn from(
-        Node {
-            metadata,
-            mut spec,
-            mut status,
-        }: Node,
-    ) -> Self {
-        let annotation = |key| metadata.annotations.get(key).map(|value| value.trim());
+impl From<SlimNode> for NodeView {
+    fn from(node: SlimNode) -> Self {
+        let (metadata, mut spec, mut status) = (node.metadata, node.spec, node.status);
+        let labels = metadata.labels.unwrap_or_default();
+        let annotations = metadata.annotations.unwrap_or_default();
+        let annotation = |key| annotations.get(key).map(|value| value.trim());
         let is_marked = |key| {
-            let values = [
-                metadata.labels.get(key).map(String::as_str),
-                annotation(key),
-            ];
+            let values = [labels.get(key).map(String::as_str), annotation(key)];
             values
                 .into_iter()
                 .flatten()
@@ -105,7 +62,7 @@ impl From<Node> for SlimNode {
             .find(|condition| condition.kind == "Ready");
         spec.taints.shrink_to_fit();
         status.addresses.shrink_to_fit();
-        Self(NodeView {
+        Self {
             provider_id: spec.provider_id.as_str().into(),
             system_uuid: status.node_info.system_uuid.trim().parse().ok(),
             ready: match ready.map(|condition| condition.status.as_str()) {
@@ -113,7 +70,7 @@ impl From<Node> for SlimNode {
                 Some("Unknown") => Ready::Unknown,
                 _ => Ready::False,
             },
-            labels: metadata.labels.iter().collect(),
+            labels: labels.iter().collect(),
             taints: spec.taints,
             addresses: status.addresses,
             provided_ips: provided_ips(annotation(PROVIDED_IP).unwrap_or_default()),
@@ -125,10 +82,10 @@ impl From<Node> for SlimNode {
                 bare_metal: is_marked(Marks::BARE_METAL),
             },
             terminating: metadata.deletion_timestamp.is_some(),
-            name: metadata.name.into(),
-            uid: metadata.uid,
-            resource_version: metadata.resource_version,
-        })
+            name: metadata.name.unwrap_or_default().into(),
+            uid: metadata.uid.unwrap_or_default().into(),
+            resource_version: metadata.resource_version.unwrap_or_default().into(),
+        }
     }
 }
 

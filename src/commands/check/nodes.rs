@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use kube::ResourceExt;
 
 use super::kubernetes::failed;
 use super::report::{Check, Finding, Level, Report};
@@ -10,7 +10,7 @@ use crate::commands::terminal::count;
 use crate::commands::verdicts::{self, Verdict};
 use crate::config::Config;
 use crate::evidence::{Presence, Reason};
-use crate::kubernetes::{Api, Call, Rule};
+use crate::kubernetes::Api;
 use crate::model::{EventReason, NodeView, ProviderId, Uuid, label};
 use crate::plan::Action;
 
@@ -174,17 +174,10 @@ fn zone(
 
 async fn has_csi(api: &Api, nodes: impl Iterator<Item = &NodeView>) -> bool {
     for node in nodes.take(CSI_SAMPLE) {
-        let call = Call {
-            rule: Rule {
-                verb: "get",
-                resource: "nodes",
-                namespace: None,
-            },
-            path: format!("/api/v1/nodes/{}", node.name),
-            body: None,
-        };
-        let whole: Value = api.call(call).await.unwrap_or_default();
-        let drivers = whole["metadata"]["annotations"]["csi.volume.kubernetes.io/nodeid"].as_str();
+        let nodes = api.nodes();
+        let whole = nodes.call("get", nodes.get(&node.name)).await.ok();
+        let annotations = whole.as_ref().map(ResourceExt::annotations);
+        let drivers = annotations.and_then(|all| all.get("csi.volume.kubernetes.io/nodeid"));
         if node.labels.get(label::CSI_ZONE).is_some()
             || drivers.is_some_and(|it| it.contains(CSI_DRIVER))
         {

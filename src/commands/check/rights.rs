@@ -1,7 +1,8 @@
 //! Asks the API server about each RBAC verb that the controller uses. A review stores nothing.
 
 use futures_util::future::join_all;
-use serde_json::{Value, json};
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
+use kube::api::PostParams;
 
 use super::kubernetes::failed;
 use super::report::{Check, Level, Report};
@@ -10,7 +11,7 @@ use crate::commands::rights::{self, Right};
 use crate::commands::terminal::count;
 use crate::config::Config;
 use crate::config::Election;
-use crate::kubernetes::{Api, ApiError, Call, Rule};
+use crate::kubernetes::{Api, ApiError, Rule};
 
 struct Need<'a> {
     rule: Rule<'a>,
@@ -21,24 +22,21 @@ impl Need<'_> {
     async fn is_met(&self, api: &Api) -> Result<bool, ApiError> {
         let resource = self.rule.resource;
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-        let review = json!({"spec": {"resourceAttributes": {
-            "verb": self.rule.verb,
-            "group": self.right.group,
-            "resource": resource,
-            "subresource": subresource,
-            "namespace": self.rule.namespace,
-            "name": self.right.name,
-        }}});
-        let call = Call {
-            rule: Rule {
-                verb: "create",
-                resource: "selfsubjectaccessreviews",
-                namespace: None,
-            },
-            path: "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews".into(),
-            body: Some(&review),
-        };
-        Ok(api.call::<Value>(call).await?["status"]["allowed"] == true)
+        let mut review = SelfSubjectAccessReview::default();
+        review.spec.resource_attributes = Some(ResourceAttributes {
+            verb: Some(self.rule.verb.into()),
+            group: Some(self.rule.group.into()),
+            resource: Some(resource.into()),
+            subresource: Some(subresource.into()),
+            namespace: self.rule.namespace.map(String::from),
+            name: self.right.name.clone(),
+            ..ResourceAttributes::default()
+        });
+        let (reviews, params) = (api.all::<SelfSubjectAccessReview>(), PostParams::default());
+        let answer = reviews
+            .call("create", reviews.create(&params, &review))
+            .await?;
+        Ok(answer.status.is_some_and(|status| status.allowed))
     }
 }
 
@@ -47,6 +45,7 @@ pub async fn check(api: &Api, config: &Config, election: &Election, report: &Rep
     let needs = rights::used(&roles).map(|(right, namespace)| Need {
         rule: Rule {
             verb: right.verb,
+            group: right.group,
             resource: right.resource,
             namespace,
         },

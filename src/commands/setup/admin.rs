@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch};
 use kube::config::AuthInfo;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
 use super::Outcome;
 use crate::kubernetes::kubeconfig::{self, Source};
-use crate::kubernetes::{Api, ApiError, Call, Health, Rule};
+use crate::kubernetes::{Api, ApiError, Health};
 use crate::model::Secret;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -35,13 +36,10 @@ impl Object {
         self.0["metadata"]["namespace"].as_str()
     }
 
-    fn collection(&self, resource: &str) -> String {
-        let group = match self.0["apiVersion"].as_str().unwrap_or_default() {
-            "v1" => "/api/v1".into(),
-            other => format!("/apis/{other}"),
-        };
-        let scope = self.namespace().map(|name| format!("/namespaces/{name}"));
-        format!("{group}{}/{resource}", scope.unwrap_or_default())
+    fn resource(&self) -> ApiResource {
+        let version = self.0["apiVersion"].as_str().unwrap_or_default();
+        let (group, version) = version.split_once('/').unwrap_or(("", version));
+        ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, self.kind()))
     }
 
     /// Fields that others have added do not matter, but lists must be equal: a rule or a subject
@@ -126,28 +124,24 @@ impl Admin {
     }
 
     /// `None` for a 404.
-    fn send(&self, verb: &str, object: &Object, body: Option<&Value>) -> Outcome<Option<Value>> {
-        let resource = &format!("{}s", object.kind().to_lowercase());
-        let namespace = object.namespace();
-        let rule = Rule {
-            verb,
-            resource,
-            namespace,
-        };
-        let mut path = object.collection(resource);
-        if verb != "create" {
-            path = format!("{path}/{}", object.name());
-        }
-        match wait(self.api.call(Call { rule, path, body })) {
+    fn send<T>(
+        &self,
+        verb: &str,
+        object: &Object,
+        request: impl AsyncFnOnce(&kube::Api<DynamicObject>) -> kube::Result<T>,
+    ) -> Outcome<Option<T>> {
+        let objects = self.api.dynamic(&object.resource(), object.namespace());
+        let (rule, server) = (objects.rule(verb), &self.api.server);
+        match wait(objects.call(verb, request(&objects))) {
             Ok(reply) => Ok(Some(reply)),
             Err(ApiError::NotFound) => Ok(None),
-            Err(ApiError::Rejected(server)) => Err(format!(
+            Err(ApiError::Rejected(_)) => Err(format!(
                 "{server} rejects the credentials of --admin-kubeconfig; get current ones"
             )),
             Err(ApiError::Forbidden(_)) => Err(format!(
                 "the user of --admin-kubeconfig may not {rule}; use that of a cluster-admin"
             )),
-            Err(ApiError::Unreachable(problem)) if !problem.contains("; ") => Err(format!(
+            Err(ApiError::Unreachable(problem)) if problem.fix.is_none() => Err(format!(
                 "{problem}; check that `server` in --admin-kubeconfig can be reached from this machine"
             )),
             Err(error) => Err(error.to_string()),
@@ -155,11 +149,15 @@ impl Admin {
     }
 
     pub fn get(&self, object: &Object) -> Outcome<Option<Value>> {
-        self.send("get", object, None)
+        let found = self.send("get", object, async |api| api.get(object.name()).await)?;
+        Ok(found.map(|found| json!(found)))
     }
 
     pub fn create(&self, object: &Object) -> Outcome<()> {
-        let created = self.send("create", object, Some(&object.0))?;
+        let body = serde_json::from_value(object.0.clone()).map_err(|error| error.to_string())?;
+        let created = self.send("create", object, async |api| {
+            api.create(&Default::default(), &body).await
+        })?;
         created
             .map(drop)
             .ok_or_else(|| "its namespace does not exist; create it first".into())
@@ -169,11 +167,15 @@ impl Admin {
     /// have fields that cannot be changed.
     pub fn replace(&self, object: &Object) -> Outcome<()> {
         if let Some(rules) = object.0.get("rules") {
-            return self
-                .send("patch", object, Some(&json!({ "rules": rules })))
-                .map(drop);
+            let patch = Patch::Merge(json!({ "rules": rules }));
+            let patched = self.send("patch", object, async |api| {
+                api.patch(object.name(), &Default::default(), &patch).await
+            });
+            return patched.map(drop);
         }
-        self.send("delete", object, None)?;
+        self.send("delete", object, async |api| {
+            api.delete(object.name(), &Default::default()).await
+        })?;
         self.create(object)
     }
 
@@ -201,17 +203,8 @@ impl Admin {
         };
         let api = connect(&self.source, config)?;
         patiently(|| {
-            let rule = Rule {
-                verb: "list",
-                resource: "nodes",
-                namespace: None,
-            };
-            let path = "/api/v1/nodes?limit=1".into();
-            match wait(api.call::<Value>(Call {
-                rule,
-                path,
-                body: None,
-            })) {
+            let nodes = api.nodes();
+            match wait(nodes.call("list", nodes.list(&ListParams::default().limit(1)))) {
                 Ok(_) => Ok(()),
                 Err(error) => Err(format!(
                     "the new token does not work at {} ({}); use an admin kubeconfig that names \
