@@ -1,6 +1,7 @@
 //! The commands that end by themselves.
 
 pub mod check;
+pub mod host;
 mod layout;
 pub mod output;
 pub mod rights;

@@ -52,6 +52,15 @@ pub fn roles(config: &Config, election: &Election) -> Vec<Role> {
             .map(|right| right.used_if(election.enabled)),
         )
         .within(&election.namespace),
+        Role::new(
+            "proxmox-ccm-drain",
+            "A drain lists a Node's Pods, and evicts them as far as their budgets allow.",
+            [
+                Right::to("list", CORE, "pods"),
+                Right::to("create", CORE, "pods/eviction"),
+            ],
+        )
+        .only_if(config.drain.is_some()),
     ]
 }
 

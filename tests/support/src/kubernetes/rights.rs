@@ -19,6 +19,8 @@ pub enum Rights {
     Without(&'static str, &'static str),
     /// The shipped rights, less one role: `WithoutRole("proxmox-ccm-heartbeats")`.
     WithoutRole(&'static str),
+    /// The shipped rights, and those that a config with a `drain` section gets.
+    Draining,
     /// What the Go controller's chart grants.
     GoController,
     Admin,
@@ -34,6 +36,7 @@ impl Rights {
                 Self::Shipped => return issue_token(&servers.api, ACCOUNT),
                 Self::Without(verb, resource) => without_verb(verb, resource),
                 Self::WithoutRole(name) => without_role(name),
+                Self::Draining => [shipped_roles(), vec![drain_role()]].concat(),
                 Self::GoController => vec![go_controller_role()],
             };
             grant(&servers.api, &variant, roles);
@@ -89,6 +92,18 @@ fn without_verb(verb: &str, resource: &str) -> Vec<Value> {
         "no rule grants {verb} on {resource}"
     );
     roles
+}
+
+fn drain_role() -> Value {
+    json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "ClusterRole",
+        "metadata": {"name": "proxmox-ccm-drain"},
+        "rules": [
+            {"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]},
+            {"apiGroups": [""], "resources": ["pods/eviction"], "verbs": ["create"]},
+        ],
+    })
 }
 
 fn go_controller_role() -> Value {
