@@ -47,7 +47,7 @@ groups:
           description: Run `proxmox-ccm check --offline` there, mend the file and reload.
 
       - alert: ProxmoxCcmNodesNeedAttention
-        expr: proxmox_ccm_nodes{state=~"uninitialized|stale|held_back"} > 0
+        expr: proxmox_ccm_nodes{state=~"uninitialized|stale|held_back|no_address"} > 0
         for: 15m
         labels: {severity: warning}
         annotations:

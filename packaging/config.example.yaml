@@ -23,6 +23,8 @@ clusters:
     #  - "00:11:22:33:44:55:66:77:88:99:AA:BB:CC:DD:EE:FF:00:11:22:33:44:55:66:77:88:99:AA:BB:CC:DD:EE:FF"
 
     # A Node's zone is its host's name unless it is mapped here. Proxmox CSI needs the host's name.
+    # `zone` is for every host that `zones` does not name.
+    #zone: main
     #zones:
     #  pve1: rack-a
     #  pve2: rack-b

@@ -11,7 +11,7 @@ use super::field::{Field, Problem, holds_uuid, unreadable};
 use super::{Cluster, Context, Credentials, Trust, text};
 use crate::model::{Region, Secret, label};
 
-const KEYS: [&str; 13] = [
+const KEYS: [&str; 14] = [
     "region",
     "url",
     "urls",
@@ -24,6 +24,7 @@ const KEYS: [&str; 13] = [
     "insecure",
     "ca_file",
     "fingerprints",
+    "zone",
     "zones",
 ];
 
@@ -65,7 +66,7 @@ fn read(entry: &Field, context: &mut Context) -> Result<Cluster, Problem> {
         urls: urls(entry, context)?,
         credentials: credentials(entry, context)?,
         trust: trust(entry, context)?,
-        zones: zones(&entry.get("zones"))?,
+        zones: zones(entry)?,
     };
     // It would end up in labels and in the log.
     if let Credentials::Token { secret, .. } = &cluster.credentials
@@ -295,17 +296,21 @@ fn fingerprint(word: &str) -> Result<[u8; 32], String> {
     })
 }
 
-fn zones(section: &Field) -> Result<BTreeMap<String, String>, Problem> {
+fn zones(entry: &Field) -> Result<BTreeMap<String, String>, Problem> {
+    let name = |field: &Field| match field.text()? {
+        zone if !zone.is_empty() && label::is_value(zone) => Ok(zone.to_owned()),
+        _ => Err(field.problem(format!("not a zone's name; {}", label::VALUE_RULE))),
+    };
     let mut zones = BTreeMap::new();
-    for (host, field) in section.entries()? {
+    for (host, field) in entry.get("zones").entries()? {
         if host.is_empty() || !label::is_value(host) {
             return Err(field.problem("not a host's name; write each entry as `pve1: rack-a`"));
         }
-        let zone = field.text()?;
-        if zone.is_empty() || !label::is_value(zone) {
-            return Err(field.problem(format!("not a zone's name; {}", label::VALUE_RULE)));
-        }
-        zones.insert(host.into(), zone.into());
+        zones.insert(host.into(), name(&field)?);
+    }
+    let default = entry.get("zone");
+    if !default.text()?.is_empty() {
+        zones.insert(Cluster::OTHER_HOSTS.into(), name(&default)?);
     }
     Ok(zones)
 }

@@ -35,8 +35,17 @@ pub struct Cluster {
     pub urls: Vec<String>,
     pub credentials: Credentials,
     pub trust: Trust,
-    /// Zone by host.
+    /// Zone by host. The config's `zone` is under `OTHER_HOSTS`.
     pub zones: BTreeMap<String, String>,
+}
+
+impl Cluster {
+    pub const OTHER_HOSTS: &str = "*";
+
+    pub fn zone_of(&self, host: &str) -> Option<&str> {
+        let zone = self.zones.get(host).or(self.zones.get(Self::OTHER_HOSTS));
+        zone.map(String::as_str)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -2,10 +2,11 @@
 
 pub const REGION: &str = "topology.kubernetes.io/region";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const BETA_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
 pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 pub const PROXMOX_REGION: &str = "topology.proxmox.sinextra.dev/region";
 pub const PROXMOX_ZONE: &str = "topology.proxmox.sinextra.dev/zone";
-/// Proxmox CSI's own, which is never written here.
+/// Proxmox CSI prefers it to `ZONE`. It is never added, only moved with that.
 pub const CSI_ZONE: &str = "topology.proxmox.sinextra.dev/node";
 pub const HA_GROUP_PREFIX: &str = "group.topology.proxmox.sinextra.dev/";
 pub const HOST: &str = "proxmox-ccm/host";
@@ -13,7 +14,7 @@ pub const HOST: &str = "proxmox-ccm/host";
 /// Each standard label with its deprecated twin.
 pub const TWINS: [(&str, &str); 3] = [
     (REGION, "failure-domain.beta.kubernetes.io/region"),
-    (ZONE, "failure-domain.beta.kubernetes.io/zone"),
+    (ZONE, BETA_ZONE),
     (INSTANCE_TYPE, "beta.kubernetes.io/instance-type"),
 ];
 

@@ -5,42 +5,25 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Action, Plan};
 use crate::config::Network;
 use crate::evidence::{AgentAddresses, Guest};
-use crate::model::{
-    Address, EventReason, GuestAddress, InterfaceKind, Kind, NodeView, Notice, Problem, Record,
-};
+use crate::model::{Address, GuestAddress, InterfaceKind, Kind, NodeView, Problem, Record};
 
 /// A guest can report thousands, and every watcher of Nodes would have to carry them.
 const MOST_DISCOVERED: usize = 32;
 
-pub fn plan(
+/// The whole list, or `None` while the guest has yet to answer.
+pub fn wanted(
     node: &NodeView,
     guest: &Guest,
     network: &Network,
-    plan: &mut Plan,
     record: &mut Record,
-) {
-    let addresses = if node.provided_ips.is_empty() {
-        if guest.agent == AgentAddresses::NotAsked {
-            return;
-        }
-        from_guest(node, guest, network, record)
-    } else {
+) -> Option<Vec<Address>> {
+    if !node.provided_ips.is_empty() {
         record.from_config = false;
-        from_kubelet(node, guest, network)
-    };
-    if addresses.iter().all(|address| address.ip().is_none()) {
-        let message = why_none(guest, network)
-            .within("has no IP address")
-            .to_string();
-        plan.notices
-            .push(Notice::event(EventReason::NoAddress, message));
+        return Some(from_kubelet(node, guest, network));
     }
-    if addresses != node.addresses {
-        plan.actions.push(Action::SetAddresses(addresses));
-    }
+    (guest.agent != AgentAddresses::NotAsked).then(|| from_guest(node, guest, network, record))
 }
 
 /// As upstream's filter has it: a provided address comes first, and displaces the others of its type.
@@ -165,7 +148,7 @@ fn usable(node: &NodeView, guest: &Guest, network: &Network) -> Vec<IpAddr> {
 }
 
 /// It names no address, since a guest that changes them would then be news each time.
-fn why_none(guest: &Guest, network: &Network) -> Problem {
+pub fn why_none(guest: &Guest, network: &Network) -> Problem {
     let is_own = |it: &&GuestAddress| it.kind(&guest.macs) < InterfaceKind::Other;
     let own = reported(guest).filter(is_own).map(|it| &it.ip);
     let mut candidates = own.chain(&guest.static_addresses);

@@ -2,33 +2,41 @@
 
 use std::collections::BTreeMap;
 
-use super::notice;
+use super::zone;
 use crate::config::{Config, TagRule};
 use crate::evidence::Guest;
-use crate::model::{NodeView, Record, Update, label};
+use crate::model::{NodeView, Notice, Problem, Record, Update, label};
 
-/// The zone, or why there is none.
-pub fn zone(guest: &Guest, config: &Config) -> Result<String, String> {
-    let host = &*guest.place.host;
-    if let Some(zone) = config
-        .cluster(&guest.region)
-        .and_then(|cluster| cluster.zones.get(host))
-    {
-        return Ok(zone.clone());
+/// A label that somebody else set, to a value that is not ours.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ForeignLabel {
+    pub key: String,
+    pub theirs: String,
+    pub ours: String,
+}
+
+impl ForeignLabel {
+    pub fn is_zone(&self) -> bool {
+        [label::ZONE, label::PROXMOX_ZONE].contains(&&*self.key)
     }
-    if !config.features.ha_group {
-        return Ok(host.into());
+
+    pub fn is_region(&self) -> bool {
+        [label::REGION, label::PROXMOX_REGION].contains(&&*self.key)
     }
-    let why = match &guest.ha_groups {
-        Ok(groups) => match groups.iter().flatten().find(|group| label::is_value(group)) {
-            Some(group) => return Ok(group.clone()),
-            None => format!("host {host} is in no HA group or node-affinity rule; add it to one"),
-        },
-        Err(failure) => format!("they cannot be read: {failure}; the token needs Sys.Audit on /"),
-    };
-    Err(format!(
-        "features.ha_group takes the zone from HA groups, but {why}, or give the host a zone under zones"
-    ))
+
+    pub fn problem(&self, node: &NodeView) -> Problem {
+        let Self { key, theirs, ours } = self;
+        let twin = label::beta_twin(key).map_or(String::new(), |twin| format!(" {twin}-"));
+        Problem::new(
+            format_args!(
+                "label {key} is {theirs:?}, not {ours:?}, and is left alone as somebody else set it"
+            ),
+            format_args!(
+                "to hand it over, run: kubectl label node {} {key}-{twin}",
+                node.name
+            ),
+        )
+    }
 }
 
 fn instance_type(guest: &Guest) -> String {
@@ -45,7 +53,7 @@ pub fn tag_rules<'a>(guest: &'a Guest, config: &'a Config) -> impl Iterator<Item
         .filter_map(|tag| config.features.tags.get(&**tag))
 }
 
-fn wanted(guest: &Guest, config: &Config) -> BTreeMap<String, String> {
+fn wanted(node: &NodeView, guest: &Guest, config: &Config) -> BTreeMap<String, String> {
     let mut labels: BTreeMap<_, _> = tag_rules(guest, config)
         .flat_map(|rule| rule.labels.clone())
         .collect();
@@ -59,9 +67,9 @@ fn wanted(guest: &Guest, config: &Config) -> BTreeMap<String, String> {
     add(label::PROXMOX_REGION, guest.region.as_str());
     add(label::HOST, &guest.place.host);
     add(label::INSTANCE_TYPE, &instance_type(guest));
-    if let Ok(zone) = zone(guest, config) {
-        add(label::ZONE, &zone);
-        add(label::PROXMOX_ZONE, &zone);
+    if let Ok(zone) = zone::of(node, guest, config) {
+        add(label::ZONE, zone);
+        add(label::PROXMOX_ZONE, zone);
     }
     for group in guest.ha_groups.iter().flatten().flatten() {
         add(&format!("{}{group}", label::HA_GROUP_PREFIX), "");
@@ -84,14 +92,16 @@ pub fn is_ours(
     }
 }
 
+/// Gives the labels that it leaves alone.
 pub fn plan(
     node: &NodeView,
     guest: &Guest,
     config: &Config,
     update: &mut Update,
     record: &mut Record,
-) {
-    let wanted = wanted(guest, config);
+) -> Vec<ForeignLabel> {
+    let wanted = wanted(node, guest, config);
+    let mut foreign = Vec::new();
     let recorded = std::mem::take(&mut record.labels);
     for key in recorded
         .into_iter()
@@ -123,12 +133,25 @@ pub fn plan(
         let forced = key == label::HOST
             || (config.features.force_update_labels && key != label::INSTANCE_TYPE);
         let equal = present.iter().all(|its| its == value);
-        if !(present.is_empty() || forced || is_ours(node, key, equal, |record| &record.labels)) {
-            let mut known = node.record.iter().flat_map(|old| &old.others);
-            if !known.any(|other| **other == **key) {
-                update
-                    .announcements
-                    .push(notice::label_left_alone(key, value));
+        // The Go controller takes whichever group Proxmox names first.
+        let is_group = |its: &&str| zone::groups(guest, config).any(|group| group == *its);
+        let names_group = [label::ZONE, label::PROXMOX_ZONE].contains(&key.as_str())
+            && present.iter().all(is_group);
+        let is_recorded = is_ours(node, key, equal, |record| &record.labels);
+        if !(present.is_empty() || forced || names_group || is_recorded) {
+            if let Some(theirs) = present.iter().find(|its| *its != value) {
+                let label = ForeignLabel {
+                    key: key.clone(),
+                    theirs: (*theirs).into(),
+                    ours: value.clone(),
+                };
+                let mut known = node.record.iter().flat_map(|old| &old.others);
+                if !known.any(|other| **other == **key) {
+                    update
+                        .announcements
+                        .push(Notice::info(label.problem(node).to_string()));
+                }
+                foreign.push(label);
             }
             record.others.push(key.as_str().into());
             continue;
@@ -143,6 +166,13 @@ pub fn plan(
             .labels
             .extend(keys.map(|key| (key.into(), Some(value.into()))));
         record.labels.push(key.as_str().into());
+        // The kubelet refuses Proxmox CSI's driver while these two differ.
+        let moves_to_host = node.labels.get(key) != Some(value) && value == &*guest.place.host;
+        if key == label::ZONE && moves_to_host && node.labels.get(label::CSI_ZONE).is_some() {
+            update
+                .labels
+                .insert(label::CSI_ZONE.into(), Some(value.into()));
+        }
     }
     // Somebody else's label stays theirs while its value is not known.
     let others = node.record.iter().flat_map(|old| &old.others);
@@ -152,4 +182,5 @@ pub fn plan(
             .filter(|key| node.labels.get(key).is_some())
             .cloned(),
     );
+    foreign
 }

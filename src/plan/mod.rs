@@ -1,17 +1,22 @@
 //! From a Node and what is known of its guest to what should be written and said. Pure and total.
 
+mod action;
 mod addresses;
 mod labels;
 pub mod notice;
+mod state;
 mod taints;
 #[cfg(test)]
 mod tests;
+mod zone;
 
-use std::fmt;
+pub use action::Action;
+pub use labels::ForeignLabel;
+pub use state::State;
 
 use crate::config::{Config, Provider};
-use crate::evidence::{Guest, Power, Presence, Proof, Reason, is_joining};
-use crate::model::{Address, EventReason, NodeView, Notice, ProviderId, Ready, Record, Update};
+use crate::evidence::{Guest, Power, Presence, Reason, is_joining};
+use crate::model::{EventReason, NodeView, Notice, Problem, ProviderId, Ready, Record, Update};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
@@ -20,53 +25,7 @@ pub struct Plan {
     /// What is wrong, or why nothing is done.
     pub notices: Vec<Notice>,
     pub state: State,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Action {
-    SetAddresses(Vec<Address>),
-    Update(Box<Update>),
-    Delete(Proof),
-}
-
-/// A Node in one word, for metrics and `status`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum State {
-    Ok,
-    Uninitialized,
-    #[default]
-    Unknown,
-    Stopped,
-    Stale,
-    HeldBack,
-    Gone,
-    Unmanaged,
-}
-
-impl State {
-    pub const ALL: [Self; 8] = [
-        Self::Ok,
-        Self::Uninitialized,
-        Self::Unknown,
-        Self::Stopped,
-        Self::Stale,
-        Self::HeldBack,
-        Self::Gone,
-        Self::Unmanaged,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::Uninitialized => "uninitialized",
-            Self::Unknown => "unknown",
-            Self::Stopped => "stopped",
-            Self::Stale => "stale",
-            Self::HeldBack => "held_back",
-            Self::Gone => "gone",
-            Self::Unmanaged => "unmanaged",
-        }
-    }
+    pub foreign_labels: Vec<ForeignLabel>,
 }
 
 pub fn plan(node: &NodeView, presence: &Presence, config: &Config) -> Plan {
@@ -104,8 +63,8 @@ fn for_bare_metal(node: &NodeView, config: &Config) -> Plan {
             .map(Action::Update)
             .into_iter()
             .collect(),
-        notices: Vec::new(),
         state: State::Unmanaged,
+        ..Plan::default()
     }
 }
 
@@ -127,16 +86,10 @@ fn for_present(node: &NodeView, guest: &Guest, config: &Config) -> Plan {
         plan.notices.push(notice::cannot_initialize(obstacle));
     } else if config.controllers.cloud_node {
         if node.takes_addresses() && guest.power == Power::Running {
-            addresses::plan(
-                node,
-                guest,
-                &config.features.network,
-                &mut plan,
-                &mut record,
-            );
+            plan_addresses(node, guest, config, &mut plan, &mut record);
         }
         record.others.clear();
-        labels::plan(node, guest, config, &mut update, &mut record);
+        plan.foreign_labels = labels::plan(node, guest, config, &mut update, &mut record);
         taints::follow_tags(node, guest, config, &mut update, &mut record);
         identify(node, guest, config, joining, &mut update);
     }
@@ -159,6 +112,32 @@ fn for_present(node: &NodeView, guest: &Guest, config: &Config) -> Plan {
     plan
 }
 
+fn plan_addresses(
+    node: &NodeView,
+    guest: &Guest,
+    config: &Config,
+    plan: &mut Plan,
+    record: &mut Record,
+) {
+    let network = &config.features.network;
+    let wanted = addresses::wanted(node, guest, network, record);
+    if wanted
+        .as_ref()
+        .unwrap_or(&node.addresses)
+        .iter()
+        .all(|it| it.ip().is_none())
+    {
+        plan.state = State::NoAddress;
+        if wanted.is_some() {
+            let problem = addresses::why_none(guest, network).within("has no IP address");
+            plan.notices
+                .push(Notice::event(EventReason::NoAddress, problem.to_string()));
+        }
+    }
+    let changed = wanted.filter(|wanted| *wanted != node.addresses);
+    plan.actions.extend(changed.map(Action::SetAddresses));
+}
+
 /// This match, with the claims of the last one.
 fn renewed_record(node: &NodeView, guest: &Guest) -> Record {
     let old = node.record.as_ref();
@@ -177,11 +156,11 @@ fn renewed_record(node: &NodeView, guest: &Guest) -> Record {
     }
 }
 
-fn obstacle_to_joining(node: &NodeView, guest: &Guest, config: &Config) -> Option<String> {
+fn obstacle_to_joining(node: &NodeView, guest: &Guest, config: &Config) -> Option<Problem> {
     if guest.power != Power::Running {
-        return Some(format!("{guest} is stopped; start it"));
+        return Some(Problem::new(format_args!("{guest} is stopped"), "start it"));
     }
-    labels::zone(guest, config)
+    zone::of(node, guest, config)
         .err()
         .filter(|_| node.is_uninitialized())
 }
@@ -209,7 +188,7 @@ fn identify(node: &NodeView, guest: &Guest, config: &Config, joining: bool, upda
     } else if unset && (joining || node.record.is_none()) {
         update
             .announcements
-            .push(notice::joined_without_provider(guest, joining));
+            .push(notice::joined_without_provider(node, guest, joining));
     }
 }
 
@@ -248,41 +227,6 @@ fn for_unknown(node: &NodeView, reason: &Reason, config: &Config) -> Plan {
             .collect(),
         notices,
         state,
-    }
-}
-
-impl Action {
-    /// What to say once it is written.
-    pub fn announcements(&self) -> Vec<Notice> {
-        match self {
-            Self::Delete(proof) => vec![Notice::event(
-                EventReason::DeletingNode,
-                format!("deleted: {proof}"),
-            )],
-            Self::Update(update) if update.initializes => update.announcements.clone(),
-            Self::Update(update) => {
-                let change = update.is_visible().then(|| Notice::info(self.to_string()));
-                change
-                    .into_iter()
-                    .chain(update.announcements.clone())
-                    .collect()
-            }
-            Self::SetAddresses(_) => vec![Notice::info(self.to_string())],
-        }
-    }
-}
-
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::SetAddresses(addresses) => {
-                let each = addresses
-                    .iter()
-                    .map(|it| format!("{} {}", it.kind, it.address));
-                write!(f, "set addresses {}", each.collect::<Vec<_>>().join(", "))
-            }
-            Self::Update(update) => update.fmt(f),
-            Self::Delete(proof) => write!(f, "delete the Node: {proof}"),
-        }
+        ..Plan::default()
     }
 }

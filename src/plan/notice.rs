@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::evidence::{Guest, Reason};
-use crate::model::{EventReason, NodeView, Notice, Ready, label};
+use crate::model::{EventReason, NodeView, Notice, Problem, ProviderId, Ready, Taint};
 
 pub fn held_back(why: impl fmt::Display) -> Notice {
     Notice::event(
@@ -25,32 +25,66 @@ pub(super) fn cannot_initialize(why: impl fmt::Display) -> Notice {
     )
 }
 
-pub(super) fn label_left_alone(key: &str, ours: &str) -> Notice {
-    let twin = label::beta_twin(key).map(|twin| format!(" and {twin}"));
-    Notice::info(format!(
-        "label {key} was set by somebody else, and is left alone; to have it kept at \
-             {ours:?}, remove it{}",
-        twin.unwrap_or_default()
-    ))
+/// How a Node gets a new start, which a providerID needs in order to change.
+pub fn register_anew(node: &NodeView) -> String {
+    format!(
+        "`kubectl delete node {}` and restart its kubelet{}",
+        node.name,
+        etcd_warning(node)
+    )
 }
 
-pub(super) fn joined_without_provider(guest: &Guest, adopted: bool) -> Notice {
-    let (gets, remedy) = if adopted {
-        ("labels and a providerID", "")
-    } else {
-        (
-            "labels only",
-            "With features.adopt_nodes it would get a providerID too, and be deleted with its guest. ",
-        )
+/// To follow any advice to delete the Node.
+pub fn etcd_warning(node: &NodeView) -> &'static str {
+    let has_role = |role| {
+        node.labels
+            .get(&format!("node-role.kubernetes.io/{role}"))
+            .is_some()
     };
-    Notice::event(
-        EventReason::JoinedWithoutCloudProvider,
-        format!(
-            "is {guest}, and gets {gets}, as it joined without --cloud-provider=external. \
-                 {remedy}To have its addresses managed as well, set that kubelet flag, delete the \
-                 Node and restart the kubelet"
+    let is_distribution = matches!(node.provider_id, ProviderId::Distribution(_));
+    if has_role("etcd") || (is_distribution && (has_role("control-plane") || has_role("master"))) {
+        ". Careful: deleting a k3s or RKE2 server's Node also removes its etcd member, so take a \
+         snapshot, do one server at a time, and never the only one"
+    } else {
+        ""
+    }
+}
+
+/// Why a Node has neither a providerID nor the taint that asks for one.
+pub fn without_provider_id(node: &NodeView) -> Problem {
+    // Only a kubelet with --cloud-provider=external announces its --node-ip.
+    if !node.provided_ips.is_empty() {
+        return Problem::new(
+            "had its uninitialized taint removed before it was initialised",
+            format_args!(
+                "to put the taint back, run: kubectl taint node {} {}=true:NoSchedule",
+                node.name,
+                Taint::UNINITIALIZED
+            ),
+        );
+    }
+    Problem::new(
+        "joined without --cloud-provider=external",
+        format_args!(
+            "for a providerID, set features.adopt_nodes. For addresses too, give the kubelet that \
+             flag, {}",
+            register_anew(node)
         ),
     )
+}
+
+pub(super) fn joined_without_provider(node: &NodeView, guest: &Guest, adopted: bool) -> Notice {
+    let Problem { what, fix } = without_provider_id(node);
+    let problem = match adopted {
+        true => Problem::without_fix(format_args!(
+            "{what}, so it is adopted as {guest}, and keeps its addresses"
+        )),
+        false => Problem {
+            what: format!("{what}, so it gets labels only, and would outlive {guest}"),
+            fix,
+        },
+    };
+    Notice::event(EventReason::JoinedWithoutCloudProvider, problem.to_string())
 }
 
 pub(super) fn about_unknown(

@@ -88,6 +88,7 @@ fn bad_trust_and_zones_are_refused() {
         ca_file: token => clusters[0].ca_file: the file holds no readable PEM certificate
         ca_file: /absent/ca.pem => clusters[0].ca_file: cannot read /absent/ca.pem
         fingerprints: AB:CD => clusters[0].fingerprints: not a SHA-256 fingerprint
+        zone: rack a => clusters[0].zone: not a zone's name
         zones: {pve1: rack a} => clusters[0].zones.pve1: not a zone's name
         zones: {pve1: } => clusters[0].zones.pve1: not a zone's name
         zones: {pve1:a} => clusters[0].zones.pve1...: not a host's name";

@@ -58,6 +58,7 @@ fn every_key_is_read() {
         "    urls: [https://pve2.example, https://pve.example:8006]
     ca_file: ca.pem
     fingerprints: ['{}', {}]
+    zone: main
     zones: {{pve1: rack-a, 010: 1.10}}
 features:
   provider: capmox
@@ -105,7 +106,12 @@ certificates:
                 roots: vec![CertificateDer::from_pem_slice(CA.as_bytes()).unwrap()],
                 fingerprints: vec![[0xab; 32], [1; 32]],
             },
-            zones: [pair("pve1", "rack-a"), pair("010", "1.10")].into(),
+            zones: [
+                pair("pve1", "rack-a"),
+                pair("010", "1.10"),
+                pair("*", "main"),
+            ]
+            .into(),
             ..lab()
         }],
         features: Features {

@@ -231,10 +231,9 @@ fn a_vpn_counts_in_a_named_range_or_as_the_first_address() {
         .published("InternalIP 203.0.113.5")
         .reports(report);
     scene.clone().gets("I 203.0.113.5, I 10.0.0.5, H");
-    scene
-        .clone()
-        .ranges("", "10.0.0.0/8", "")
-        .gets("I 10.0.0.5, I 203.0.113.5, H");
+    let outranked = scene.clone().ranges("", "10.0.0.0/8", "");
+    let plan = outranked.plan();
+    outranked.after(&plan).gets("I 10.0.0.5, H");
     scene.ranges("", "", PUBLIC).gets("I 10.0.0.5, H");
 }
 
@@ -275,6 +274,7 @@ fn the_warning_says_why_there_is_no_address() {
     ] {
         let notices = scene.plan().notices;
         assert!(notices[0].message.contains(cause), "{notices:?}");
-        assert_eq!(scene.settled().plan().notices, notices);
+        let again = scene.settled().plan();
+        assert_eq!((again.notices, again.state), (notices, State::NoAddress));
     }
 }

@@ -197,3 +197,14 @@ fn not_knowing_writes_nothing_and_says_what_fits() {
         );
     }
 }
+
+#[test]
+fn putting_back_a_taint_that_was_lifted_by_hand_initialises_the_node() {
+    let lifted = joining().with(|it| it.node.taints.clear());
+    let advice = notice::without_provider_id(&lifted.node).fix.unwrap();
+    let taint = advice.rsplit(' ').next().unwrap();
+    assert_eq!(
+        lifted.settled().taint(taint).settled().node,
+        initialised().node
+    );
+}

@@ -95,8 +95,9 @@ fn a_label_that_is_left_alone_is_mentioned_once_with_the_remedy() {
         Vec::from_iter(scene.said().into_iter().map(|notice| notice.message)),
         [
             "label proxmox-ccm/host=pve1",
-            "label topology.kubernetes.io/zone was set by somebody else, and is left alone; to \
-             have it kept at \"pve1\", remove it and failure-domain.beta.kubernetes.io/zone",
+            "label topology.kubernetes.io/zone is \"old\", not \"pve1\", and is left alone as \
+             somebody else set it; to hand it over, run: kubectl label node worker \
+             topology.kubernetes.io/zone- failure-domain.beta.kubernetes.io/zone-",
         ]
     );
     let scene = scene.settled().on("pve2");
@@ -146,4 +147,83 @@ fn a_forged_record_removes_no_label_that_we_could_not_have_written() {
         .iter()
         .fold(initialised(), |scene, key| scene.label(key, "x"));
     assert_eq!(scene.claiming(&keys).settled().values(keys), ["x"; 3]);
+}
+
+fn by_group(scene: Scene) -> Scene {
+    scene.features(|it| it.ha_group = true)
+}
+
+#[test]
+fn a_node_keeps_its_zone_while_its_host_is_in_that_group() {
+    let scene = by_group(joining()).groups(&["rack-b"]).settled();
+    let scene = scene
+        .groups(&["ha-rule-3f9a", "rack-a", "rack-b"])
+        .settled();
+    assert_eq!(scene.values(ZONES), ["rack-b", "rack-b", "rack-b", "pve1"]);
+    let scene = scene
+        .on("pve2")
+        .groups(&["ha-rule-3f9a", "rack-c"])
+        .settled();
+    assert_eq!(scene.values(ZONES), ["rack-c", "rack-c", "rack-c", "pve2"]);
+}
+
+#[test]
+fn a_rule_that_the_web_ui_named_is_a_zone_only_where_there_is_no_other() {
+    let rule = ["ha-rule-3f9a"];
+    let zoned = by_group(joining()).groups(&["rack"]).settled();
+    assert_eq!(zoned.groups(&rule).settled().values([ZONE]), ["rack"]);
+    let scene = by_group(joining()).groups(&rule).settled();
+    assert_eq!(scene.values([ZONE]), rule);
+    assert_eq!(
+        scene.groups(&["ha-rule-77b0"]).settled().values([ZONE]),
+        ["ha-rule-77b0"]
+    );
+}
+
+#[test]
+fn a_zone_that_names_any_of_the_hosts_groups_is_ours() {
+    let of_go = initialised_by_go().label(ZONE, "b").label(BETA_ZONE, "b");
+    let of_go = of_go.unlabel(PROXMOX_ZONE);
+    let taken_for_theirs = of_go.clone().settled();
+    for scene in [
+        of_go.clone(),
+        of_go.label(PROXMOX_ZONE, "a"),
+        taken_for_theirs,
+    ] {
+        let scene = by_group(scene).groups(&["a", "b"]).settled();
+        assert_eq!(scene.values(ZONES), ["b", "b", "b", "pve1"]);
+        let scene = scene.on("pve2").groups(&["c"]).settled();
+        assert_eq!(scene.values(ZONES), ["c", "c", "c", "pve2"]);
+    }
+}
+
+#[test]
+fn the_regions_zone_is_that_of_every_host_without_its_own() {
+    let scene = by_group(joining()).groups(&["a"]).with(|it| {
+        let zones = [(Cluster::OTHER_HOSTS, "main"), ("pve2", "rack")];
+        it.config.clusters[0].zones = zones.map(|(host, zone)| (host.into(), zone.into())).into();
+    });
+    let scene = scene.settled();
+    assert_eq!(scene.values([ZONE]), ["main"]);
+    assert_eq!(scene.on("pve2").settled().values([ZONE]), ["rack"]);
+}
+
+#[test]
+fn proxmox_csis_label_moves_with_the_zone_and_is_never_added() {
+    let with_csi = || initialised_by_go().label(CSI_ZONE, "pve1");
+    let forced = |scene: Scene| scene.features(|it| it.force_update_labels = true);
+    let held = with_csi().features(|it| it.follow_migration = false);
+    for (scene, expected) in [
+        (with_csi().settled(), ["pve3", "pve3"]),
+        (forced(with_csi()), ["pve3", "pve3"]),
+        (with_csi(), ["pve1", "pve1"]),
+        (held.settled(), ["pve1", "pve1"]),
+        (by_group(forced(with_csi())).groups(&["a"]), ["a", "pve1"]),
+        (initialised(), ["pve3", "-"]),
+    ] {
+        assert_eq!(
+            scene.on("pve3").settled().values([ZONE, CSI_ZONE]),
+            expected
+        );
+    }
 }

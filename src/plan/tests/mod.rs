@@ -12,11 +12,14 @@ use std::net::IpAddr;
 use super::*;
 use crate::config::{Cluster, Credentials, Features, TagRule, Trust};
 use crate::evidence::AgentAddresses;
-use crate::model::label::{HOST, INSTANCE_TYPE, PROXMOX_REGION, PROXMOX_ZONE, REGION, ZONE};
-use crate::model::{Failure, FailureKind, GuestAddress, Kind, Place, Secret, Taint, label};
+use crate::model::label::{
+    BETA_ZONE, CSI_ZONE, HOST, INSTANCE_TYPE, PROXMOX_REGION, PROXMOX_ZONE, REGION, ZONE,
+};
+use crate::model::{
+    Address, Failure, FailureKind, GuestAddress, Kind, Place, Secret, Taint, label,
+};
 
 const UUID: &str = "3f6c1d52-8a47-4e0b-9c31-7d2e5b90a614";
-const BETA_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
 const GPU_TAINT: &str = "nvidia.com/gpu=true:NoSchedule";
 const NONE: [&str; 0] = [];
 

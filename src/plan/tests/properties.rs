@@ -19,7 +19,7 @@ const OUR_KEYS: [&str; 9] = [
 const THEIR_KEYS: [&str; 3] = [
     "team",
     "node-role.kubernetes.io/control-plane",
-    "topology.proxmox.sinextra.dev/node",
+    "topology.proxmox.sinextra.dev/ha-group",
 ];
 const OUR_TAINTS: [&str; 3] = [
     GPU_TAINT,

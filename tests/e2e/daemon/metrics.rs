@@ -141,6 +141,7 @@ fn nodes_are_counted_by_state_and_deletions_by_outcome() {
     let expected = [
         ("gone", 0.0),
         ("held_back", 1.0),
+        ("no_address", 0.0),
         ("ok", 1.0),
         ("stale", 1.0),
         ("stopped", 1.0),
