@@ -1,5 +1,6 @@
 //! Plain data that the other modules pass to each other.
 
+mod ha;
 mod ids;
 mod interface;
 pub mod label;
@@ -13,6 +14,7 @@ mod taint;
 pub mod text;
 mod update;
 
+pub use ha::{HaHost, HaResource, LrmStatus, ManagerStatus};
 pub use ids::{ProviderId, Region, Uuid, VmId};
 pub use interface::{GuestAddress, InterfaceKind, Mac};
 pub use node::*;

@@ -72,6 +72,8 @@ pub(super) struct Host {
     pub alive: bool,
     /// When it was killed or cut off.
     pub lost_at: Duration,
+    /// What it had last told HA by then.
+    pub last_word: Option<Word>,
     /// The replica that it kept when it was cut off.
     pub frozen: Option<Replica>,
     pub looks_standalone: bool,
@@ -104,6 +106,15 @@ pub(super) struct HaResource {
     /// `vm:101` or `ct:200`.
     pub sid: String,
     pub group: Option<String>,
+}
+
+/// What a host tells HA in each round.
+#[derive(Clone)]
+pub(super) struct Word {
+    pub clock: u64,
+    /// Its running resources.
+    pub started: Vec<String>,
+    pub in_maintenance: bool,
 }
 
 impl Host {
@@ -144,6 +155,7 @@ impl State {
             profile,
             alive: true,
             lost_at: Duration::ZERO,
+            last_word: None,
             frozen: None,
             looks_standalone: false,
             forced_quorum: false,
@@ -189,6 +201,26 @@ impl State {
     pub fn is_fencing(&self, host: &Host) -> bool {
         let waited = !host.is_connected() && self.now >= host.lost_at + FENCE_AFTER;
         waited && self.ha_guests().any(|guest| guest.host == host.name)
+    }
+
+    pub fn word_of(&self, host: &Host) -> Word {
+        let running = self
+            .ha_guests()
+            .filter(|it| it.host == host.name && it.is_running());
+        let sid = |guest: &Guest| self.shared.ha_resources[&guest.vmid].sid.clone();
+        Word {
+            clock: self.uptime_clock(),
+            started: running.map(sid).collect(),
+            in_maintenance: self.shared.maintenance.contains(&host.name),
+        }
+    }
+
+    /// To be called when the host has left the cluster, or come back.
+    pub fn note_last_word(&mut self, host: &str) {
+        let word = self.word_of(self.host(host));
+        let host = self.host_mut(host);
+        let last = host.last_word.take().or(Some(word));
+        host.last_word = last.filter(|_| !host.is_connected());
     }
 
     fn ha_guests(&self) -> impl Iterator<Item = &Guest> {

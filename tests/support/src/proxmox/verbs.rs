@@ -122,9 +122,10 @@ impl Cluster {
     pub fn cut_off(&self, host: &str) {
         self.change(|state| {
             let (replica, now) = (state.shared.clone(), state.now);
-            let host = state.host_mut(host);
-            host.frozen.get_or_insert(replica);
-            host.lost_at = now;
+            let lost = state.host_mut(host);
+            lost.frozen.get_or_insert(replica);
+            lost.lost_at = now;
+            state.note_last_word(host);
         });
     }
 
@@ -141,8 +142,9 @@ impl Cluster {
 
     pub fn rejoin(&self, host: &str) {
         self.change(|state| {
-            let host = state.host_mut(host);
-            (host.frozen, host.looks_standalone, host.forced_quorum) = (None, false, false);
+            let back = state.host_mut(host);
+            (back.frozen, back.looks_standalone, back.forced_quorum) = (None, false, false);
+            state.note_last_word(host);
             state.advance(Duration::ZERO);
         });
     }
@@ -171,8 +173,9 @@ impl Cluster {
     pub(super) fn set_alive(&self, host: &str, alive: bool) {
         self.change(|state| {
             let now = state.now;
-            let host = state.host_mut(host);
-            (host.alive, host.lost_at) = (alive, now);
+            let changed = state.host_mut(host);
+            (changed.alive, changed.lost_at) = (alive, now);
+            state.note_last_word(host);
             state.advance(Duration::ZERO);
         });
     }

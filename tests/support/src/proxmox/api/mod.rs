@@ -4,6 +4,7 @@
 mod cluster;
 mod guest;
 mod ha;
+mod manager;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -88,6 +89,7 @@ fn route(call: Call) -> Outcome {
         ("GET", ["cluster", "nextid"]) => cluster::next_id(call),
         ("GET", ["cluster", "status"]) => cluster::status(call),
         ("GET", ["cluster", "ha", "status", "current"]) => ha::status(call),
+        ("GET", ["cluster", "ha", "status", "manager_status"]) => manager::status(call),
         ("GET", ["cluster", "ha", "groups"]) => ha::groups(call),
         ("GET", ["cluster", "ha", "rules"]) => ha::rules(call),
         ("GET", ["cluster", "ha", "resources"]) => ha::resources(call),
