@@ -17,6 +17,8 @@ pub type SlimNode = Slim<Node, NodeSpec, NodeStatus>;
 pub struct NodeSpec {
     #[serde(rename = "providerID")]
     provider_id: String,
+    #[serde(rename = "podCIDRs")]
+    pod_cidrs: Vec<String>,
     taints: Vec<Taint>,
 }
 
@@ -74,6 +76,7 @@ impl From<SlimNode> for NodeView {
             taints: spec.taints,
             addresses: status.addresses,
             provided_ips: provided_ips(annotation(PROVIDED_IP).unwrap_or_default()),
+            pod_cidrs: spec.pod_cidrs.iter().flat_map(|it| it.parse()).collect(),
             instance_id: annotation(NodeView::INSTANCE_ID).and_then(|id| id.parse().ok()),
             record: annotation(Record::ANNOTATION).and_then(Record::parse),
             marks: Marks {

@@ -36,14 +36,18 @@ const INTERNAL: &str = "antrea cali cbr cilium cni docker flannel genev kube- lx
                         nerdctl nodelocaldns ovn podman tunl veth virbr vxlan weave wireguard.cali \
                         wg-v6.cali";
 
+/// Whether another machine could reach it.
+pub fn is_routable(ip: IpAddr) -> bool {
+    let link_local = match ip {
+        IpAddr::V4(ip) => ip.is_link_local() || ip.is_broadcast(),
+        IpAddr::V6(ip) => ip.is_unicast_link_local(),
+    };
+    !(link_local || ip.is_loopback() || ip.is_unspecified() || ip.is_multicast())
+}
+
 impl GuestAddress {
-    /// Whether another machine could reach it.
     pub fn is_routable(&self) -> bool {
-        let link_local = match self.ip {
-            IpAddr::V4(ip) => ip.is_link_local() || ip.is_broadcast(),
-            IpAddr::V6(ip) => ip.is_unicast_link_local(),
-        };
-        !(link_local || self.ip.is_loopback() || self.ip.is_unspecified() || self.ip.is_multicast())
+        is_routable(self.ip)
     }
 
     /// `nics` are the MACs in the guest's config.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::{ProviderId, Record, Region, Taint, Uuid, VmId, label};
@@ -25,6 +26,7 @@ pub struct NodeView {
     pub addresses: Vec<Address>,
     /// The kubelet's `--node-ip`.
     pub provided_ips: Vec<IpAddr>,
+    pub pod_cidrs: Vec<IpNet>,
     pub instance_id: Option<VmId>,
     pub record: Option<Record>,
     pub marks: Marks,

@@ -24,6 +24,7 @@ pub enum EventReason {
     AmbiguousGuest,
     NoAddress,
     WriteFailed,
+    CertificatePending,
 }
 
 impl fmt::Display for EventReason {
