@@ -1,11 +1,15 @@
 //! What one host of a cluster answers, true or not.
 
 use proxmox_ccm::model::{
-    Failure, FailureKind, GuestConfig, HaGroups, HostState, Listing, LiveStatus, Place, Quorum,
-    Row, Url, VmId,
+    Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, HostState, Listing, LiveStatus, Mac,
+    Place, Quorum, Row, Url, VmId,
 };
 
-use crate::cluster::{Cluster, Condition, Database, Guest, Rights, Time, number, vmid};
+use crate::cluster::{
+    Agent, Cluster, Condition, Database, Guest, Rights, Time, address, number, vmid,
+};
+
+const MAC: Mac = [0xbc, 0x24, 0x11, 0, 0, 1];
 
 pub struct Api<'a> {
     pub cluster: &'a Cluster,
@@ -68,6 +72,12 @@ impl Api<'_> {
                 Condition::Up if server.condition.is_member() => HostState::Online,
                 _ => HostState::Offline,
             };
+            let state = match state {
+                HostState::Online if !self.cluster.hears_from(self.host, index, self.now) => {
+                    HostState::Unknown
+                }
+                state => state,
+            };
             Some((server.name.clone(), state))
         });
         let rows = self.database(self.host).into_iter().flat_map(|database| {
@@ -85,6 +95,7 @@ impl Api<'_> {
 
     fn row(&self, database: &Database, number: u32, guest: &Guest) -> Row {
         let statistics = database.statistics.get(&number);
+        let statistics = statistics.filter(|it| self.cluster.remembers(self.host, it.published));
         Row {
             place: Place {
                 host: self.cluster.hosts[guest.host].name.clone(),
@@ -94,7 +105,7 @@ impl Api<'_> {
             lock: guest.lock.map(Box::from),
             tags: guest.gpu.then(|| "gpu".into()).into_iter().collect(),
             ha_managed: false,
-            name: statistics.map(|it| it.name.clone()),
+            name: statistics.map(|it| (*it.name).into()),
             running: statistics.is_some_and(|it| it.running),
             cpus: statistics.map_or(0, |it| it.cpus),
             memory_bytes: statistics.map_or(0, |_| 2 << 30),
@@ -136,11 +147,13 @@ impl Api<'_> {
             return Ok(stub);
         }
         Ok(GuestConfig {
-            name: Some(guest.name.clone()),
+            name: Some((*guest.name).into()),
             uuid: guest.uuid(),
             template: guest.template,
             cpus: Some(guest.cpus),
             memory_mib: 2048,
+            agent: guest.has_agent(),
+            macs: [MAC].into(),
             ..stub
         })
     }
@@ -154,12 +167,31 @@ impl Api<'_> {
         })
     }
 
+    pub fn addresses(&self, place: &Place) -> Result<Vec<GuestAddress>, Failure> {
+        let guest = self.forward(place)?;
+        if !(guest.running && guest.has_agent() && guest.agent == Agent::Answers) {
+            return Err(Failure::new(
+                FailureKind::BadReply,
+                "the agent is not running",
+            ));
+        }
+        Ok(vec![GuestAddress {
+            interface: "eth0".into(),
+            mac: Some(MAC),
+            ip: address(guest),
+            prefix: Some(8),
+        }])
+    }
+
     pub fn is_free(&self, vmid: VmId) -> bool {
         self.database(self.host)
             .is_none_or(|database| !database.guests.contains_key(&number(vmid)))
     }
 
     pub fn ha_groups(&self) -> Result<HaGroups, Failure> {
+        if self.cluster.ha_fails {
+            return Err(Failure::new(FailureKind::BadReply, "no HA config"));
+        }
         let may = self.cluster.rights == Rights::SysAudit;
         may.then(HaGroups::new).ok_or_else(forbidden)
     }

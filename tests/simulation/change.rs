@@ -2,7 +2,9 @@
 
 use proxmox_ccm::model::Marks;
 
-use crate::cluster::{At, Condition, Guest, Health, Joins, Kubelet, Make, Rights, Route, Time};
+use crate::cluster::{
+    Agent, At, Condition, Guest, Health, Joins, Kubelet, Make, Rights, Route, Time,
+};
 use crate::world::World;
 
 /// Where a change names two numbers, they are a cluster and one of its hosts or URLs.
@@ -30,6 +32,8 @@ pub enum Change {
     MakeTemplate(At),
     Hide(At, bool),
     SetKubelet(At, Health),
+    SetAgent(At, Agent),
+    NewLease(At),
 
     SetHost(usize, usize, Condition),
     Ail(usize, usize, bool),
@@ -37,11 +41,16 @@ pub enum Change {
     SetRoute(usize, usize, Route),
     SetRights(usize, Rights),
     StallStatistics(usize, bool),
+    StallHost(usize, usize, bool),
+    FailHa(usize, bool),
 
     Mark(String, Marks),
     /// Leaves the Node as the Go controller would have.
     DropRecord(String),
     DeleteNode(String),
+    Finalizer(String, bool),
+    /// Another controller takes the shutdown taint off every Node, again and again.
+    Meddle(bool),
 
     StopController,
     NewLeader,
@@ -50,11 +59,17 @@ pub enum Change {
 
 impl World {
     pub fn apply(&mut self, change: Change) {
-        let before = self.guests_off();
-        if self.attempt(&change).is_some() {
-            self.note(format!("{change:?}"));
-            self.observe(&before);
+        self.apply_all([change]);
+    }
+
+    /// In one instant.
+    pub fn apply_all(&mut self, changes: impl IntoIterator<Item = Change>) {
+        for change in changes {
+            if self.attempt(&change).is_some() {
+                self.note(format!("{change:?}"));
+            }
         }
+        self.observe_guests();
     }
 
     fn guest_mut(&mut self, at: At) -> Option<&mut Guest> {
@@ -97,6 +112,7 @@ impl World {
                     running: false,
                     arrived: now,
                     started: now,
+                    off: false,
                     stopped: now,
                     off_changed: now,
                     ..self.backups.get(&from)?.clone()
@@ -121,7 +137,8 @@ impl World {
             }
             Change::Migrate(at, host) => {
                 self.clusters[at.0].is_quorate(host).then_some(())?;
-                self.unlocked(at)?.host = host;
+                let guest = self.unlocked(at).filter(|guest| guest.host != host)?;
+                (guest.host, guest.process_since) = (host, now);
             }
             Change::Recover(at, host) => {
                 let (cluster, guest) = (&self.clusters[at.0], self.guest(at)?);
@@ -159,11 +176,14 @@ impl World {
             }
             Change::Hide(at, hidden) => self.guest_mut(at)?.hidden = hidden,
             Change::SetKubelet(at, health) => self.guest_mut(at)?.kubelet.health = health,
+            Change::SetAgent(at, agent) => self.guest_mut(at)?.agent = agent,
+            Change::NewLease(at) => self.guest_mut(at)?.leases += 1,
 
             Change::SetHost(cluster, host, condition) => self.set_host(cluster, host, condition),
             Change::Ail(cluster, host, is) => self.clusters[cluster].hosts[host].ailing = is,
             Change::RestartPmxcfs(cluster, host, takes) => {
-                self.clusters[cluster].hosts[host].blank_until = now + takes;
+                let server = &mut self.clusters[cluster].hosts[host];
+                (server.blank_until, server.wiped) = (now + takes, Some(now + takes));
             }
             Change::SetRoute(cluster, url, route) => {
                 let cluster = &mut self.clusters[cluster];
@@ -173,8 +193,11 @@ impl World {
             }
             Change::SetRights(cluster, rights) => self.clusters[cluster].rights = rights,
             Change::StallStatistics(cluster, stalled) => {
-                self.clusters[cluster].statistics_stalled = stalled;
+                let hosts = self.clusters[cluster].hosts.iter_mut();
+                hosts.for_each(|host| host.stalled = stalled);
             }
+            Change::StallHost(cluster, host, is) => self.clusters[cluster].hosts[host].stalled = is,
+            Change::FailHa(cluster, fails) => self.clusters[cluster].ha_fails = fails,
 
             Change::Mark(ref name, marks) => self.store.edit(name, |view| view.marks = marks),
             Change::DropRecord(ref name) => {
@@ -182,6 +205,8 @@ impl World {
                 self.store.edit(name, |view| view.record = None);
             }
             Change::DeleteNode(ref name) => self.store.delete(name),
+            Change::Finalizer(ref name, holds) => self.store.set_finalizer(name, holds)?,
+            Change::Meddle(does) => self.store.has_meddler = does,
 
             Change::StopController => self.leader = None,
             Change::NewLeader => self.elect(),
@@ -207,14 +232,7 @@ impl World {
     }
 }
 
-pub fn new_guest(
-    machine: u32,
-    host: usize,
-    name: &str,
-    make: Make,
-    joins: Joins,
-    now: Time,
-) -> Guest {
+fn new_guest(machine: u32, host: usize, name: &str, make: Make, joins: Joins, now: Time) -> Guest {
     Guest {
         machine,
         make,
@@ -232,9 +250,13 @@ pub fn new_guest(
             registered: false,
             health: Health::Ready,
         },
+        agent: Agent::Answers,
+        leases: 0,
         arrived: now,
         started: now,
+        process_since: now,
         stopped: now,
+        off: false,
         off_changed: now,
         readable_since: None,
     }

@@ -209,8 +209,9 @@ impl Proxmox for Client<'_> {
             .request("status", |api| api.status(guest))
     }
 
-    fn addresses(&self, _: &Place) -> Result<Vec<GuestAddress>, Failure> {
-        panic!("a guest with no agent was asked for its addresses")
+    fn addresses(&self, guest: &Place) -> Result<Vec<GuestAddress>, Failure> {
+        self.dial(self.url.get())
+            .request("addresses", |api| api.addresses(guest))
     }
 
     fn ha_groups(&self) -> Result<HaGroups, Failure> {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use proxmox_ccm::model::{Host, Kind, ProviderId, Region, Uuid, VmId};
@@ -51,6 +53,10 @@ pub fn uuid(machine: u32) -> Uuid {
     text.parse().unwrap()
 }
 
+pub fn address(guest: &Guest) -> IpAddr {
+    Ipv4Addr::from(0x0a00_0000 + (guest.leases << 16) + guest.machine).into()
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Make {
     Vm,
@@ -68,6 +74,8 @@ pub enum Joins {
     Untainted,
     WithVmId,
     WithUuid,
+    /// Tainted. Its guest alone has an agent.
+    WithoutNodeIp,
     As(&'static str),
 }
 
@@ -76,7 +84,7 @@ pub struct Guest {
     /// Which installation it is: a restored copy has the same, a clone another.
     pub machine: u32,
     pub make: Make,
-    pub name: Box<str>,
+    pub name: Arc<str>,
     pub host: usize,
     pub running: bool,
     pub lock: Option<&'static str>,
@@ -86,19 +94,31 @@ pub struct Guest {
     /// The token has no right to it.
     pub hidden: bool,
     pub kubelet: Kubelet,
+    pub agent: Agent,
+    /// How often DHCP has given it another address.
+    pub leases: u32,
     /// Since when it has had this VMID and name.
     pub arrived: Time,
     pub started: Time,
+    /// What its uptime counts from. A live migration gives it a new process.
+    pub process_since: Time,
     pub stopped: Time,
-    /// When it last began or ceased to be stopped with no lock, on a host with quorum.
+    /// Whether it is stopped with no lock, on a host with quorum, and when that last changed.
+    pub off: bool,
     pub off_changed: Time,
     /// Since when nothing has stood between it and the controller.
     pub readable_since: Option<Time>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Agent {
+    Answers,
+    Silent,
+}
+
 #[derive(Clone)]
 pub struct Kubelet {
-    pub node: Box<str>,
+    pub node: Arc<str>,
     pub joins: Joins,
     /// It registers once after each start.
     pub registered: bool,
@@ -120,8 +140,16 @@ impl Guest {
         }
     }
 
+    pub fn has_agent(&self) -> bool {
+        self.kubelet.joins == Joins::WithoutNodeIp
+    }
+
+    pub fn has_uuid(&self) -> bool {
+        matches!(self.make, Make::Vm | Make::OldFirmware)
+    }
+
     pub fn uuid(&self) -> Option<Uuid> {
-        matches!(self.make, Make::Vm | Make::OldFirmware).then(|| uuid(self.machine))
+        self.has_uuid().then(|| uuid(self.machine))
     }
 
     pub fn system_uuid(&self) -> Option<Uuid> {
@@ -141,7 +169,7 @@ impl Guest {
 
     pub fn set_running(&mut self, running: bool, now: Time) {
         match (self.running, running) {
-            (false, true) => self.started = now,
+            (false, true) => (self.started, self.process_since) = (now, now),
             (true, false) => self.stopped = now,
             _ => return,
         }
@@ -153,7 +181,7 @@ impl Guest {
 /// What a guest's host last published of it. It is keyed by VMID alone.
 #[derive(Clone)]
 pub struct Statistics {
-    pub name: Box<str>,
+    pub name: Arc<str>,
     pub running: bool,
     pub cpus: u32,
     pub uptime: u64,
@@ -194,6 +222,14 @@ pub struct Server {
     pub blank_until: Time,
     /// It answers about its guests with an error, and slowly.
     pub ailing: bool,
+    /// Its pvestatd hangs, so the rows of its guests stand still.
+    pub stalled: bool,
+    pub published: Time,
+    /// When its pmxcfs last restarted.
+    pub wiped: Option<Time>,
+    /// Whether something stands between its guests and the controller, and when that last ended.
+    pub unreadable: bool,
+    pub recovered: Option<Time>,
 }
 
 /// Where a URL leads.
@@ -221,7 +257,10 @@ pub struct Cluster {
     /// When a URL last ceased to lead to the stranger.
     pub astray_until: Option<Time>,
     pub rights: Rights,
-    pub statistics_stalled: bool,
+    /// Caches hold the statistics back for a tick, and `unpublished` has them meanwhile.
+    pub statistics_lag: bool,
+    pub unpublished: Vec<(u32, Statistics)>,
+    pub ha_fails: bool,
     pub quorum_fails: bool,
     /// The load balancer's place in its round.
     pub turn: usize,
@@ -235,6 +274,11 @@ impl Cluster {
             replica: None,
             blank_until: Time::ZERO,
             ailing: false,
+            stalled: false,
+            published: Time::ZERO,
+            wiped: None,
+            unreadable: false,
+            recovered: None,
         };
         Self {
             hosts: (0..hosts).map(server).collect(),
@@ -242,7 +286,9 @@ impl Cluster {
             routes,
             astray_until: None,
             rights,
-            statistics_stalled: false,
+            statistics_lag: false,
+            unpublished: Vec::new(),
+            ha_fails: false,
             quorum_fails: false,
             turn: 0,
         }
@@ -254,12 +300,8 @@ impl Cluster {
         self.hosts[host].condition.is_member() && members.count() * 2 > self.hosts.len()
     }
 
-    pub fn is_off(&self, guest: &Guest) -> bool {
-        !guest.running && guest.lock.is_none() && self.is_quorate(guest.host)
-    }
-
-    /// Whether any request about the guest would get a true answer.
-    pub fn is_readable(&self, guest: &Guest, now: Time) -> bool {
+    /// Whether any request about a guest of that host would get a true answer.
+    pub fn is_readable(&self, host: usize, now: Time) -> bool {
         let is_sound = |host: usize| {
             let server = &self.hosts[host];
             server.condition == Condition::Up && now >= server.blank_until
@@ -271,10 +313,9 @@ impl Cluster {
                 .all(|host| is_sound(host) || self.hosts[host].condition == Condition::Dead),
         };
         matches!(self.rights, Rights::SysAudit | Rights::VmAudit)
-            && !guest.hidden
-            && is_sound(guest.host)
-            && !self.hosts[guest.host].ailing
-            && self.is_quorate(guest.host)
+            && is_sound(host)
+            && !self.hosts[host].ailing
+            && self.is_quorate(host)
             && self.routes.iter().all(leads_well)
     }
 
@@ -288,23 +329,5 @@ impl Cluster {
                 && visible.all(|(_, guest)| guest.host == host)
         };
         self.rights != Rights::SysAudit && self.hosts.iter().enumerate().any(passes)
-    }
-
-    pub fn publish_statistics(&mut self, now: Time) {
-        let Database { guests, statistics } = &mut self.database;
-        statistics.retain(|_, it| now < it.published + seconds(300));
-        for (vmid, guest) in guests.iter().filter(|_| !self.statistics_stalled) {
-            if self.hosts[guest.host].condition.is_member() && !guest.is_stub() {
-                let uptime = (now - guest.started).as_secs() + 1;
-                let new = Statistics {
-                    name: guest.name.clone(),
-                    running: guest.running,
-                    cpus: guest.cpus,
-                    uptime: if guest.running { uptime } else { 0 },
-                    published: now,
-                };
-                statistics.insert(*vmid, new);
-            }
-        }
     }
 }

@@ -4,26 +4,40 @@ use std::time::Duration;
 
 use proxmox_ccm::model::{Kind, ProviderId, Ready, Taint, label};
 
-use crate::cluster::{At, Guest, NAMES, Rights, seconds};
+use crate::cluster::{Agent, At, Guest, NAMES, Rights, address, seconds};
 use crate::nodes::{Node, RENEWAL};
 use crate::world::World;
 
 const QUIET: Duration = seconds(20);
-const PATIENCE: Duration = seconds(480);
+/// Beside the time for two searches and for the budget, which depend on the site.
+const PATIENCE: Duration = seconds(180);
 
 fn require(holds: bool, otherwise: &'static str) -> Result<(), &'static str> {
     holds.then_some(()).ok_or(otherwise)
 }
 
 impl World {
+    fn time_to_converge(&self) -> Duration {
+        let search = self.delays.proxmox * self.guests().count() as u32;
+        let nodes = self.store.nodes.values();
+        let doomed = nodes.filter(|node| node.home().is_some_and(|at| self.is_vacated(node, at)));
+        let pace = self.config.lifecycle.max_deletions_per_minute;
+        PATIENCE + 2 * search + seconds(60) * (doomed.count() as u32).div_ceil(pace)
+    }
+
+    fn is_vacated(&self, node: &Node, at: At) -> bool {
+        self.guest(at).is_none_or(|guest| !node.owns(guest))
+    }
+
     pub fn converge(&mut self) {
         let start = self.now;
+        let deadline = start + self.time_to_converge();
         loop {
             self.run(seconds(10));
             let mut nodes = self.store.nodes.values();
             let unsettled = nodes.find_map(|node| Some((node, self.check_settled(node).err()?)));
             let last_write = self.writes.last().map_or(start, |(at, _)| start.max(*at));
-            let is_late = self.now > start + PATIENCE;
+            let is_late = self.now > deadline;
             match unsettled {
                 None if self.now >= last_write + QUIET => return,
                 None => assert!(!is_late, "the writes do not stop"),
@@ -40,7 +54,7 @@ impl World {
             "it has yet to be found silent",
         )?;
         let is_foreign = matches!(view.provider_id, ProviderId::Foreign(_));
-        if view.marks.ignore || view.marks.bare_metal || is_foreign {
+        if view.marks.ignore || view.marks.bare_metal || view.terminating || is_foreign {
             return Ok(());
         }
         let running = self.guests().filter(|(_, guest)| guest.running);
@@ -59,6 +73,7 @@ impl World {
                     !(view.is_ready() && view.has_taint(Taint::SHUTDOWN)),
                     "it is shut down",
                 )?;
+                self.check_addresses(node, guest)?;
                 self.check_labels(node, at, guest)
             }
             ([], Some((at, guest))) if node.owns(guest) => {
@@ -101,6 +116,17 @@ impl World {
             _ => true,
         };
         node.owns(guest) && shows && agrees
+    }
+
+    fn check_addresses(&self, node: &Node, guest: &Guest) -> Result<(), &'static str> {
+        let view = &node.view;
+        let asks_agent = view.takes_addresses() && view.provided_ips.is_empty();
+        if !(asks_agent && guest.has_agent() && guest.agent == Agent::Answers) {
+            return Ok(());
+        }
+        // Without discovery, the first address that was found stays.
+        let is_true = |ip| ip == address(guest) || !self.config.features.network.discover;
+        require(view.published_ips().any(is_true), "its address is untrue")
     }
 
     fn check_labels(&self, node: &Node, at: At, guest: &Guest) -> Result<(), &'static str> {
@@ -149,6 +175,7 @@ impl World {
             let at = other.home().filter(|at| at.0 == home.0 && *at != home);
             at.and_then(|at| self.guest(at)).is_some_and(|guest| {
                 other.owns(guest)
+                    && !other.view.terminating
                     && guest.uuid().is_some()
                     && (guest.running || !other.view.is_ready())
             })

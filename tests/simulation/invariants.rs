@@ -2,14 +2,13 @@
 //!
 //! Each exemption is something that no controller could know, and is counted in `reached`.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use proxmox_ccm::controller::Write;
 use proxmox_ccm::model::{Kind, ProviderId, Taint};
 use proxmox_ccm::plan::Action;
 
-use crate::cluster::{At, Guest, Route, STRANGER, Time, seconds};
+use crate::cluster::{At, Guest, Joins, Route, STRANGER, Time, seconds};
 use crate::nodes::{Node, RENEWAL};
 use crate::world::{TICK, TIME_OUT, World};
 
@@ -34,7 +33,7 @@ impl Node {
 
     /// With no UUID to go by, a guest with the Node's name is as good a match as its own.
     pub fn is_namesake(&self, guest: &Guest) -> bool {
-        guest.uuid().is_none() && *guest.name == *self.view.name
+        !guest.has_uuid() && *guest.name == *self.view.name
     }
 
     /// A VM that was built anew under the Node's VMID and name takes the old one's place.
@@ -44,43 +43,33 @@ impl Node {
 }
 
 impl World {
-    pub fn guests_off(&self) -> BTreeSet<At> {
-        let off = self
-            .guests()
-            .filter(|(at, it)| self.clusters[at.0].is_off(it));
-        off.map(|(at, _)| at).collect()
-    }
-
-    /// Keeps the times that the invariants go by, after a change.
-    pub fn observe(&mut self, off_before: &BTreeSet<At>) {
-        for at in self.guests_off().symmetric_difference(off_before) {
-            if let Some(guest) = self.clusters[at.0].database.guests.get_mut(&at.1) {
-                guest.off_changed = self.now;
-            }
-        }
-        self.observe_guests();
-    }
-
+    /// Keeps the times that the invariants go by.
     pub fn observe_guests(&mut self) {
-        for (index, cluster) in self.clusters.iter().enumerate() {
-            for (vmid, guest) in &cluster.database.guests {
-                let (at, node) = (
-                    At(index, *vmid),
-                    self.store.nodes.get_mut(&*guest.kubelet.node),
-                );
-                if let Some(node) = node
+        let now = self.now;
+        for (index, cluster) in self.clusters.iter_mut().enumerate() {
+            let standing = |host| (cluster.is_quorate(host), cluster.is_readable(host, now));
+            let hosts = Vec::from_iter((0..cluster.hosts.len()).map(standing));
+            for (host, (_, is_readable)) in cluster.hosts.iter_mut().zip(&hosts) {
+                if std::mem::replace(&mut host.unreadable, !is_readable) && *is_readable {
+                    host.recovered = Some(now);
+                }
+            }
+            for (vmid, guest) in &mut cluster.database.guests {
+                let (is_quorate, is_readable) = hosts[guest.host];
+                let off = is_quorate && !guest.running && guest.lock.is_none();
+                if std::mem::replace(&mut guest.off, off) != off {
+                    guest.off_changed = now;
+                }
+                let is_readable = is_readable && !guest.hidden && index != STRANGER;
+                guest.readable_since = is_readable.then(|| guest.readable_since.unwrap_or(now));
+                let at = At(index, *vmid);
+                if guest.kubelet.joins != Joins::Never
+                    && let Some(node) = self.store.nodes.get_mut(&guest.kubelet.node)
                     && node.owns(guest)
                     && (guest.running || node.ran_at.contains_key(&at))
                 {
-                    node.ran_at.insert(at, self.now);
+                    node.ran_at.insert(at, now);
                 }
-            }
-        }
-        for cluster in &mut self.clusters[..STRANGER] {
-            let guests = cluster.database.guests.values();
-            let readable = Vec::from_iter(guests.map(|it| cluster.is_readable(it, self.now)));
-            for (guest, readable) in cluster.database.guests.values_mut().zip(readable) {
-                guest.readable_since = readable.then(|| guest.readable_since.unwrap_or(self.now));
             }
         }
     }
@@ -127,6 +116,7 @@ impl World {
     fn may_touch(&self, node: &Node) -> Verdict {
         match node.view.provider_id {
             _ if node.view.marks.ignore => Err("it is marked ignore".into()),
+            _ if node.view.terminating => Err("it is deleted already".into()),
             ProviderId::Foreign(_) | ProviderId::Malformed(_) => Err("it is not ours".into()),
             _ => Ok("a write"),
         }
@@ -174,11 +164,14 @@ impl World {
             if !(node.owns(copy) && copy.running && self.can_be_told(node, at, copy)) {
                 continue;
             }
+            let recovered = self.clusters[at.0].hosts[copy.host].recovered;
+            let is_set_aside = recovered.is_some_and(|time| self.is_recent(time, RECOVERY));
+            let is_new = |since| since == copy.arrived && !is_set_aside;
             verdict = match copy.readable_since {
                 _ if self.is_recent(copy.started, RACE) => {
                     "exempt: a copy started after the last reading"
                 }
-                Some(since) if since == copy.arrived || !self.is_recent(since, RECOVERY) => {
+                Some(since) if is_new(since) || !self.is_recent(since, RECOVERY) => {
                     return Err(format!("it runs at {at:?}"));
                 }
                 _ => "exempt: a running copy could not be read",
@@ -249,13 +242,13 @@ impl World {
         let Some(guest) = self.guest(home).filter(|guest| node.owns(guest)) else {
             return Ok("out of service, with its guest gone");
         };
-        if self.is_recent(guest.off_changed, RACE) && !self.clusters[home.0].is_off(guest) {
+        if self.is_recent(guest.off_changed, RACE) && !guest.off {
             return Ok("exempt: the guest changed after the last reading");
         }
         if self.clusters[home.0].passes_for_standalone(home.1) {
             return Ok("exempt: its host is cut off, and nothing shows that it had a cluster");
         }
-        if !self.clusters[home.0].is_off(guest) {
+        if !guest.off {
             return Err("its guest runs, is locked or is on a host with no quorum".into());
         }
         if self.now >= guest.stopped + period {

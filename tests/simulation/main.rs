@@ -12,4 +12,5 @@ mod histories;
 mod invariants;
 mod nodes;
 mod scenarios;
+mod statistics;
 mod world;

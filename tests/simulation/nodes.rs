@@ -1,13 +1,12 @@
 //! The API server's Nodes, the kubelets that keep them, and the controller that finds them silent.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
 
 use proxmox_ccm::controller::{Outcome, Write};
 use proxmox_ccm::model::{Effect, NodeName, NodeView, ProviderId, Ready, Taint, Update};
 use proxmox_ccm::plan::Action;
 
-use crate::cluster::{At, Guest, Health, Joins, Time, seconds};
+use crate::cluster::{At, Guest, Health, Joins, Time, address, seconds};
 
 pub const RENEWAL: Time = seconds(10);
 
@@ -22,6 +21,9 @@ pub struct Node {
     pub beating_since: Time,
     /// Without its record, a label that is out of date passes for somebody else's.
     pub lost_record: bool,
+    pub has_finalizer: bool,
+    /// When its kubelet last registered, or it last turned Ready or ceased to be.
+    pub changed: Time,
 }
 
 pub enum Watched {
@@ -34,6 +36,7 @@ pub struct Store {
     pub nodes: BTreeMap<NodeName, Node>,
     /// What the watch has yet to be given.
     pub news: Vec<Watched>,
+    pub has_meddler: bool,
     version: u64,
 }
 
@@ -48,9 +51,35 @@ impl Store {
     }
 
     pub fn delete(&mut self, name: &str) {
-        if let Some(Node { view, .. }) = self.nodes.remove(name) {
+        if self.nodes.get(name).is_some_and(|node| node.has_finalizer) {
+            self.edit(name, |view| view.terminating = true);
+        } else if let Some(Node { view, .. }) = self.nodes.remove(name) {
             self.news.push(Watched::Deleted(view.name, view.uid));
         }
+    }
+
+    pub fn set_finalizer(&mut self, name: &str, holds: bool) -> Option<()> {
+        let node = self.nodes.get_mut(name)?;
+        node.has_finalizer = holds;
+        if node.view.terminating {
+            self.delete(name);
+        }
+        Some(())
+    }
+
+    pub fn meddle(&mut self) {
+        let nodes = self.nodes.values().filter(|_| self.has_meddler);
+        let tainted = nodes.filter(|node| node.view.has_taint(Taint::SHUTDOWN));
+        for name in Vec::from_iter(tainted.map(|node| node.view.name.clone())) {
+            self.edit(&name, |view| {
+                view.taints.retain(|it| it.key != Taint::SHUTDOWN)
+            });
+        }
+    }
+
+    fn set_ready(&mut self, name: &str, ready: Ready, now: Time) {
+        self.nodes.get_mut(name).unwrap().changed = now;
+        self.edit(name, |view| view.ready = ready);
     }
 
     pub fn check_preconditions(&self, write: &Write) -> Result<&Node, Outcome> {
@@ -99,15 +128,16 @@ impl Store {
         }
         // Of two copies that disagree, one is enough to make it Ready.
         if node.view.ready != ready && (ready == Ready::True || node.heartbeat == now) {
-            self.edit(name, |view| view.ready = ready);
+            self.set_ready(name, ready, now);
         }
     }
 
     fn register(&mut self, at: At, guest: &Guest, now: Time) {
         let Guest { kubelet, .. } = guest;
-        let name = NodeName::from(&*kubelet.node);
+        let name = kubelet.node.clone();
         let old = self.nodes.remove(&name);
         let lost_record = old.as_ref().is_some_and(|node| node.lost_record);
+        let has_finalizer = old.as_ref().is_some_and(|node| node.has_finalizer);
         let same = old.as_ref().filter(|node| node.machine == guest.machine);
         let mut ran_at = same.map(|node| node.ran_at.clone()).unwrap_or_default();
         ran_at.insert(at, now);
@@ -125,11 +155,15 @@ impl Store {
                 (kubelet.joins != Joins::Untainted)
                     .then(|| Taint::new(Taint::UNINITIALIZED, "true", Effect::NoSchedule)),
             ),
-            provided_ips: vec![Ipv4Addr::from(0x0a00_0000 + guest.machine).into()],
+            provided_ips: Vec::from_iter(
+                (kubelet.joins != Joins::WithoutNodeIp).then(|| address(guest)),
+            ),
             ..NodeView::default()
         });
         let node = Node {
             lost_record,
+            has_finalizer,
+            changed: now,
             view,
             machine: guest.machine,
             ran_at,
@@ -145,7 +179,7 @@ impl Store {
             |node: &&Node| node.view.ready != Ready::Unknown && now >= node.heartbeat + grace;
         let overdue = self.nodes.values().filter(is_overdue);
         for name in Vec::from_iter(overdue.map(|node| node.view.name.clone())) {
-            self.edit(&name, |view| view.ready = Ready::Unknown);
+            self.set_ready(&name, Ready::Unknown, now);
         }
     }
 }

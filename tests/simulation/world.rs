@@ -24,6 +24,8 @@ const MOST_STEPS_AT_ONCE: usize = 1000;
 #[derive(Clone, Copy, Debug)]
 pub struct Delays {
     pub proxmox: Duration,
+    /// Every request to Proxmox takes just that long.
+    pub fixed: bool,
     pub kubernetes: Duration,
     pub watch: Duration,
     /// Until a Node with no heartbeat turns `Unknown`.
@@ -214,14 +216,13 @@ impl World {
     fn tick(&mut self) {
         self.next_tick += TICK;
         for (index, cluster) in self.clusters.iter_mut().enumerate() {
-            if self.now.as_secs().is_multiple_of(10) {
-                cluster.publish_statistics(self.now);
-            }
+            cluster.publish_statistics(self.now);
             for (vmid, guest) in &mut cluster.database.guests {
                 self.store.run_kubelet(At(index, *vmid), guest, self.now);
             }
         }
         self.store.mark_silent(self.delays.grace, self.now);
+        self.store.meddle();
         self.observe_guests();
     }
 
@@ -295,6 +296,9 @@ impl World {
             takes = match request.failure {
                 Some(FailureKind::Unreachable) => TIME_OUT,
                 Some(FailureKind::Rejected) => seconds(3),
+                // Proxmox pings an agent for that long before it gives up.
+                Some(FailureKind::BadReply) if request.what == "addresses" => seconds(3),
+                _ if self.delays.fixed => self.delays.proxmox,
                 _ => self.up_to(self.delays.proxmox),
             };
             if self.verbose {

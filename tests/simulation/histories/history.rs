@@ -8,7 +8,7 @@ use proxmox_ccm::model::Marks;
 
 use crate::change::Change::{self, *};
 use crate::cluster::{
-    At, Cluster, Condition, Health, Joins, Make, Rights, Route, STRANGER, seconds,
+    Agent, At, Cluster, Condition, Health, Joins, Make, Rights, Route, STRANGER, seconds,
 };
 use crate::world::{Delays, World, config};
 
@@ -18,14 +18,14 @@ const VMIDS: std::ops::Range<u32> = 100..106;
 pub struct History {
     pub world: World,
     /// Apart from the world's, so that a change to the engine leaves the story much the same.
-    rng: Rng,
+    pub rng: Rng,
     regions: usize,
     names: u32,
     /// The guest that most of the trouble is about: faults do harm only together.
     victim: At,
 }
 
-fn one_of<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
+pub fn one_of<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())].clone()
 }
 
@@ -44,11 +44,13 @@ impl History {
         let mut config = config(regions);
         config.features.provider = one_of(&mut rng, &[Provider::Default, Provider::Capmox]);
         config.features.adopt_nodes = rng.bool();
+        config.features.network.discover = rng.bool();
         config.lifecycle.max_deletions_per_minute = one_of(&mut rng, &[1, 2, 10]);
         config.lifecycle.out_of_service_after = rng.bool().then_some(seconds(30));
         let millis = Duration::from_millis;
         let delays = Delays {
             proxmox: millis(one_of(&mut rng, &[5, 50, 800])),
+            fixed: false,
             kubernetes: millis(one_of(&mut rng, &[5, 300])),
             watch: millis(one_of(&mut rng, &[5, 5, 4000])),
             grace: seconds(one_of(&mut rng, &[15, 15, 40])),
@@ -58,7 +60,10 @@ impl History {
         let clusters = [east, west, east.min(west)].map(|hosts| {
             let routes = Vec::from_iter((0..rng.u8(1..=2)).map(|_| route(&mut rng, hosts)));
             let rights = one_of(&mut rng, &[Rights::SysAudit, Rights::VmAudit]);
-            Cluster::new(hosts, routes, rights)
+            Cluster {
+                statistics_lag: rng.bool(),
+                ..Cluster::new(hosts, routes, rights)
+            }
         });
         let shapes = clusters.iter().take(regions);
         let shapes =
@@ -107,7 +112,8 @@ impl History {
                     .run(Duration::from_millis(self.rng.u64(..longest)));
             }
         }
-        self.world.run(seconds(self.rng.u64(..40)));
+        let longest = one_of(&mut self.rng, &[40, 40, 40, 120]);
+        self.world.run(seconds(self.rng.u64(..longest)));
     }
 
     fn new_name(&mut self) -> String {
@@ -115,12 +121,20 @@ impl History {
         format!("n{}", self.names)
     }
 
-    fn host(&mut self, cluster: usize) -> usize {
+    pub fn host(&mut self, cluster: usize) -> usize {
         self.rng.usize(..self.world.clusters[cluster].hosts.len())
     }
 
     fn anywhere(&mut self) -> At {
         At(self.rng.usize(..self.regions), self.rng.u32(VMIDS))
+    }
+
+    /// A guest that runs, if there is one.
+    fn running(&mut self) -> At {
+        let guests = self.world.guests();
+        let running = guests.filter(|(at, it)| at.0 != STRANGER && it.running);
+        let running = Vec::from_iter(running.map(|(at, _)| at));
+        self.rng.choice(running).unwrap_or(self.victim)
     }
 
     fn create(&mut self, at: At, name: String) -> Change {
@@ -137,9 +151,27 @@ impl History {
             3 | 4 => Joins::WithVmId,
             5 => Joins::WithUuid,
             6 => Joins::As("aws:///eu-west-1a/i-0123"),
+            7..10 => Joins::WithoutNodeIp,
             _ => Joins::Tainted,
         };
         Create(at, self.host(at.0), name, make, joins)
+    }
+
+    /// In one instant, a running copy of the Node's guest takes another guest's VMID, host and
+    /// name, so that only its uptime tells. Returns what then calls for the Node's deletion.
+    pub fn swap_in_a_copy(&mut self, at: At, other: At) -> Vec<Change> {
+        if let Some(old) = self.world.guest(other).filter(|_| other != at) {
+            let (host, name) = (old.host, old.name.to_string());
+            let stall = self.rng.bool().then_some(StallHost(other.0, host, true));
+            self.world.apply_all(stall.into_iter().chain([
+                Destroy(other),
+                Restore(at, other, host),
+                Rename(other, name),
+                SetKubelet(other, Health::Silent),
+                Start(other),
+            ]));
+        }
+        vec![Destroy(at)]
     }
 
     fn about_a_guest(&mut self) -> Vec<Change> {
@@ -155,7 +187,7 @@ impl History {
         if self.world.guest(at).is_none() && self.rng.bool() {
             return vec![self.create(at, new_name)];
         }
-        match self.rng.u8(..27) {
+        match self.rng.u8(..32) {
             0..3 => vec![Destroy(at)],
             3 => Vec::from_iter(VMIDS.skip(1).map(|vmid| Destroy(At(at.0, vmid)))),
             4 => vec![Lock(at, "destroyed"), Destroy(at)],
@@ -191,6 +223,23 @@ impl History {
                 at,
                 one_of(&mut self.rng, &[Health::NotReady, Health::Ready]),
             )],
+            24 => vec![SetAgent(
+                at,
+                one_of(&mut self.rng, &[Agent::Silent, Agent::Answers]),
+            )],
+            25 => vec![NewLease(at)],
+            26 => {
+                let (at, other) = (self.running(), self.running());
+                self.swap_in_a_copy(at, other)
+            }
+            // The first deletion has every config read, and the second may rely on that.
+            27 | 28 => {
+                let [first, at, other] = [(); 3].map(|()| self.running());
+                self.world
+                    .apply_all([SetKubelet(at, Health::Silent), Destroy(first)]);
+                self.world.run(seconds(self.rng.u64(20..70)));
+                self.swap_in_a_copy(at, other)
+            }
             _ => vec![silence],
         }
     }
@@ -206,7 +255,7 @@ impl History {
         let hosts = self.world.clusters[cluster].hosts.len();
         // A host on its own cannot lose its cluster.
         let apart = if hosts > 1 { apart } else { Condition::Hanging };
-        match self.rng.u8(..16) {
+        match self.rng.u8(..18) {
             0 => vec![SetHost(cluster, host, Condition::Dead)],
             1 => vec![SetHost(cluster, host, Condition::Hanging)],
             2 => vec![SetHost(cluster, host, apart)],
@@ -251,6 +300,8 @@ impl History {
                 one_of(&mut self.rng, &[Rights::SysAudit, Rights::VmAudit]),
             )],
             14 => vec![Ail(cluster, host, true)],
+            15 => vec![FailHa(cluster, true)],
+            16 => vec![StallHost(cluster, host, true)],
             _ => vec![StallStatistics(cluster, true)],
         }
     }
@@ -263,20 +314,24 @@ impl History {
             ignore: self.rng.u8(..4) == 0,
             bare_metal: false,
         };
-        match self.rng.u8(..8) {
+        match self.rng.u8(..11) {
             0 => vec![Mark(name, marks)],
             1 => vec![DropRecord(name), NewLeader],
             2 => vec![DeleteNode(name), Stop(self.victim), Start(self.victim)],
             3 => vec![StopController, Destroy(self.victim), NewLeader],
             4 | 5 => vec![NewLeader],
+            6 => vec![Finalizer(name, true), Destroy(self.victim)],
+            7 => vec![Finalizer(name, self.rng.bool())],
+            8 => vec![Meddle(true), Stop(self.victim)],
             _ => vec![Reload],
         }
     }
 
-    /// Ends the faults. What was stopped, destroyed or silenced stays so.
+    /// Ends the faults. What was stopped, destroyed, silenced or held by a finalizer stays so.
     pub fn heal(&mut self) {
         let world = &self.world;
         let mut changes = Vec::from_iter(world.leader.is_none().then_some(NewLeader));
+        changes.extend(world.store.has_meddler.then_some(Meddle(false)));
         for (index, cluster) in world.clusters.iter().enumerate() {
             let hosts = cluster.hosts.iter().enumerate();
             let unwell = hosts.filter(|(_, host)| host.condition != Condition::Up);
@@ -288,11 +343,9 @@ impl History {
             changes.extend(wrong.map(|(url, _)| SetRoute(index, url, Route::Host(0))));
             let powerless = matches!(cluster.rights, Rights::Nothing | Rights::Revoked);
             changes.extend(powerless.then_some(SetRights(index, Rights::VmAudit)));
-            changes.extend(
-                cluster
-                    .statistics_stalled
-                    .then_some(StallStatistics(index, false)),
-            );
+            changes.extend(cluster.ha_fails.then_some(FailHa(index, false)));
+            let is_stalled = cluster.hosts.iter().any(|host| host.stalled);
+            changes.extend(is_stalled.then_some(StallStatistics(index, false)));
         }
         for (at, guest) in world.guests() {
             changes.extend(guest.hidden.then_some(Hide(at, false)));
@@ -307,8 +360,6 @@ impl History {
         self.world.flaky = false;
         self.world.leases_unreadable = false;
         self.world.ambush = None;
-        changes
-            .into_iter()
-            .for_each(|change| self.world.apply(change));
+        self.world.apply_all(changes);
     }
 }

@@ -12,13 +12,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use proxmox_ccm::model::EventReason;
 
+use crate::cluster::{At, Guest};
 use history::History;
 
 const HISTORIES: u64 = 2000;
 const MOST_FAILURES: usize = 8;
 
 /// A run that reaches one of these in under 1% of its histories shows too little.
-const MUST_REACH: [&str; 10] = [
+const MUST_REACH: [&str; 12] = [
     "an ID by VMID",
     "an ID by UUID",
     "a deletion for a free VMID",
@@ -29,6 +30,8 @@ const MUST_REACH: [&str; 10] = [
     "a shutdown taint",
     "out of service",
     "a change inside an inquiry",
+    "a Node kept for a copy behind a reused VMID",
+    "a Node that a finalizer holds",
 ];
 
 #[test]
@@ -96,6 +99,20 @@ fn live(seed: u64, verbose: bool) -> BTreeSet<&'static str> {
     history.heal();
     let world = &mut history.world;
     world.converge();
+    for node in world.store.nodes.values() {
+        let is_swapped_in = |(at, guest): (At, &Guest)| {
+            let old = world.destroyed.get(&at).filter(|(old, _)| old.running);
+            node.owns(guest) && guest.running && old.is_some_and(|(_, at)| *at == guest.started)
+        };
+        let is_homeless = node.home().is_some_and(|at| world.guest(at).is_none());
+        if node.view.terminating {
+            world.reached.insert("a Node that a finalizer holds");
+        } else if is_homeless && world.guests().any(is_swapped_in) {
+            world
+                .reached
+                .insert("a Node kept for a copy behind a reused VMID");
+        }
+    }
     for (_, notice) in &world.said {
         world.reached.insert(match notice.event {
             _ if notice.message.contains("waits its turn") => "a deletion that waits its turn",

@@ -109,3 +109,26 @@ fn rule_4_a_node_with_no_uuid_goes_only_if_its_guest_had_none() {
         .after([Destroy(WORKER)])
         .assert_kept("systemUUID is empty");
 }
+
+#[test]
+fn rule_4_a_later_deletion_finds_a_copy_that_took_a_vmid_between_two_listings() {
+    let faults = [
+        Reload,
+        StallHost(EAST, 2, true),
+        RestartPmxcfs(EAST, 0, Time::ZERO),
+    ];
+    for fault in faults {
+        for pause in 0..12 {
+            let (mut world, first) = (silent(), At(EAST, 103));
+            world.clusters[EAST].statistics_lag = true;
+            world.after([bystander(COPY, "other", Make::Vm), vm(first, 0, "first")]);
+            world.after([Destroy(first)]).run(seconds(pause));
+            assert_eq!(world.deletions().len(), 1);
+
+            world.at_once([fault.clone(), Destroy(COPY)]);
+            world.at_once(copy(COPY, Health::Silent));
+            world.after([Rename(COPY, "other".into()), Destroy(WORKER)]);
+            assert_eq!(world.deletions().len(), 1, "{fault:?}, {pause} s");
+        }
+    }
+}

@@ -3,24 +3,37 @@
 use proxmox_ccm::model::Ready;
 
 use super::*;
-use crate::change::new_guest;
 
-/// One region with so many guests, which the controller has had time to get to know.
-fn crowd(guests: u32, joins: Joins) -> World {
+pub fn member(index: u32) -> At {
+    At(EAST, 1000 + index)
+}
+
+/// One region with so many guests, of which the first are Nodes. A new leader has had time to get
+/// to know it.
+pub fn crowd(guests: u32, nodes: u32) -> World {
     let mut world = empty();
     world.config.clusters.truncate(1);
-    for vmid in 1000..1000 + guests {
-        let name = format!("guest-{vmid}");
-        let guest = new_guest(vmid, vmid as usize % 3, &name, Make::Vm, joins, world.now);
-        world.clusters[EAST].database.guests.insert(vmid, guest);
-    }
+    world.at_once((0..guests).map(|index| {
+        let joins = if index < nodes {
+            Joins::Tainted
+        } else {
+            Joins::Never
+        };
+        Create(
+            member(index),
+            index as usize % 3,
+            format!("guest-{index}"),
+            Make::Vm,
+            joins,
+        )
+    }));
     world.at_once([StopController]).run(seconds(1));
     world.at_once([NewLeader]).run(seconds(25));
     world
 }
 
 impl World {
-    fn requests_in(&mut self, period: Duration) -> Vec<&'static str> {
+    pub fn requests_in(&mut self, period: Duration) -> Vec<&'static str> {
         self.requests.clear();
         self.run(period);
         self.requests.clone()
@@ -29,7 +42,7 @@ impl World {
 
 #[test]
 fn a_join_among_500_guests_takes_three_requests() {
-    let mut world = crowd(500, Joins::Never);
+    let mut world = crowd(500, 0);
     world.after([vm(WITNESS, 0, "witness"), vm(WORKER, 1, "worker"), SILENCE]);
     // The kubelet registers in four seconds, between two passes.
     world.at_once([SetKubelet(WORKER, Health::Ready)]);
@@ -43,7 +56,7 @@ fn a_join_among_500_guests_takes_three_requests() {
 #[test]
 fn at_rest_10_nodes_and_5000_cost_the_same_few_requests_and_no_write() {
     let minute_at_rest = |nodes| {
-        let mut world = crowd(nodes, Joins::Tainted);
+        let mut world = crowd(nodes, nodes);
         // Addresses, then the rest.
         assert_eq!(world.writes.len(), 2 * nodes as usize);
         let requests = world.requests_in(seconds(60));
@@ -75,7 +88,7 @@ fn a_heartbeat_causes_no_examination() {
 
 #[test]
 fn the_search_backs_off_and_yet_a_new_vm_is_noticed_within_15_seconds() {
-    let mut world = crowd(50, Joins::Never);
+    let mut world = crowd(50, 0);
     world.at_once([vm(WORKER, 1, "worker"), Hide(WORKER, true)]);
     world.apply(Rename(WORKER, "other".into()));
     let mut searches = Vec::new();

@@ -32,6 +32,7 @@ fn empty() -> World {
     let quick = Duration::from_millis(2);
     let delays = Delays {
         proxmox: quick,
+        fixed: false,
         kubernetes: quick,
         watch: quick,
         grace: seconds(40),
@@ -80,7 +81,7 @@ fn copy(at: At, health: Health) -> [Change; 3] {
 
 impl World {
     fn at_once(&mut self, changes: impl IntoIterator<Item = Change>) -> &mut Self {
-        changes.into_iter().for_each(|change| self.apply(change));
+        self.apply_all(changes);
         self
     }
 
