@@ -14,3 +14,4 @@ pub mod plan;
 pub mod proxmox;
 pub mod service;
 mod sync;
+pub mod tls;

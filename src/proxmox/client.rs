@@ -1,32 +1,41 @@
 //! One region's Proxmox: which of its URLs to ask.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::auth::Auth;
 use super::endpoint::{Endpoint, Shared};
+use super::fault::{Cause, Fault};
 use super::request::{DEADLINE, Request};
-use super::{Observer, tls, wire};
+use super::session::Observer;
+use super::wire::{self, Parsed};
 use crate::config::Cluster;
 use crate::model::{
-    Connection, Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, HostAddresses, Listing,
-    LiveStatus, Place, Proxmox, Region,
+    Connection, Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, Host, HostAddresses,
+    Listing, LiveStatus, Place, Proxmox, Region,
 };
 use crate::sync::lock;
+use crate::tls;
 
 const RETRY_AFTER: Duration = Duration::from_secs(30);
+/// A bad certificate is refused at once. A dead host takes seconds, through every URL.
+const DETOUR_WITHIN: Duration = Duration::from_secs(3);
+/// How far two hosts' statistics of one guest may be apart.
+const UPTIME_SKEW_SECONDS: u64 = 30;
 
 pub struct Client {
     region: Region,
     endpoints: Vec<Endpoint>,
-    health: Mutex<Health>,
-    retry_after: Duration,
+    urls: Mutex<UrlStates>,
 }
 
 /// By index into `Client::endpoints`.
-struct Health {
+struct UrlStates {
     current: usize,
     outages: Vec<Option<Outage>>,
+    /// For a URL and a host that it cannot pass requests on to, the URL that can.
+    detours: BTreeMap<(usize, Host), usize>,
 }
 
 struct Outage {
@@ -36,7 +45,7 @@ struct Outage {
     asked_quorum: bool,
 }
 
-impl Health {
+impl UrlStates {
     /// The working URLs, the current one first.
     fn working(&self) -> Vec<usize> {
         let all = (self.current..self.outages.len()).chain(0..self.current);
@@ -68,26 +77,18 @@ impl Client {
     pub fn new(cluster: &Cluster, observer: Observer) -> Self {
         let shared = Arc::new(Shared {
             auth: Auth::new(cluster.credentials.clone()),
-            tls: tls::client_config(&cluster.trust),
+            tls: tls::client_config(&cluster.trust, None).map(Arc::new),
             observer,
         });
-        let urls = cluster.urls.iter();
+        let all = cluster.urls.iter();
         Self {
             region: cluster.region.clone(),
-            health: Mutex::new(Health {
+            urls: Mutex::new(UrlStates {
                 current: 0,
-                outages: urls.clone().map(|_| None).collect(),
+                outages: all.clone().map(|_| None).collect(),
+                detours: BTreeMap::new(),
             }),
-            endpoints: urls.map(|url| Endpoint::new(url, shared.clone())).collect(),
-            retry_after: RETRY_AFTER,
-        }
-    }
-
-    /// How long [`Proxmox::retry_failed_url`] leaves a failed URL alone, instead of 30 s.
-    pub fn retry_after(self, retry_after: Duration) -> Self {
-        Self {
-            retry_after,
-            ..self
+            endpoints: all.map(|url| Endpoint::new(url, shared.clone())).collect(),
         }
     }
 
@@ -102,8 +103,74 @@ impl Client {
     }
 
     fn current(&self) -> Result<&Endpoint, Failure> {
-        let index = lock(&self.health).current;
+        let index = lock(&self.urls).current;
         self.endpoints.get(index).ok_or_else(no_url)
+    }
+
+    /// Through the current URL, or through another where that one says it cannot reach the host.
+    fn ask_host<T>(
+        &self,
+        host: &Host,
+        request: &Request,
+        parse: impl Fn(&[u8]) -> Parsed<T>,
+    ) -> Result<T, Failure> {
+        let started = Instant::now();
+        let ask = |index: usize| self.endpoints[index].try_get(request, &parse);
+        let is_unanswered = |outcome: &Result<T, Fault>| matches!(outcome, Err(fault) if fault.failure.kind == FailureKind::Unreachable);
+        let (current, working, detour) = {
+            let urls = lock(&self.urls);
+            let detour = urls.detours.get(&(urls.current, host.clone())).copied();
+            (urls.current, urls.working(), detour)
+        };
+        if let Some(detour) = detour {
+            let outcome = ask(detour);
+            if is_unanswered(&outcome) {
+                lock(&self.urls).detours.remove(&(current, host.clone()));
+            }
+            return Ok(outcome?);
+        }
+        let refusal = match ask(current) {
+            Err(fault) if matches!(fault.cause, Cause::Status(595..=599)) => fault.failure,
+            outcome => return Ok(outcome?),
+        };
+        let others = working.into_iter().filter(|index| *index != current);
+        for other in others.take_while(|_| started.elapsed() < DETOUR_WITHIN) {
+            let outcome = ask(other);
+            if !is_unanswered(&outcome) && self.is_same_host(host, [current, other]) {
+                let (region, url) = (self.region.as_str(), self.endpoints[other].url());
+                let known = (lock(&self.urls).detours).insert((current, host.clone()), other);
+                if known.is_none() {
+                    let what = &refusal.problem.what;
+                    tracing::warn!(region, "region {region}: {what}, so {url} is asked instead");
+                }
+                return Ok(outcome?);
+            }
+        }
+        Err(refusal)
+    }
+
+    /// Another cluster may have a host of that name and guests of those numbers, and its answers
+    /// must not pass for this one's. It will not also have started them at the same moments.
+    fn is_same_host(&self, host: &Host, urls: [usize; 2]) -> bool {
+        let uptimes = |index: usize| -> Option<BTreeMap<_, _>> {
+            let rows = self.endpoints[index]
+                .listing(false)
+                .ok()?
+                .guests
+                .into_iter();
+            let rows = rows.filter(|row| row.place.host == *host);
+            Some(
+                rows.map(|row| ((row.place.vmid, row.name), row.uptime))
+                    .collect(),
+            )
+        };
+        let [Some(one), Some(other)] = urls.map(uptimes) else {
+            return false;
+        };
+        let mut pairs = one.values().zip(other.values());
+        !one.is_empty()
+            && one.keys().eq(other.keys())
+            && pairs.all(|(one, other)| one.abs_diff(*other) <= UPTIME_SKEW_SECONDS)
     }
 
     /// Asks URL after URL for a listing, until one has quorum.
@@ -113,8 +180,8 @@ impl Client {
         ask: impl Fn(&'a Endpoint) -> Result<(Listing, T), Failure>,
     ) -> Result<(Listing, T), Failure> {
         let (working, failed) = {
-            let health = lock(&self.health);
-            (health.working(), health.failed())
+            let urls = lock(&self.urls);
+            (urls.working(), urls.failed())
         };
         let mut best = None;
         let mut last_resort_since = None;
@@ -137,9 +204,9 @@ impl Client {
             }
             best.get_or_insert((index, answer));
         }
-        let mut health = lock(&self.health);
-        let (index, answer) = best.ok_or_else(|| health.telling_failure())?;
-        health.current = index;
+        let mut urls = lock(&self.urls);
+        let (index, answer) = best.ok_or_else(|| urls.telling_failure())?;
+        urls.current = index;
         Ok(answer)
     }
 
@@ -154,7 +221,7 @@ impl Client {
             tried: Instant::now(),
             asked_quorum,
         });
-        let before = std::mem::replace(&mut lock(&self.health).outages[index], outage);
+        let before = std::mem::replace(&mut lock(&self.urls).outages[index], outage);
         if self.endpoints.len() == 1 {
             return;
         }
@@ -177,17 +244,17 @@ impl Proxmox for Client {
 
     fn config(&self, guest: &Place) -> Result<GuestConfig, Failure> {
         let parse = |body: &[u8]| wire::config(body, guest.kind);
-        self.current()?.get(&Request::config(guest), parse)
+        self.ask_host(&guest.host, &Request::config(guest), parse)
     }
 
     fn status(&self, guest: &Place) -> Result<LiveStatus, Failure> {
         let parse = |body: &[u8]| wire::status(body, guest.vmid);
-        self.current()?.get(&Request::status(guest), parse)
+        self.ask_host(&guest.host, &Request::status(guest), parse)
     }
 
     fn addresses(&self, guest: &Place) -> Result<Vec<GuestAddress>, Failure> {
         let parse = |body: &[u8]| wire::addresses(body, guest.kind);
-        self.current()?.get(&Request::addresses(guest), parse)
+        self.ask_host(&guest.host, &Request::addresses(guest), parse)
     }
 
     fn ha_groups(&self) -> Result<HaGroups, Failure> {
@@ -201,12 +268,12 @@ impl Proxmox for Client {
 
     fn retry_failed_url(&self) {
         let (index, ask_quorum) = {
-            let mut health = lock(&self.health);
-            let Some(&index) = health.failed().first() else {
+            let mut urls = lock(&self.urls);
+            let Some(&index) = urls.failed().first() else {
                 return;
             };
-            let due = |outage: &&mut Outage| outage.tried.elapsed() >= self.retry_after;
-            let Some(outage) = health.outages[index].as_mut().filter(due) else {
+            let due = |outage: &&mut Outage| outage.tried.elapsed() >= RETRY_AFTER;
+            let Some(outage) = urls.outages[index].as_mut().filter(due) else {
                 return;
             };
             outage.tried = Instant::now();

@@ -6,17 +6,16 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use rustls::ClientConfig;
 
-use super::Observer;
 use super::auth::Auth;
 use super::fault::{Cause, Fault};
 use super::link::{Link, Reply};
 use super::request::Request;
-use super::session::Session;
-use super::tls::Certificate;
+use super::session::{Observer, Session};
 use super::wire::{self, Parsed, Privileges};
 use crate::config::Credentials;
 use crate::model::{Failure, HaGroups, Listing, Quorum, Url};
 use crate::sync::lock;
+use crate::tls::Certificate;
 
 /// Proxmox closes a connection after 5 s without a request.
 const KEEP_IDLE: Duration = Duration::from_secs(3);
@@ -61,10 +60,10 @@ impl Endpoint {
 
     /// The host's version, such as `8.4.1`, and the certificate that it showed.
     pub fn version(&self) -> Result<(String, Option<Certificate>), Failure> {
-        self.call(|session| {
+        Ok(self.call(|session| {
             let version = session.get(&Request::version(), wire::version)?;
             Ok((version, session.link.certificate()))
-        })
+        })?)
     }
 
     /// What the credentials may do.
@@ -82,7 +81,7 @@ impl Endpoint {
 
     pub fn listing(&self, ask_quorum: bool) -> Result<Listing, Failure> {
         if !ask_quorum {
-            return self.call(|session| self.list(session, Quorum::NotAsked));
+            return Ok(self.call(|session| self.list(session, Quorum::NotAsked))?);
         }
         let (listing, session) = self.connect()?;
         self.keep(session.link);
@@ -91,7 +90,7 @@ impl Endpoint {
 
     /// Quorum and listing from a new connection, which is far from Proxmox's limit of requests.
     pub(super) fn connect(&self) -> Result<(Listing, Session<'_>), Failure> {
-        self.with_retries(None, |session| {
+        Ok(self.with_retries(None, |session| {
             let quorum = session.ask(&Request::quorum(), |reply| match reply.status {
                 200 => Some(wire::quorum(&reply.body)),
                 403 => Some(Ok(Quorum::Unreadable)),
@@ -101,7 +100,7 @@ impl Endpoint {
                 session.link = self.new_link()?;
             }
             self.list(session, quorum)
-        })
+        })?)
     }
 
     fn list(&self, session: &mut Session<'_>, quorum: Quorum) -> Result<Listing, Fault> {
@@ -146,6 +145,14 @@ impl Endpoint {
         request: &Request,
         parse: impl Fn(&[u8]) -> Parsed<T>,
     ) -> Result<T, Failure> {
+        Ok(self.try_get(request, parse)?)
+    }
+
+    pub(super) fn try_get<T>(
+        &self,
+        request: &Request,
+        parse: impl Fn(&[u8]) -> Parsed<T>,
+    ) -> Result<T, Fault> {
         self.call(|session| session.get(request, &parse))
     }
 
@@ -155,15 +162,15 @@ impl Endpoint {
         parse: impl Fn(&[u8]) -> Parsed<T>,
         unavailable: impl Fn(&Reply) -> bool,
     ) -> Result<Option<T>, Failure> {
-        self.call(|session| {
+        Ok(self.call(|session| {
             session.ask(request, |reply| match reply.status {
                 200 => Some(parse(&reply.body).map(Some)),
                 _ => unavailable(reply).then_some(Ok(None)),
             })
-        })
+        })?)
     }
 
-    fn call<T>(&self, work: impl Fn(&mut Session<'_>) -> Result<T, Fault>) -> Result<T, Failure> {
+    fn call<T>(&self, work: impl Fn(&mut Session<'_>) -> Result<T, Fault>) -> Result<T, Fault> {
         let (value, session) = self.with_retries(self.take_idle(), work)?;
         self.keep(session.link);
         Ok(value)
@@ -175,7 +182,7 @@ impl Endpoint {
         &self,
         mut link: Option<Link>,
         work: impl Fn(&mut Session<'_>) -> Result<T, Fault>,
-    ) -> Result<(T, Session<'_>), Failure> {
+    ) -> Result<(T, Session<'_>), Fault> {
         let Shared { auth, observer, .. } = &*self.shared;
         let (mut reconnected, mut renewed) = (false, false);
         loop {
@@ -194,7 +201,7 @@ impl Endpoint {
                         auth.drop_ticket();
                         renewed = true;
                     }
-                    _ => return Err(fault.failure),
+                    _ => return Err(fault),
                 },
             }
         }

@@ -3,10 +3,12 @@
 use ureq::Error;
 
 use super::auth::Auth;
+use super::distrust;
 use super::request::{MIB, Request};
 use super::wire::{Flaw, printable};
 use crate::model::FailureKind::{BadReply, Forbidden, Rejected, Tls, Unreachable};
 use crate::model::{Failure, FailureKind, Problem};
+use crate::tls::Untrusted;
 
 const CHECK_HOST: &str = "check that the host is up and that its port can be reached";
 const CHECK_URL: &str = "check that the URL is that of the Proxmox API, on port 8006";
@@ -70,6 +72,15 @@ impl Fault {
             (401, _) => {
                 let what = "the credentials were rejected (401)".into();
                 new(Rejected, what, &auth.remedy())
+            }
+            // The token may well have it on /.
+            (403, Some(_)) if request.privilege == "VM.Audit" => {
+                let fix = format!(
+                    "if the guest still exists, check that no permission on it or on its pool \
+                     takes VM.Audit from {}",
+                    auth.grantee()
+                );
+                new(Forbidden, format!("{path} was refused ({answer})"), &fix)
             }
             (403, _) => {
                 let fix = format!("grant {} on / to {}", request.privilege, auth.grantee());
@@ -145,17 +156,14 @@ impl Fault {
     }
 
     pub fn tls(url: &str, error: &rustls::Error) -> Self {
-        let explained = match error {
-            rustls::Error::Other(other) => other.0.downcast_ref::<Problem>().cloned(),
-            _ => None,
-        };
+        let explained = Untrusted::find(error).as_ref().map(distrust::explain);
         let unexplained = || Problem::new(format!("TLS failed ({error})"), CHECK_URL);
         Self::new(url, Tls, explained.unwrap_or_else(unexplained))
     }
 
     /// The same words for every path and every way of not answering, so that it is said once.
     fn silent_host(url: &str, host: &str) -> Self {
-        let fix = format!("check that {host} is up and that its pveproxy runs");
+        let fix = format!("check that {host} is up and that its pveproxy and pvedaemon run");
         Self::forwarded(format!("host {host} does not answer"), url, fix)
     }
 

@@ -17,8 +17,8 @@ use ureq::unversioned::transport::{
 use ureq::{Agent, Error};
 
 use super::request::Request;
-use super::tls::Certificate;
 use crate::sync::lock;
+use crate::tls::Certificate;
 
 const BUFFER: usize = 16 * 1024;
 

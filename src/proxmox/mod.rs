@@ -5,22 +5,15 @@
 
 mod auth;
 mod client;
+mod distrust;
 mod endpoint;
 mod fault;
 mod link;
 mod request;
 mod session;
-mod tls;
 mod wire;
-
-use std::sync::Arc;
-use std::time::Duration;
 
 pub use client::Client;
 pub use endpoint::Endpoint;
-pub use tls::Certificate;
-pub use wire::Privileges;
-pub use wire::major_version;
-
-/// Told of every request: its name for the metric label, how long it took and whether it failed.
-pub type Observer = Arc<dyn Fn(&'static str, Duration, bool) + Send + Sync>;
+pub use session::Observer;
+pub use wire::{Privileges, major_version};

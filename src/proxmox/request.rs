@@ -9,6 +9,8 @@ use crate::model::{Host, Kind, Place, Secret, VmId};
 /// Well above the 3 s for which Proxmox holds back a 401.
 pub const DEADLINE: Duration = Duration::from_secs(7);
 pub const MIB: u64 = 1024 * 1024;
+/// With the limits on a listing's rows, this keeps us under the unit's `MemoryMax`.
+const LARGE: u64 = 16 * MIB;
 
 pub struct Request {
     /// The metrics' `request` label: the Go controller's value, where it has one.
@@ -75,14 +77,14 @@ impl Request {
 
     pub fn users() -> Self {
         Self {
-            limit: 32 * MIB,
+            limit: LARGE,
             ..Self::get("getUsers", "/access/users?full=1")
         }
     }
 
     pub fn listing() -> Self {
         Self {
-            limit: 32 * MIB,
+            limit: LARGE,
             privilege: "VM.Audit",
             ..Self::get("getClusterResources", "/cluster/resources")
         }
@@ -91,7 +93,7 @@ impl Request {
     pub fn quorum() -> Self {
         Self {
             // It has a row for every HA guest, so it grows as the listing does.
-            limit: 32 * MIB,
+            limit: LARGE,
             ..Self::get("getQuorum", "/cluster/ha/status/current")
         }
     }

@@ -1,8 +1,8 @@
 //! Authenticated requests on one connection.
 
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use super::Observer;
 use super::auth::{Auth, redact};
 use super::fault::Fault;
 use super::link::{Link, LinkError, Reply};
@@ -10,6 +10,9 @@ use super::request::Request;
 use super::wire::{self, Parsed};
 use crate::config::Credentials;
 use crate::model::{Connection, Failure, GuestConfig, Place, Secret, VmId};
+
+/// Told of every request: its name for the metric label, how long it took and whether it failed.
+pub type Observer = Arc<dyn Fn(&'static str, Duration, bool) + Send + Sync>;
 
 pub struct Session<'a> {
     pub url: &'a str,

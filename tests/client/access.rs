@@ -1,5 +1,7 @@
 //! Credentials and certificates.
 
+mod openssl;
+
 use proxmox_ccm::model::Proxmox as _;
 use serde_json::json;
 use support::proxmox::{Fault, PASSWORD, USER};
@@ -106,9 +108,9 @@ fn a_refused_certificate_gets_no_request_and_the_message_names_the_setting() {
     let (pve, other) = (start(Proxmox::builder()), Proxmox::start());
     pve.reissue_certificate("pve1", &["pve1.example", "192.0.2.11"]);
     for (trust, remedy) in [
-        (Trust::System, "that this system trusts; set `ca_file`"),
-        (ca(&other.ca_pem()), "is not signed by a CA in `ca_file`"),
-        (pin(&pve.fingerprint("pve2")), "is not among `fingerprints`"),
+        (Trust::System, "set `ca_file`"),
+        (ca(&other.ca_pem()), "set `ca_file`"),
+        (pin(&pve.fingerprint("pve2")), "add it to `fingerprints`"),
         (
             ca(&pve.ca_pem()),
             "one of its names in the URL (pve1.example, 192.0.2.11)",

@@ -168,14 +168,14 @@ fn no_bad_reply_passes_for_an_answer() {
 #[test]
 fn an_oversized_reply_is_refused() {
     let pve = start(Proxmox::builder());
-    pve.inject(Fault::huge(32 << 20));
+    pve.inject(Fault::huge(16 << 20));
     assert_eq!(
         [
             words(client(&pve).listing(false)),
             words(client(&pve).status(&vm("pve1", 101)))
         ],
         [
-            "the reply to /cluster/resources exceeds the limit of 32 MiB",
+            "the reply to /cluster/resources exceeds the limit of 16 MiB",
             "the reply to /nodes/pve1/qemu/101/status/current exceeds the limit of 1 MiB"
         ]
     );

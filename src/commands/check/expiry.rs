@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::report::{Check, Report};
 use crate::config::text;
-use crate::proxmox::Certificate;
+use crate::tls::Certificate;
 
 pub const MONTH: SignedDuration = SignedDuration::from_hours(30 * 24);
 

@@ -11,7 +11,8 @@ use crate::commands::terminal::count;
 use crate::config::{Cluster, Credentials, Features, Trust};
 use crate::model::text::quoted;
 use crate::model::{Failure, FailureKind, HostState, Listing, Quorum};
-use crate::proxmox::{Certificate, Client, Endpoint, Privileges, major_version};
+use crate::proxmox::{Client, Endpoint, Privileges, major_version};
+use crate::tls::Certificate;
 
 const OLDEST_VERSION: u32 = 7;
 

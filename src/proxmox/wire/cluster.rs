@@ -10,6 +10,15 @@ use crate::model::{
     HaGroups, Host, HostAddresses, HostState, Kind, Listing, Place, Quorum, Row, Url, VmId,
 };
 
+/// Short rows take many times more room in memory than on the wire.
+const MAX_GUESTS: usize = 30_000;
+const MAX_HOSTS: usize = 1000;
+const MAX_TAGS: usize = 300_000;
+const TOO_MANY: Flaw = Flaw {
+    what: "exceeds the limit of 30,000 guests, 1,000 hosts or 300,000 tags",
+    fix: Some("put the Nodes' guests in a pool, and grant the token VM.Audit on that pool alone"),
+};
+
 pub fn listing(body: &[u8], url: Url, quorum: Quorum) -> Parsed<Listing> {
     let mut resources = data::<Folded<Resources>>(body)?.0?;
     // Whatever the token's rights, a host lists at least itself.
@@ -32,6 +41,7 @@ struct Resources {
     hosts: BTreeMap<Host, HostState>,
     maintenance: BTreeSet<Host>,
     guests: Vec<Row>,
+    tags: usize,
 }
 
 #[derive(Default, Deserialize)]
@@ -71,6 +81,7 @@ impl Resources {
         let tags = row.tags.strictly(Some).ok()?.unwrap_or_default();
         let tags = tags.split(|c: char| c == ';' || c == ',' || c.is_whitespace());
         let tags = tags.filter(|tag| !tag.is_empty());
+        let tags = tags.take(MAX_TAGS + 1).inspect(|_| self.tags += 1);
         let tags: BTreeSet<_> = tags.map(|tag| printable(tag).to_lowercase()).collect();
         Some(Row {
             place: Place {
@@ -88,12 +99,8 @@ impl Resources {
             uptime: statistic(&row.uptime),
         })
     }
-}
 
-impl Fold for Resources {
-    type Row = Resource;
-
-    fn add(&mut self, row: Resource) -> Parsed<()> {
+    fn take(&mut self, row: Resource) -> Parsed<()> {
         const UNREADABLE: Flaw = flaw("has a host or a guest that cannot be read");
         let kind = match row.r#type.text().ok_or(NOT_THE_API)? {
             "qemu" => Kind::Vm,
@@ -122,6 +129,18 @@ impl Fold for Resources {
         let guest = self.guest(kind, &row).ok_or(UNREADABLE)?;
         self.guests.push(guest);
         Ok(())
+    }
+}
+
+impl Fold for Resources {
+    type Row = Resource;
+
+    fn add(&mut self, row: Resource) -> Parsed<()> {
+        self.take(row)?;
+        let fits = self.guests.len() <= MAX_GUESTS
+            && self.names.len() <= MAX_HOSTS
+            && self.tags <= MAX_TAGS;
+        fits.then_some(()).ok_or(TOO_MANY)
     }
 }
 

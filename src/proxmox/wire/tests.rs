@@ -110,6 +110,20 @@ fn a_row_that_can_be_no_nodes_guest_is_skipped() {
 }
 
 #[test]
+fn a_listing_that_would_not_fit_in_memory_is_refused() {
+    let guest = |tags: &str| json!({"type": "qemu", "vmid": 101, "node": "pve1", "tags": tags});
+    let host = |number| json!({"type": "node", "node": format!("h{number}")});
+    for (extra, fits) in [(0, true), (1, false)] {
+        let rows = [
+            vec![guest(""); 30_000 + extra],
+            vec![guest(&"a;".repeat(300_000 + extra))],
+            (0..999 + extra).map(host).collect(),
+        ];
+        assert_eq!(rows.map(|rows| listed(&rows).is_ok()), [fits; 3]);
+    }
+}
+
+#[test]
 fn ha_manages_a_guest_in_any_state_but_ignored() {
     for (state, managed) in [
         (json!(null), false),

@@ -181,8 +181,8 @@ fn an_oversized_or_senseless_reply_is_refused_and_the_next_good_one_is_used() {
     let all = [
         (
             "huge-listing",
-            listing(Fault::huge(33 * MIB)),
-            "limit of 32 MiB",
+            listing(Fault::huge(17 * MIB)),
+            "limit of 16 MiB",
         ),
         (
             "huge-config",

@@ -253,12 +253,12 @@ fn a_pinned_certificate_passes_and_a_refused_one_is_told_with_its_remedy() {
 
     assert_eq!(node.provider_id, "proxmox://cluster-1/101");
     for (pve, remedy) in [
-        (&repinned, "is not among `fingerprints`"),
-        (&stranger, "is not signed by a CA in `ca_file`"),
-        (&misnamed, "Put one of its names in the URL (pve1.example)"),
+        (&repinned, "not signed by a trusted CA"),
+        (&stranger, "not signed by a trusted CA"),
+        (&misnamed, "put one of its names in the URL (pve1.example)"),
     ] {
-        let line = controller.wait_for_log(remedy);
-        assert!(line.contains(&pve.fingerprint("pve1")), "{line}");
+        let line = controller.wait_for_log(&pve.fingerprint("pve1"));
+        assert!(line.contains(remedy), "{line}");
         assert_eq!(pve.log().count(""), 0);
     }
 }
