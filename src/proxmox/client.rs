@@ -13,7 +13,7 @@ use super::wire::{self, Parsed};
 use crate::config::Cluster;
 use crate::model::{
     Connection, Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, Host, HostAddresses,
-    Listing, LiveStatus, Place, Proxmox, Region,
+    Listing, LiveStatus, ManagerStatus, Place, Proxmox, Region,
 };
 use crate::sync::lock;
 use crate::tls;
@@ -100,6 +100,11 @@ impl Client {
     /// Needs `Sys.Audit`.
     pub fn host_addresses(&self) -> Result<HostAddresses, Failure> {
         (self.current()?).get(&Request::host_addresses(), wire::host_addresses)
+    }
+
+    pub fn manager_status(&self) -> Result<ManagerStatus, Failure> {
+        self.current()?
+            .get(&Request::manager_status(), wire::manager_status)
     }
 
     fn current(&self) -> Result<&Endpoint, Failure> {

@@ -102,6 +102,13 @@ impl Request {
         Self::get("getClusterStatus", "/cluster/status")
     }
 
+    pub fn manager_status() -> Self {
+        Self {
+            limit: 32 * MIB,
+            ..Self::get("getHAManagerStatus", "/cluster/ha/status/manager_status")
+        }
+    }
+
     pub fn next_id(vmid: VmId) -> Self {
         Self::get("getVmInfo", format!("/cluster/nextid?vmid={vmid}"))
     }

@@ -2,6 +2,7 @@
 
 mod access;
 mod failover;
+mod manager;
 mod reading;
 
 use std::sync::Arc;

@@ -8,6 +8,7 @@ mod addresses;
 mod cluster;
 mod guest;
 mod json;
+mod manager;
 mod property;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ pub use addresses::addresses;
 pub use cluster::{free, ha_groups, ha_rules, host_addresses, listing, quorum, taken};
 pub use guest::{config, status};
 pub use json::{is_foreign, message};
+pub use manager::manager_status;
 
 pub type Parsed<T> = Result<T, Flaw>;
 
