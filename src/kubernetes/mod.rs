@@ -8,9 +8,11 @@ mod follow;
 mod health;
 pub mod kubeconfig;
 mod nodes;
+mod signing_requests;
 mod slim;
 mod term;
 mod wire;
+pub mod x509;
 
 pub use api::{Api, Objects};
 pub use election::{Elector, IDENTITY_MARK};
@@ -18,5 +20,6 @@ pub use error::{ApiError, Rule};
 pub use follow::Watched;
 pub use health::Health;
 pub use nodes::Change;
+pub use signing_requests::RequestChange;
 pub use slim::Slim;
 pub use term::Term;

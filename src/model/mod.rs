@@ -1,5 +1,6 @@
 //! Plain data that the other modules pass to each other.
 
+mod certificate;
 mod ha;
 mod ids;
 mod interface;
@@ -14,9 +15,10 @@ mod taint;
 pub mod text;
 mod update;
 
+pub use certificate::*;
 pub use ha::{HaHost, HaResource, LrmStatus, ManagerStatus};
 pub use ids::{ProviderId, Region, Uuid, VmId};
-pub use interface::{GuestAddress, InterfaceKind, Mac};
+pub use interface::{GuestAddress, InterfaceKind, Mac, is_routable};
 pub use node::*;
 pub use notice::{EventReason, Notice};
 pub use problem::Problem;

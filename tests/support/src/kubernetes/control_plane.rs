@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use serde_json::{Value, json};
 
 use super::servers::{Servers, go_program};
-use super::{Api, EVENTS, HEARTBEATS, Kubeconfig, LEASES, NODES, Rights, rights};
+use super::{Api, EVENTS, HEARTBEATS, Kubeconfig, LEASES, NODES, Rights, SIGNING_REQUESTS, rights};
 use crate::{Outcome, Process, Scratch};
 
 /// Starting a control plane costs seconds of processor time, so tests hand theirs on.
@@ -31,7 +31,7 @@ impl Drop for Loan {
 }
 
 impl ControlPlane {
-    /// One with no Node, Lease or Event. A test that leaves anything else behind needs `private`.
+    /// One with no Node, Lease, Event or signing request. A test that leaves more needs `private`.
     pub fn pooled() -> Self {
         let idle = || IDLE.lock().unwrap().pop();
         let servers = idle().unwrap_or_else(|| {
@@ -146,7 +146,7 @@ impl Deref for ControllerManager {
 }
 
 fn wipe(api: &Api) {
-    for collection in [NODES, HEARTBEATS, LEASES, EVENTS] {
+    for collection in [NODES, HEARTBEATS, LEASES, EVENTS, SIGNING_REQUESTS] {
         api.delete(collection);
     }
     let no_finalizers = json!({"metadata": {"finalizers": Value::Null}});

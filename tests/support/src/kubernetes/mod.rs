@@ -1,6 +1,7 @@
 //! A real etcd and kube-apiserver, and the means to play a kubelet and watch the outcome.
 
 mod api;
+mod certificates;
 mod control_plane;
 mod fixture;
 mod kubeconfig;
@@ -15,6 +16,7 @@ mod tools;
 mod views;
 
 pub use api::{Api, Reply};
+pub use certificates::SigningRequest;
 pub use control_plane::{ControlPlane, ControllerManager};
 pub use fixture::{Node, Ready};
 pub use kubeconfig::Kubeconfig;
@@ -34,4 +36,5 @@ pub const NODES: &str = "/api/v1/nodes";
 pub const EVENTS: &str = "/api/v1/namespaces/default/events";
 pub const HEARTBEATS: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
+pub const SIGNING_REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 pub const LEASE_NAME: &str = "cloud-controller-manager-proxmox";

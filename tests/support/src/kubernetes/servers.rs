@@ -139,7 +139,9 @@ fn write_certificates(files: &Scratch) -> String {
     files.write("ca.key", ca_key.serialize_pem());
     let ca = CertifiedIssuer::self_signed(ca, ca_key).unwrap();
     let key = KeyPair::generate().unwrap();
-    let names = CertificateParams::new(["127.0.0.1".to_owned(), "localhost".to_owned()]).unwrap();
+    // The last stands for a control plane's virtual IP.
+    let names = ["127.0.0.1", "localhost", "192.0.2.100"].map(String::from);
+    let names = CertificateParams::new(names).unwrap();
     files.write("tls.pem", names.signed_by(&key, &ca).unwrap().pem());
     files.write("tls.key", key.serialize_pem());
     files.write("ca.pem", ca.pem());
