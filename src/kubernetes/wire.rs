@@ -6,9 +6,13 @@ use k8s_openapi::api::core::v1::Node;
 use serde::Deserialize;
 
 use super::slim::Slim;
+use crate::config::spelling;
 use crate::model::{Address, Marks, NodeView, Ready, Record, Taint};
 
 const PROVIDED_IP: &str = "alpha.kubernetes.io/provided-node-ip";
+/// The kubelet lists the drivers there that have registered with it.
+const CSI_DRIVERS: &str = "csi.volume.kubernetes.io/nodeid";
+const PROXMOX_CSI: &str = "csi.proxmox.sinextra.dev";
 
 pub type SlimNode = Slim<Node, NodeSpec, NodeStatus>;
 
@@ -51,13 +55,14 @@ impl From<SlimNode> for NodeView {
         let labels = metadata.labels.unwrap_or_default();
         let annotations = metadata.annotations.unwrap_or_default();
         let annotation = |key| annotations.get(key).map(|value| value.trim());
-        let is_marked = |key| {
-            let values = [labels.get(key).map(String::as_str), annotation(key)];
-            values
-                .into_iter()
-                .flatten()
-                .any(|value| value.eq_ignore_ascii_case("true"))
-        };
+        let entries = || labels.iter().chain(&annotations);
+        let mut marks = Marks::default();
+        entries().for_each(|(key, value)| marks.read(key, value));
+        let keys = entries().map(|(key, _)| key.as_str());
+        let misspelt_marks = keys
+            .filter(|key| is_misspelt_mark(key))
+            .map(Into::into)
+            .collect();
         let ready = status
             .conditions
             .iter()
@@ -79,17 +84,20 @@ impl From<SlimNode> for NodeView {
             pod_cidrs: spec.pod_cidrs.iter().flat_map(|it| it.parse()).collect(),
             instance_id: annotation(NodeView::INSTANCE_ID).and_then(|id| id.parse().ok()),
             record: annotation(Record::ANNOTATION).and_then(Record::parse),
-            marks: Marks {
-                ignore: is_marked(Marks::IGNORE),
-                keep: is_marked(Marks::KEEP),
-                bare_metal: is_marked(Marks::BARE_METAL),
-            },
+            marks,
+            misspelt_marks,
+            has_proxmox_csi: annotation(CSI_DRIVERS).is_some_and(|all| all.contains(PROXMOX_CSI)),
             terminating: metadata.deletion_timestamp.is_some(),
             name: metadata.name.unwrap_or_default().into(),
             uid: metadata.uid.unwrap_or_default().into(),
             resource_version: metadata.resource_version.unwrap_or_default().into(),
         }
     }
+}
+
+fn is_misspelt_mark(key: &str) -> bool {
+    // Most keys are far longer, and comparing them would slow every update of a Node.
+    key.len() < 28 && !Marks::ALL.contains(&key) && spelling::nearest(key, Marks::ALL).is_some()
 }
 
 /// At most one of each family, as the kubelet allows.

@@ -30,6 +30,9 @@ pub struct NodeView {
     pub instance_id: Option<VmId>,
     pub record: Option<Record>,
     pub marks: Marks,
+    /// The keys that look like a mark, and are none.
+    pub misspelt_marks: Box<[Box<str>]>,
+    pub has_proxmox_csi: bool,
     /// Deleted already, and held by a finalizer.
     pub terminating: bool,
 }
@@ -55,6 +58,21 @@ impl Marks {
     pub const IGNORE: &str = "proxmox-ccm/ignore";
     pub const KEEP: &str = "proxmox-ccm/keep";
     pub const BARE_METAL: &str = "proxmox-ccm/bare-metal";
+    pub const ALL: [&str; 3] = [Self::IGNORE, Self::KEEP, Self::BARE_METAL];
+
+    /// Takes in a label or an annotation. A mark that only protects counts unless it is plainly
+    /// false. `bare-metal` lets Pods onto a Node, so it has to be `true`.
+    pub fn read(&mut self, key: &str, value: &str) {
+        let is_one_of =
+            |words: &[&str]| words.iter().any(|it| value.trim().eq_ignore_ascii_case(it));
+        let is_false = || is_one_of(&["false", "no", "off", "0"]);
+        match key {
+            Self::IGNORE => self.ignore |= !is_false(),
+            Self::KEEP => self.keep |= !is_false(),
+            Self::BARE_METAL => self.bare_metal |= is_one_of(&["true"]),
+            _ => {}
+        }
+    }
 }
 
 impl NodeView {
