@@ -3,6 +3,7 @@
 pub mod check;
 pub mod host;
 mod layout;
+mod leader;
 pub mod output;
 pub mod rights;
 pub mod setup;

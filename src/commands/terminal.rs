@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 
 use crate::model::text::escape;
 
-const WIDTH: usize = 80;
+pub const WIDTH: usize = 80;
 
 #[derive(Clone, Copy)]
 pub enum Colour {

@@ -17,7 +17,7 @@ pub fn config(options: &Options, report: &Report) -> Option<Config> {
     let check = Check("config.file", &path);
     let loaded = options.load_config();
     let loaded = loaded
-        .map_err(|error| report.add(check.failure(error)))
+        .map_err(|error| report.add(check.failure(error.to_string())))
         .ok()?;
     let clusters = loaded.config.clusters.iter();
     let regions: Vec<_> = clusters.map(|cluster| cluster.region.as_str()).collect();
@@ -26,7 +26,7 @@ pub fn config(options: &Options, report: &Report) -> Option<Config> {
         regions.join(", ")
     )));
     for warning in &loaded.warnings {
-        report.add(check.warning(warning));
+        report.add(check.warning(warning.clone()));
     }
     exposed("config.mode", &loaded.secret_files, report);
     let config = std::slice::from_ref(&options.cloud_config);
@@ -38,13 +38,13 @@ pub async fn kubeconfig(options: &Options, offline: bool, report: &Report) -> Op
     let source = Source::find(options.kubeconfig.as_deref());
     let name = source.name();
     let check = Check("kubeconfig.file", &name);
-    let complain = |error| {
+    let complain = |error: Error| {
         // The controller waits for a kubeconfig, so a reload without one is no mistake.
         let level = match error {
             Error::Missing(_) if offline => Level::Warning,
             _ => Level::Failure,
         };
-        report.add(check.problem(level, error));
+        report.add(check.problem(level, error.to_string()));
     };
     let settings = source.load().await.map_err(complain).ok()?;
     let api = if offline && settings.auth_info.exec.is_some() {

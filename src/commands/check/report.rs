@@ -9,6 +9,7 @@ use serde_json::json;
 use crate::cli::Output;
 use crate::commands::output;
 use crate::commands::terminal::{Colour, Progress, Style, count};
+use crate::model::Problem;
 
 /// The width of the level and the area.
 const MARGIN: usize = 18;
@@ -46,24 +47,20 @@ pub struct Check<'a>(pub &'static str, pub &'a str);
 
 impl Check<'_> {
     pub fn ok(self, message: impl Display) -> Finding {
-        self.finding(Level::Ok, &message.to_string(), None)
+        self.problem(Level::Ok, Problem::without_fix(message))
     }
 
-    pub fn warning(self, problem: impl Display) -> Finding {
+    pub fn warning(self, problem: impl Into<Problem>) -> Finding {
         self.problem(Level::Warning, problem)
     }
 
-    pub fn failure(self, problem: impl Display) -> Finding {
+    pub fn failure(self, problem: impl Into<Problem>) -> Finding {
         self.problem(Level::Failure, problem)
     }
 
-    /// Throughout the program a problem reads "what is wrong; what to do".
-    pub fn problem(self, level: Level, problem: impl Display) -> Finding {
-        let problem = problem.to_string();
-        match problem.split_once("; ") {
-            Some((message, remedy)) => self.finding(level, message, Some(remedy)),
-            None => self.finding(level, &problem, None),
-        }
+    pub fn problem(self, level: Level, problem: impl Into<Problem>) -> Finding {
+        let Problem { what, fix } = problem.into();
+        self.finding(level, &what, fix.as_deref())
     }
 
     pub fn finding(self, level: Level, message: &str, remedy: Option<&str>) -> Finding {
@@ -73,6 +70,16 @@ impl Check<'_> {
             level,
             message: message.into(),
             remedy: remedy.map(String::from),
+        }
+    }
+}
+
+/// For an error that is still one text, which reads "what is wrong; what to do".
+impl From<String> for Problem {
+    fn from(text: String) -> Self {
+        match text.split_once("; ") {
+            Some((what, fix)) => Self::new(what, fix),
+            None => Self::without_fix(text),
         }
     }
 }

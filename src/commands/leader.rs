@@ -1,0 +1,97 @@
+//! Who holds the Lease, and so whether anybody acts on what `check` and `status` find.
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use serde::Serialize;
+
+use super::layout::Layout;
+use crate::cli::Options;
+use crate::kubernetes::{Api, ApiError, IDENTITY_MARK};
+use crate::model::Problem;
+
+/// Seconds by which the holder's clock may differ from this machine's.
+const CLOCK_SKEW: i64 = 60;
+
+/// Its fields are those of `status --output json`, which `docs/commands.md` promises.
+#[derive(Serialize)]
+pub struct Leader {
+    /// Of the proxmox-ccm that leads.
+    pub host: Option<String>,
+    #[serde(rename = "at_work")]
+    pub is_at_work: bool,
+    pub message: String,
+    pub remedy: Option<String>,
+}
+
+impl Leader {
+    pub async fn find(api: &Api, options: &Options) -> Result<Self, ApiError> {
+        if !options.election.enabled {
+            return Ok(Self::at_work(
+                None,
+                "leader election is off, so only one instance may run".into(),
+            ));
+        }
+        let lease = match api.lease(&options.election).await {
+            Err(ApiError::NotFound) => Lease::default(),
+            other => other?,
+        };
+        Ok(Self::of(lease, &Layout::new(options).start()))
+    }
+
+    fn of(lease: Lease, start: &str) -> Self {
+        let spec = lease.spec.unwrap_or_default();
+        let holder = spec.holder_identity.unwrap_or_default();
+        let renewed = spec.renew_time.map(|time| time.0);
+        let age = renewed.map_or(0, |time| Timestamp::now().duration_since(time).as_secs());
+        let duration = i64::from(spec.lease_duration_seconds.unwrap_or_default());
+        let start = format!("run: {start}");
+        if holder.is_empty() {
+            let what = "nobody holds the Lease, so no controller is at work";
+            return Self::idle(Problem::new(what, start));
+        }
+        if age > duration.saturating_add(CLOCK_SKEW) {
+            let what = format!(
+                "{holder} last renewed the Lease {} min ago, so no controller is at work, or a \
+                 clock is wrong",
+                age / 60
+            );
+            return Self::idle(Problem::new(what, start));
+        }
+        match holder.split_once(IDENTITY_MARK) {
+            Some((host, _)) => {
+                Self::at_work(Some(host), format!("proxmox-ccm on {host} holds the Lease"))
+            }
+            None => Self::idle(Problem::new(
+                format!(
+                    "another kind of controller holds the Lease, as {holder}, so proxmox-ccm stands by"
+                ),
+                "to change over, stop that controller",
+            )),
+        }
+    }
+
+    fn at_work(host: Option<&str>, message: String) -> Self {
+        Self {
+            host: host.map(String::from),
+            is_at_work: true,
+            message,
+            remedy: None,
+        }
+    }
+
+    pub fn idle(Problem { what, fix }: Problem) -> Self {
+        Self {
+            host: None,
+            is_at_work: false,
+            message: what,
+            remedy: fix,
+        }
+    }
+
+    pub fn problem(&self) -> Problem {
+        Problem {
+            what: self.message.clone(),
+            fix: self.remedy.clone(),
+        }
+    }
+}
