@@ -4,6 +4,9 @@
 use std::path::PathBuf;
 
 use argh::{ArgsInfo, CommandInfoWithArgs, FromArgValue, FromArgs};
+use http::Uri;
+
+use crate::model::Region;
 
 #[derive(ArgsInfo, FromArgs, Clone, Debug, PartialEq)]
 #[argh(subcommand)]
@@ -72,14 +75,24 @@ pub enum Side {
     subcommand,
     name = "proxmox",
     help_triggers("-h", "--help"),
-    example = "{command_name} --apply",
+    example = "{command_name} --region homelab --apply
+{command_name} --new-token --apply",
     note = "Run it as root on a Proxmox host. Elsewhere it prints the steps to take."
 )]
 pub struct SetupProxmox {
     /// make the changes instead of printing them
     #[argh(switch)]
     pub apply: bool,
-    /// replace what is in the way
+    /// the region of a new config (default: the Proxmox cluster's name)
+    #[argh(option, arg_name = "NAME")]
+    pub region: Option<Region>,
+    /// replace this host's token, and nothing else
+    #[argh(switch)]
+    pub new_token: bool,
+    /// take back this host's token
+    #[argh(switch)]
+    pub remove: bool,
+    /// also update the config's hosts, CA and credentials; never its region
     #[argh(switch)]
     pub force: bool,
     /// let the token ask guest agents for addresses
@@ -106,12 +119,27 @@ pub struct SetupKubernetes {
     /// make the changes instead of printing them
     #[argh(switch)]
     pub apply: bool,
-    /// replace what is in the way
+    /// where this machine reaches the API server (default: as the admin does)
+    #[argh(option, arg_name = "URL", from_str_fn(server))]
+    pub server: Option<Uri>,
+    /// take back the ServiceAccount, its rights and its token, for all hosts
+    #[argh(switch)]
+    pub remove: bool,
+    /// replace what is in the way, as after the cluster was rebuilt
     #[argh(switch)]
     pub force: bool,
     /// text (default) or json
     #[argh(option, short = 'o', default = "Output::Text")]
     pub output: Output,
+}
+
+fn server(text: &str) -> Result<Uri, String> {
+    let url = text.parse::<Uri>().ok().filter(|url| {
+        let has_port =
+            |host| url.port().is_some() || url.authority().is_some_and(|all| all == host);
+        url.scheme_str() == Some("https") && url.host().is_some_and(has_port)
+    });
+    url.ok_or_else(|| "write https://HOST:PORT, such as https://192.0.2.10:6443".into())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

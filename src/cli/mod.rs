@@ -134,8 +134,10 @@ fn command(line: &Line) -> Result<Option<Command>, String> {
         let owners = owners.join(", ");
         return Err(format!("{stray} belongs to {owners}; use it there"));
     }
-    if line.is_on("--apply") && line.is_on("--dry-run") {
-        return Err("--apply and --dry-run contradict each other; keep one".into());
+    for (one, other) in [("--apply", "--dry-run"), ("--new-token", "--remove")] {
+        if line.is_on(one) && line.is_on(other) {
+            return Err(format!("{one} and {other} contradict each other; keep one"));
+        }
     }
     let Some(entry) = &entry else {
         return Ok(None);

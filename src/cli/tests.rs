@@ -221,6 +221,10 @@ fn a_mistake_ends_with_status_2_and_its_remedy() {
         --offline => --offline belongs to `check`
         setup kubernetes --guest-addresses => --guest-addresses belongs to `setup proxmox`
         setup proxmox --apply --dry-run => --apply and --dry-run contradict
+        setup proxmox --remove --new-token => --new-token and --remove contradict
+        setup proxmox --region a/b => Error parsing option '--region'
+        setup kubernetes --server 192.0.2.1:6443 => Error parsing option '--server'
+        setup kubernetes --server https://a.example:99999 => Error parsing option '--server'
         -o json => --output belongs to
         --instance ../a => --instance \"../a\": write the NAME
         check -o yaml => Error parsing option '--output' with value 'yaml': write text or json";

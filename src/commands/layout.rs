@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::cli::Options;
 use crate::config::Election;
 use crate::model::text::quoted;
-use crate::service::{DEFAULT_CONFIG, DEFAULT_KUBECONFIG, FOLDER};
+use crate::service::{DEFAULT_CONFIG, DEFAULT_KUBECONFIG, FOLDER, SERVICE};
 
 pub struct Layout {
     pub config: PathBuf,
@@ -59,10 +59,22 @@ impl Layout {
 
     /// The command that starts a controller with these files.
     pub fn start(&self) -> String {
-        match self.unit_instance() {
-            Some(name) => format!("systemctl enable --now proxmox-ccm@{}", quoted(&name)),
-            None if self.is_in(Path::new(FOLDER)) => "systemctl enable --now proxmox-ccm".into(),
+        match self.unit() {
+            Some(unit) => format!("systemctl enable --now {}", quoted(&unit)),
             None => self.command(""),
+        }
+    }
+
+    pub fn stop(&self) -> Option<String> {
+        let unit = self.unit()?;
+        Some(format!("systemctl disable --now {}", quoted(&unit)))
+    }
+
+    /// The systemd unit that reads these files.
+    pub fn unit(&self) -> Option<String> {
+        match self.unit_instance() {
+            Some(name) => Some(format!("{SERVICE}@{name}")),
+            None => self.is_in(Path::new(FOLDER)).then(|| SERVICE.into()),
         }
     }
 

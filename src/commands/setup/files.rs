@@ -1,16 +1,17 @@
 //! Files that appear whole or not at all, readable by root and the service alone.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, fchown};
-use std::path::Path;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use tempfile::NamedTempFile;
 
 use super::Outcome;
-use super::plan::Action;
 use crate::config::text;
+use crate::model::Problem;
 use crate::service;
 
 pub fn read(path: &Path) -> Outcome<Option<String>> {
@@ -21,45 +22,28 @@ pub fn read(path: &Path) -> Outcome<Option<String>> {
     }
 }
 
-/// What it takes for `path` to hold `wanted`. `will_do` judges a file that holds something else.
-pub fn compare(
-    path: &Path,
-    wanted: &str,
-    force: bool,
-    will_do: impl Fn(&str) -> bool,
-) -> Outcome<Action> {
-    Ok(match read(path)? {
-        None => Action::Create,
-        Some(found) if found == wanted => Action::Unchanged,
-        Some(found) if !force && will_do(&found) => Action::Keep,
-        Some(_) => Action::overwrite(force),
-    })
-}
-
-pub fn write(path: &Path, content: &str) -> Outcome<()> {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let draft = path.with_file_name(format!(".{name}.new"));
+pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Outcome<()> {
     let folder = path.parent().unwrap_or(path);
     let write = || {
         make_folder(folder)?;
-        // It may be left from a run that was killed.
-        let _ = fs::remove_file(&draft);
-        let mut options = OpenOptions::new();
-        let mut file = options
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(&draft)?;
-        file.write_all(content.as_bytes())?;
-        share(&file, 0o640)?;
-        file.sync_all()?;
-        fs::rename(&draft, path)?;
+        let mut draft = NamedTempFile::new_in(folder)?;
+        draft.write_all(content.as_ref())?;
+        share(draft.as_file(), 0o640)?;
+        draft.as_file().sync_all()?;
+        draft.persist(path)?;
         File::open(folder)?.sync_all()
     };
-    write().map_err(|error| {
-        let _ = fs::remove_file(&draft);
-        explain("write", path, &error)
-    })
+    write().map_err(|error| explain("write", path, &error))
+}
+
+/// The first of `FILE.1.bak`, `FILE.2.bak` and so on that is free, if there is a file to save.
+pub fn name_for_copy(path: &Path) -> Option<PathBuf> {
+    let mut names = (1..).map(|number| path.with_added_extension(format!("{number}.bak")));
+    names.find(|name| !name.exists()).filter(|_| path.exists())
+}
+
+pub fn copy(from: &Path, to: &Path) -> Outcome<()> {
+    write(to, fs::read(from).map_err(|e| explain("read", from, &e))?)
 }
 
 pub fn remove(path: &Path) -> Outcome<()> {
@@ -87,12 +71,12 @@ fn share(file: &File, mode: u32) -> io::Result<()> {
     }
 }
 
-fn explain(verb: &str, path: &Path, error: &io::Error) -> String {
-    let remedy = match error.kind() {
-        ErrorKind::PermissionDenied => ". Run this as root",
-        _ => "",
-    };
-    format!("cannot {verb} {}: {error}{remedy}", path.display())
+fn explain(verb: &str, path: &Path, error: &io::Error) -> Problem {
+    let what = format!("cannot {verb} {}: {error}", path.display());
+    match error.kind() {
+        ErrorKind::PermissionDenied => Problem::new(what, "run this as root"),
+        _ => Problem::without_fix(what),
+    }
 }
 
 pub fn pem(certificates: &[impl AsRef<[u8]>]) -> String {

@@ -1,23 +1,27 @@
 //! The steps of a setup: shown, or carried out and reported.
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Mode, Outcome};
+use super::{Outcome, files};
 use crate::cli::Output;
 use crate::commands::output;
+use crate::model::Problem;
+use crate::model::text::escape;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
     Create,
     Update,
+    Remove,
     Unchanged,
     /// It differs from what we would make, and will do.
     Keep,
-    /// It is in the way, and only `--force` replaces it.
+    /// It is in the way, so no step is carried out.
     Conflict,
 }
 
@@ -27,8 +31,16 @@ impl Action {
         if force { Self::Update } else { Self::Conflict }
     }
 
+    pub fn create_unless(exists: bool) -> Self {
+        if exists {
+            Self::Unchanged
+        } else {
+            Self::Create
+        }
+    }
+
     fn is_change(self) -> bool {
-        matches!(self, Self::Create | Self::Update)
+        matches!(self, Self::Create | Self::Update | Self::Remove)
     }
 }
 
@@ -39,39 +51,84 @@ pub struct Step<'a> {
     /// The commands that it runs, or the content that it writes. Never a secret.
     #[serde(skip_serializing_if = "String::is_empty")]
     detail: String,
+    /// Where a copy of the file that it replaces goes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    saved: Option<String>,
     done: bool,
+    /// What a conflict is, where `--force` is not all there is to say.
+    #[serde(skip)]
+    conflict: Option<Problem>,
     #[serde(skip)]
     work: Box<dyn Fn() -> Outcome<()> + 'a>,
 }
 
 impl<'a> Step<'a> {
-    pub fn new(action: Action, what: String, work: impl Fn() -> Outcome<()> + 'a) -> Self {
+    pub fn new(action: Action, what: impl ToString, work: impl Fn() -> Outcome<()> + 'a) -> Self {
         Self {
             action,
-            what,
+            what: what.to_string(),
             detail: String::new(),
+            saved: None,
             done: false,
+            conflict: None,
             work: Box::new(work),
         }
     }
 
-    pub fn detail(self, detail: String) -> Self {
+    /// Writes a file, and saves the one that is there.
+    pub fn write(action: Action, path: &Path, content: impl Fn() -> Outcome<String> + 'a) -> Self {
+        let to = path.to_owned();
+        Self::new(action, path.display(), move || {
+            files::write(&to, content()?)
+        })
+        .saving(path)
+    }
+
+    pub fn remove_file(path: &Path) -> Self {
+        let file = path.to_owned();
+        Self::new(Action::Remove, path.display(), move || files::remove(&file))
+    }
+
+    pub fn saving(self, path: &Path) -> Self {
+        let Some(copy) = files::name_for_copy(path).filter(|_| self.action.is_change()) else {
+            return self;
+        };
+        let (path, work): (PathBuf, _) = (path.into(), self.work);
+        Self {
+            saved: Some(copy.display().to_string()),
+            work: Box::new(move || files::copy(&path, &copy).and_then(|()| work())),
+            ..self
+        }
+    }
+
+    pub fn detail(self, detail: impl ToString) -> Self {
+        let detail = detail.to_string();
         Self { detail, ..self }
+    }
+
+    pub fn if_conflict(self, problem: Problem) -> Self {
+        let conflict = Some(problem);
+        Self { conflict, ..self }
     }
 
     fn lines(&self, applying: bool) -> Vec<String> {
         let (label, remark) = match (self.action, self.done) {
             (Action::Create, true) => ("created", ""),
             (Action::Update, true) => ("updated", ""),
+            (Action::Remove, true) => ("removed", ""),
             (Action::Create, false) => ("to create", ""),
             (Action::Update, false) => ("to update", ""),
+            (Action::Remove, false) => ("to remove", ""),
             (Action::Unchanged, _) => ("unchanged", ""),
-            (Action::Keep, _) => ("kept", " (edited or outdated; --force replaces it)"),
-            (Action::Conflict, _) => ("conflict", " (it exists and does not fit)"),
+            (Action::Keep, _) => ("kept", " (edited or outdated; --force updates it)"),
+            (Action::Conflict, _) => ("conflict", ""),
         };
+        let indented = |line: &str| format!("{:13}{line}", "");
         let mut lines = vec![format!("{label:<10} {}{remark}", self.what)];
+        let saved = self.saved.iter();
+        lines.extend(saved.map(|copy| indented(&format!("the old file: {copy}"))));
         if !applying && self.action != Action::Unchanged {
-            lines.extend(self.detail.lines().map(|line| format!("{:13}{line}", "")));
+            lines.extend(self.detail.lines().map(indented));
         }
         lines
     }
@@ -83,25 +140,28 @@ pub struct Plan<'a> {
     pub warnings: Vec<String>,
     /// What to do once it has been applied.
     pub next: String,
+    /// For the JSON of a preview.
+    pub manifest: Option<String>,
 }
 
 impl Plan<'_> {
+    fn conflict(&self) -> Option<Problem> {
+        let conflicts = || self.steps.iter().filter(|s| s.action == Action::Conflict);
+        let own = conflicts().find_map(|step| step.conflict.clone());
+        own.or_else(|| {
+            let names: Vec<_> = conflicts().map(|step| step.what.as_str()).collect();
+            let what = format!("not as setup would make it: {}", names.join(", "));
+            (!names.is_empty()).then(|| Problem::new(what, "add --force to replace it"))
+        })
+    }
+
     fn carry_out(&mut self, apply: bool) -> Outcome<()> {
-        let conflicts = self.steps.iter().filter(|s| s.action == Action::Conflict);
-        let conflicts: Vec<_> = conflicts.map(|step| step.what.as_str()).collect();
-        if !conflicts.is_empty() {
-            let conflicts = conflicts.join("; ");
-            return Err(format!(
-                "add --force to replace what is in the way: {conflicts}"
-            ));
-        }
+        self.conflict().map_or(Ok(()), Err)?;
         for step in &mut self.steps {
             if apply && step.action.is_change() {
                 (step.work)().map_err(|problem| {
-                    format!(
-                        "{}: {problem}\nA second run carries on from here.",
-                        step.what
-                    )
+                    let problem = problem.within(&step.what);
+                    problem.or_fix("run this again to carry on from here")
                 })?;
                 step.done = true;
             }
@@ -111,35 +171,32 @@ impl Plan<'_> {
 }
 
 /// Applies the plan if asked to, and prints the report.
-pub fn finish(plan: Outcome<Plan<'_>>, mode: Mode) -> ExitCode {
+pub fn finish(plan: Outcome<Plan<'_>>, apply: bool, format: Output) -> ExitCode {
     let (mut plan, planned) = match plan {
         Ok(plan) => (plan, Ok(())),
         Err(problem) => (Plan::default(), Err(problem)),
     };
-    let error = planned.and_then(|()| plan.carry_out(mode.apply)).err();
+    let error = planned.and_then(|()| plan.carry_out(apply)).err();
     let changed = plan.steps.iter().any(|step| step.done);
     let is_pending = plan.steps.iter().any(|s| s.action.is_change() && !s.done);
     let next = match (&error, is_pending) {
         (Some(_), _) => None,
         (None, true) => Some("run this again with --apply"),
-        (None, false) => Some(plan.next.as_str()),
+        (None, false) => Some(plan.next.as_str()).filter(|next| !next.is_empty()),
     };
 
-    if mode.output == Output::Json {
-        let Plan {
-            steps, warnings, ..
-        } = &plan;
-        let report = json!({
-            "changed": changed, "steps": steps, "warnings": warnings, "next": next, "error": error,
+    if format == Output::Json {
+        let mut report = json!({
+            "changed": changed, "steps": plan.steps, "warnings": plan.warnings, "next": next,
+            "error": error.as_ref().map(Problem::to_string),
         });
+        if let Some(manifest) = plan.manifest.as_deref().filter(|_| !apply) {
+            report["manifest"] = manifest.into();
+        }
         output::print(&format!("{report:#}"));
-    } else if !plan.steps.is_empty() {
-        let mut lines: Vec<_> = plan
-            .steps
-            .iter()
-            .flat_map(|s| s.lines(mode.apply))
-            .collect();
-        lines.push(String::new());
+    } else if !plan.steps.is_empty() || error.is_none() {
+        let mut lines: Vec<_> = plan.steps.iter().flat_map(|s| s.lines(apply)).collect();
+        lines.extend(lines.first().map(|_| String::new()));
         lines.extend(plan.warnings.iter().map(|text| format!("Warning: {text}")));
         let summary = if changed {
             "Changes were made."
@@ -148,10 +205,10 @@ pub fn finish(plan: Outcome<Plan<'_>>, mode: Mode) -> ExitCode {
         };
         lines.push(summary.into());
         lines.extend(next.map(|next| format!("Next: {next}")));
-        output::print(&lines.join("\n"));
+        lines.iter().for_each(|line| output::print(&escape(line)));
     }
     error.map_or(ExitCode::SUCCESS, |problem| {
-        output::complain(&problem);
+        output::complain(&escape(&problem.to_string()));
         ExitCode::FAILURE
     })
 }

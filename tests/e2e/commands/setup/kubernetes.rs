@@ -81,6 +81,82 @@ fn the_kubeconfig_that_it_writes_runs_the_controller_under_any_lease() {
     assert!(world.k8s.api().find(lease).is_some());
 }
 
+fn server_of(launch: &Launch) -> Value {
+    let written: Value = serde_yaml::from_str(&launch.files().read("kubeconfig")).unwrap();
+    written["clusters"][0]["cluster"]["server"].clone()
+}
+
+#[test]
+fn a_playbook_sets_up_three_hosts_at_once_mends_them_and_takes_it_all_back() {
+    let k8s = ControlPlane::bare(&[]);
+    let _tokens = k8s.controller_manager("serviceaccount-token-controller", &[]);
+    let hosts = [(); 3].map(|()| Launch::new(BINARY).flag("--cloud-config=config.yaml"));
+    // As k3s writes it: with an address that works only on the Node.
+    let admin = k8s.kubeconfig(Rights::Admin);
+    let admin = admin
+        .clone()
+        .at(&format!("https://{}", crate::nobody()))
+        .text();
+    let admin = hosts[0].files().write("admin", admin);
+    let server = format!("--server={}", k8s.url());
+    let everywhere = |flags: &[&str]| {
+        std::thread::scope(|scope| {
+            let flags = [&[server.as_str()], flags].concat();
+            let runs = hosts.each_ref().map(|host| {
+                let (admin, flags) = (&admin, flags.clone());
+                scope.spawn(move || apply(host, admin, &flags))
+            });
+            runs.map(|run| report(&run.join().unwrap(), 0)["changed"] == true)
+        })
+    };
+
+    let plan = report(&apply(&hosts[0], &admin, &[&server, "--apply=false"]), 0);
+    assert_eq!((changes(&plan).len(), k8s.api().find(ROLE)), (11, None));
+    report(&apply(&hosts[0], "missing", &["--apply=false"]), 1);
+
+    // From the second round on, some hosts hold the token of a cluster that is no more.
+    for _ in 0..3 {
+        assert_eq!(everywhere(&["--force"]), [true; 3]);
+        assert_eq!(everywhere(&["--force"]), [false; 3]);
+        assert_eq!(
+            hosts.each_ref().map(server_of),
+            [(); 3].map(|()| json!(k8s.url()))
+        );
+        let removed = report(&apply(&hosts[0], &admin, &[&server, "--remove"]), 0);
+        assert_eq!((changes(&removed).len(), k8s.api().find(ROLE)), (11, None));
+        assert_eq!(everywhere(&["--remove"]), [false; 3]);
+        report(&apply(&hosts[1], &admin, &[&server]), 1);
+    }
+    assert!(fs::exists(hosts[1].files().path("kubeconfig.2.bak")).unwrap());
+}
+
+#[test]
+fn behind_a_proxy_it_asks_for_the_api_servers_address_and_that_cures_it() {
+    let k8s = ControlPlane::bare(&[]);
+    let _tokens = k8s.controller_manager("serviceaccount-token-controller", &[]);
+    let (launch, proxy) = (Launch::new(BINARY).config(""), Proxy::to(&k8s));
+    // Like Rancher's, it does not know the cluster's own CA.
+    let admin = k8s.kubeconfig(Rights::Admin).at(&proxy.url()).text();
+    let admin = launch
+        .files()
+        .write("admin", admin.replace("certificate-authority", "#"));
+
+    proxy.refuse(401, |request| request.is_about_nodes());
+    let error = report(&apply(&launch, &admin, &[]), 1)["error"].to_string();
+    assert!(error.contains("add --server"), "{error}");
+    assert_eq!(proxy.count(|request| request.is_about_nodes()), 1);
+
+    proxy.heal();
+    report(&apply(&launch, &admin, &["--server", k8s.url()]), 0);
+    assert_eq!(server_of(&launch), k8s.url());
+    assert!(
+        launch
+            .files()
+            .read("kubeconfig")
+            .contains("certificate-authority-data")
+    );
+}
+
 #[test]
 fn without_apply_it_prints_the_shipped_manifest_and_comments() {
     let printed = Launch::new(BINARY).run(&["setup", "kubernetes"]).stdout;
@@ -103,12 +179,9 @@ fn an_unfit_admin_kubeconfig_changes_nothing_and_is_never_overwritten() {
     for (content, problem) in [
         (
             limited.text(),
-            "may not get serviceaccounts in kube-system; use that of a cluster-admin",
+            "may not get secrets in kube-system; use that of a cluster-admin",
         ),
-        (
-            limited.clone().at(&dead.url()).text(),
-            "check that `server` in --admin-kubeconfig can be reached",
-        ),
+        (limited.clone().at(&dead.url()).text(), "give --server URL"),
         (
             limited.with_token("s3cret").text(),
             "rejects the credentials of --admin-kubeconfig",
@@ -118,6 +191,12 @@ fn an_unfit_admin_kubeconfig_changes_nothing_and_is_never_overwritten() {
             "give one that works with kubectl",
         ),
         (String::new(), "is missing or empty"),
+        (
+            k8s.kubeconfig(Rights::Admin)
+                .at(&format!("{}/k8s/clusters/c-1", k8s.url()))
+                .text(),
+            "is Rancher's proxy",
+        ),
     ] {
         let outcome = apply(&launch, &launch.files().write("admin", content), &[]);
         assert_eq!(report(&outcome, 1)["changed"], false);

@@ -40,6 +40,7 @@ impl Lab {
         lab.state
             .write("privileges", format!("Sys.Audit\nVM.Audit\n{agent}\n"));
         lab.set("version", json!({"version": format!("{version}.4-1")}));
+        lab.set_quorum(true);
         for host in ["pve1", "pve2"] {
             let row = |name, ip| json!({"type": "node", "name": name, "ip": ip, "online": 1, "local": u8::from(name == host)});
             let cluster = json!({"type": "cluster", "name": "lab", "quorate": 1});
@@ -56,6 +57,20 @@ impl Lab {
 
     pub fn set(&self, name: &str, value: Value) {
         self.state.write(name, value.to_string());
+    }
+
+    pub fn set_quorum(&self, quorate: bool) {
+        let rows = json!([{"type": "quorum", "quorate": u8::from(quorate)}]);
+        self.set("cluster-ha-status-current", rows);
+    }
+
+    /// The names of the tokens. None that is gone has left an ACL entry behind.
+    #[track_caller]
+    pub fn tokens(&self) -> Vec<String> {
+        assert_eq!(self.state.read("stale"), "");
+        let rows = self.state.read("tokens");
+        let names = rows.lines().map(|row| row.split('"').nth(3).unwrap());
+        names.map(String::from).collect()
     }
 
     pub fn certificates(&self, host: &str, further: Value) {
@@ -100,7 +115,10 @@ impl Lab {
 
     /// What the host's config must hold for its current token.
     pub fn token(&self, host: &str) -> Credentials {
-        let name = format!("ccm-{host}_etc");
+        self.named_token(&format!("ccm-{host}_etc"))
+    }
+
+    pub fn named_token(&self, name: &str) -> Credentials {
         let secret = Secret::new(self.state.read(&format!("secret-{name}")).trim());
         Credentials::Token {
             id: format!("proxmox-ccm@pve!{name}"),
@@ -122,6 +140,10 @@ impl Host {
 
     pub fn path(&self, name: &str) -> String {
         self.0.files().path(&format!("etc/{name}"))
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        self.0.files().read(&format!("etc/{name}"))
     }
 
     /// What the controller makes of the files.

@@ -171,54 +171,154 @@ fn a_standalone_host_is_its_own_region_and_a_silent_member_is_still_listed() {
         "status-pve1",
         json!([{"type": "node", "name": "pve1", "ip": "192.0.2.1", "local": 1}]),
     );
-    host.setup(&FORCE);
-    assert_eq!(
-        (host.cluster().region.as_str(), host.cluster().urls.len()),
-        ("pve1", 1)
-    );
+    lab.set_quorum(false);
+    let host = lab.host("pve1");
+    let error = report(&host.setup(&FORCE), 1)["error"].to_string();
+    assert!(error.contains("corosync"), "{error}");
+    assert!(!Path::new(&host.path("")).exists());
+
+    lab.set_quorum(true);
+    report(&host.setup(&FORCE), 0);
+    let cluster = host.cluster();
+    assert_eq!((cluster.region.as_str(), cluster.urls.len()), ("pve1", 1));
 }
 
 #[test]
-fn an_edited_config_is_kept_and_a_foreign_one_stops_everything_until_forced() {
+fn force_updates_the_hosts_and_keeps_the_region_the_settings_and_a_copy() {
+    let lab = Lab::new(9);
+    let host = lab.host("pve1");
+    let path = host.path("config.yaml");
+    report(&host.setup(&["--region=homelab", "--apply", "-ojson"]), 0);
+    let wanted = host.read("config.yaml") + "features: {ha_group: true} # mine\n";
+    let edited = wanted.replace("192.0.2.1", "192.0.2.99");
+    fs::write(&path, &edited).unwrap();
+    let kept = report(&host.setup(&APPLY), 0);
+    assert_eq!(changes(&kept), [format!("keep {path}")]);
+    report(&host.setup(&[&FORCE[..], &["--region=lab"]].concat()), 1);
+    assert_eq!(host.read("config.yaml"), edited);
+
+    report(&host.setup(&FORCE), 0);
+    assert_eq!(host.cluster().region.as_str(), "homelab");
+    assert_eq!(host.read("config.yaml"), wanted);
+    assert_eq!(host.read("config.yaml.1.bak"), edited);
+    assert_private(&host.path("config.yaml.1.bak"));
+}
+
+#[test]
+fn a_foreign_config_stops_everything_until_forced_and_keeps_its_regions() {
     let lab = Lab::new(9);
     let host = lab.host("pve1");
     let path = host.path("config.yaml");
     fs::create_dir(host.path("")).unwrap();
-    fs::write(&path, "clusters: []").unwrap();
-    let refused = report(&host.setup(&APPLY), 1);
-    assert_eq!(
-        refused["error"],
-        format!("add --force to replace what is in the way: {path}")
-    );
-    assert_eq!(
-        (lab.writes(), fs::read_to_string(&path).unwrap()),
-        (vec![], "clusters: []".into())
-    );
+    let entry = |region: &&str| json!({"region": region, "url": "https://a.example", "username": "a@pve", "password": "b"});
+    let config = |regions: &[&str]| json!({"clusters": Vec::from_iter(regions.iter().map(entry))});
+    for (text, flags) in [
+        (config(&["homelab"]).to_string(), &APPLY[..]),
+        (config(&["homelab", "attic"]).to_string(), &FORCE),
+        (json!({"config": config(&["homelab"])}).to_string(), &FORCE),
+        ("clusters: [region: homelab".into(), &FORCE),
+    ] {
+        fs::write(&path, &text).unwrap();
+        report(&host.setup(flags), 1);
+        assert_eq!((lab.writes(), host.read("config.yaml")), (vec![], text));
+    }
 
-    report(&host.setup(&FORCE), 0);
-    let edited = fs::read_to_string(&path).unwrap() + "features: {ha_group: true}\n";
-    fs::write(&path, &edited).unwrap();
-    assert_eq!(
-        changes(&report(&host.setup(&APPLY), 0)),
-        [format!("keep {path}")]
+    fs::write(&path, config(&["homelab", "attic"]).to_string()).unwrap();
+    report(
+        &host.setup(&[&FORCE[..], &["--region=homelab"]].concat()),
+        0,
     );
-    assert_eq!(fs::read_to_string(&path).unwrap(), edited);
+    let cluster = host.cluster();
+    assert_eq!(cluster.region.as_str(), "homelab");
+    assert_eq!(cluster.credentials, lab.token("pve1"));
+    let written: Value = serde_yaml::from_str(&host.read("config.yaml")).unwrap();
+    assert_eq!(written["clusters"][1], entry(&"attic"));
 }
 
 #[test]
-fn a_token_in_use_is_replaced_only_by_force() {
+fn a_lost_secret_is_mended_as_advised_or_by_force_and_the_region_stays() {
+    for remedy in ["--new-token", "--force"] {
+        let lab = Lab::new(9);
+        let host = lab.host("pve1");
+        host.setup(&["--apply", "--region=homelab"]);
+        fs::remove_file(host.path("token")).unwrap();
+        let error = report(&host.setup(&APPLY), 1)["error"].to_string();
+        assert!(error.contains("--new-token"), "{error}");
+
+        report(&host.setup(&["--apply", "-ojson", remedy]), 0);
+        let cluster = host.cluster();
+        assert_eq!(cluster.region.as_str(), "homelab");
+        assert_eq!(cluster.credentials, lab.named_token("ccm2-pve1_etc"));
+    }
+}
+
+#[test]
+fn a_new_token_changes_nothing_else_and_the_files_always_hold_one_that_works() {
+    const NEW: [&str; 3] = ["--apply", "--new-token", "-ojson"];
     let lab = Lab::new(9);
     let host = lab.host("pve1");
     host.setup(&APPLY);
-    let old = lab.token("pve1");
-    fs::remove_file(host.path("token")).unwrap();
-    report(&host.setup(&APPLY), 1);
-    assert_eq!(lab.token("pve1"), old);
+    lab.host("pve2").setup(&APPLY);
+    let edited = host.read("config.yaml").replace("192.0.2.1", "192.0.2.99");
+    fs::write(host.path("config.yaml"), &edited).unwrap();
+    for failing in ["token add", "--tokens"] {
+        lab.state.write("fail", failing);
+        report(&host.setup(&NEW), 1);
+        assert_eq!(host.cluster().credentials, lab.token("pve1"));
+    }
+    lab.state.write("fail", "no command");
 
-    report(&host.setup(&FORCE), 0);
-    assert_ne!(lab.token("pve1"), old);
+    report(&host.setup(&NEW), 0);
+    assert_eq!(host.cluster().credentials, lab.named_token("ccm3-pve1_etc"));
+    assert_eq!(host.read("config.yaml"), edited.replace("!ccm-", "!ccm3-"));
+    // No unit reads these files, so setup cannot reload the controller, and leaves it its token.
+    assert!(lab.tokens().contains(&"ccm-pve1_etc".into()));
+    report(&host.setup(&APPLY), 0);
+    assert_eq!(lab.tokens(), ["ccm-pve2_etc", "ccm3-pve1_etc"]);
+    assert_eq!(lab.state.read("acl").lines().count(), 3);
+    assert_eq!(report(&host.setup(&APPLY), 0)["changed"], false);
+}
+
+#[test]
+fn remove_takes_back_this_hosts_token_alone_and_a_later_setup_finds_the_region() {
+    const REMOVE: [&str; 3] = ["--apply", "--remove", "-ojson"];
+    let lab = Lab::new(9);
+    let (host, other) = (lab.host("pve1"), lab.host("pve2"));
+    host.setup(&["--apply", "--region=homelab"]);
+    other.setup(&APPLY);
+    report(&host.setup(&REMOVE[1..]), 0);
+    assert_eq!(lab.tokens().len(), 2);
+
+    assert_eq!(report(&host.setup(&REMOVE), 0)["changed"], true);
+    assert_eq!(lab.tokens(), ["ccm-pve2_etc"]);
+    assert!(!Path::new(&host.path("token")).exists());
+    assert_eq!(report(&host.setup(&REMOVE), 0)["changed"], false);
+
+    report(&host.setup(&APPLY), 0);
+    let cluster = host.cluster();
+    assert_eq!(cluster.region.as_str(), "homelab");
+    assert_eq!(cluster.credentials, lab.token("pve1"));
+
+    // A config that was copied from another host names that host's token.
+    let copied = host.read("config.yaml").replace("ccm-pve1", "ccm-pve2");
+    fs::write(host.path("config.yaml"), copied).unwrap();
+    report(&host.setup(&REMOVE), 0);
+    assert_eq!(lab.tokens(), ["ccm-pve2_etc"]);
+}
+
+#[test]
+fn the_keys_that_a_new_config_shows_as_comments_are_valid() {
+    let lab = Lab::new(9);
+    let host = lab.host("pve1");
+    host.setup(&APPLY);
+    let mut text = host.read("config.yaml").replace("\n#  ", "\n  ");
+    for section in ["drain", "certificates"] {
+        assert!(text.contains(&format!("\n#{section}:\n  ")), "{text}");
+        text = text.replace(&format!("\n#{section}:"), &format!("\n{section}:"));
+    }
+    fs::write(host.path("config.yaml"), text).unwrap();
     assert_eq!(host.cluster().credentials, lab.token("pve1"));
-    assert_eq!(lab.state.read("acl").lines().count(), 2);
+    assert_eq!(changes(&report(&host.setup(&FORCE), 0)), [""; 0]);
 }
 
 #[test]
@@ -234,15 +334,16 @@ fn a_second_run_finishes_whichever_step_failed() {
         let lab = Lab::new(9);
         let host = lab.host("pve1");
         lab.state.write("fail", failing);
-        let obstacle = host.path(".token.new");
+        // A link to nowhere, where the folder is to be made.
+        let obstacle = host.0.files().path("etc");
         if failing == "no command" {
-            fs::create_dir_all(&obstacle).unwrap();
+            std::os::unix::fs::symlink("nowhere", &obstacle).unwrap();
         }
         let failed = report(&host.setup(&APPLY), 1);
         assert!(!Path::new(&host.path("config.yaml")).exists(), "{failed}");
 
         lab.state.write("fail", "no command");
-        let _ = fs::remove_dir(obstacle);
+        let _ = fs::remove_file(obstacle);
         report(&host.setup(&APPLY), 0);
         assert_eq!(host.cluster().credentials, lab.token("pve1"));
         assert_eq!(lab.state.read("acl").lines().count(), 2);

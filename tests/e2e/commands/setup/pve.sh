@@ -5,7 +5,7 @@ PATH=/usr/bin:/bin
 line="${0##*/} $*"
 cd "$PVE"
 echo "$line" >>log
-touch roles users tokens acl
+touch roles users tokens acl stale
 
 die() {
     echo "$1" >&2
@@ -26,6 +26,10 @@ store_role() {
 if [ -e fail ] && echo "$line" | grep -qFf fail; then
     die "cfs-lock 'file-user_cfg' error: no quorum!"
 fi
+
+# The ACL entries of a removed token stay, and are warned of until the file is next written.
+sed "s/.*/user config - ignore invalid acl token '&'/" stale >&2
+case "$line" in *" get "* | *" list "*) ;; *) : >stale ;; esac
 
 # Padding, so that every pattern below can name the first five arguments.
 set -- "$@" "" "" "" "" ""
@@ -60,6 +64,7 @@ case "$line" in
 "pveum user token remove $4 $5")
     has tokens "$5" || die "no such token '$5'"
     drop tokens "$5"
+    has acl "$4!$5" && echo "$4!$5" >>stale
     drop acl "$4!$5"
     ;;
 "pveum acl modify / --users $5 --roles "* | "pveum acl modify / --tokens $5 --roles "*)
@@ -67,6 +72,10 @@ case "$line" in
     has "${4#--}" "${5#*!}" || die "'$5' does not exist"
     drop acl "$5"
     echo "{\"path\":\"/\",\"ugid\":\"$5\",\"roleid\":\"$7\",\"propagate\":1}" >>acl
+    ;;
+"pveum acl delete / --tokens $5 --roles "*)
+    has tokens "${5#*!}" || die "no such token '${5#*!}'"
+    drop acl "$5"
     ;;
 *) die "unknown command or option" ;;
 esac

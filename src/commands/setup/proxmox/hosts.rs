@@ -5,14 +5,21 @@ use std::net::{IpAddr, SocketAddr};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Outcome, files, pve};
-use crate::model::Region;
+use super::pve;
+use crate::commands::setup::{Outcome, files};
+use crate::model::Problem;
 
 const PORT: u16 = 8006;
 
-pub struct Cluster {
-    pub region: Region,
-    pub this_host: String,
+pub struct Members {
+    /// The cluster's, or that of a standalone host.
+    pub name: String,
+    local: Member,
+    others: Vec<Member>,
+}
+
+#[derive(Default)]
+pub struct Endpoints {
     /// This host's comes first.
     pub urls: Vec<String>,
     /// The cluster's own CA, as PEM.
@@ -55,44 +62,71 @@ pub fn is_set(flag: &Value) -> bool {
     *flag == 1 || *flag == "1" || *flag == true
 }
 
-impl Cluster {
-    pub fn discover() -> Outcome<Self> {
+impl Members {
+    pub fn read() -> Outcome<Self> {
         let rows: Vec<Member> = pve::get("/cluster/status")?;
-        let mut hosts: Vec<_> = rows.iter().filter(|row| row.r#type == "node").collect();
-        hosts.sort_by_key(|host| (!is_set(&host.local), &host.name));
-        let Some((local, others)) = hosts.split_first().filter(|(h, _)| is_set(&h.local)) else {
-            return Err("`pvesh get /cluster/status` does not list this host".into());
-        };
-        let named = rows.iter().find(|row| row.r#type == "cluster");
-        let name = &named.unwrap_or(local).name;
-        let mut cluster = Self {
-            region: name
-                .parse()
-                .map_err(|rule| format!("{name:?} cannot be a region: {rule}"))?,
-            this_host: local.name.clone(),
-            urls: Vec::new(),
-            ca: String::new(),
-            issuers: Vec::new(),
-            warnings: Vec::new(),
-        };
-        cluster.inspect(local)?;
-        for host in others {
-            if !is_set(&host.online) || cluster.inspect(host).is_err() {
-                cluster.warnings.push(format!(
+        let cluster = rows.iter().find(|row| row.r#type == "cluster");
+        let cluster = cluster.map(|row| row.name.clone());
+        let hosts = rows.into_iter().filter(|row| row.r#type == "node");
+        let (mut local, mut others): (Vec<_>, _) = hosts.partition(|host| is_set(&host.local));
+        others.sort_by(|a, b| a.name.cmp(&b.name));
+        let unlisted =
+            || Problem::without_fix("`pvesh get /cluster/status` does not list this host");
+        let local = local.pop().ok_or_else(unlisted)?;
+        // A member whose corosync is down answers as a standalone host does, which has quorum.
+        if cluster.is_none() && !has_quorum()? {
+            return Err(Problem::new(
+                format!(
+                    "{} belongs to a Proxmox cluster, and cannot see it",
+                    local.name
+                ),
+                "start corosync, and run this again once `pvecm status` shows quorum",
+            ));
+        }
+        Ok(Self {
+            name: cluster.unwrap_or_else(|| local.name.clone()),
+            local,
+            others,
+        })
+    }
+
+    pub fn this_host(&self) -> &str {
+        &self.local.name
+    }
+
+    pub fn endpoints(&self) -> Outcome<Endpoints> {
+        let mut endpoints = Endpoints::default();
+        endpoints.inspect(&self.local)?;
+        for host in &self.others {
+            if !is_set(&host.online) || endpoints.inspect(host).is_err() {
+                endpoints.warnings.push(format!(
                     "{} did not answer, so its certificate is taken to be the built-in one",
                     host.name
                 ));
-                cluster.add(host, Issuer::Cluster, &[]);
+                endpoints.add(host, Issuer::Cluster, &[]);
             }
         }
-        Ok(cluster)
+        Ok(endpoints)
     }
+}
 
+fn has_quorum() -> Outcome<bool> {
+    let rows: Vec<Value> = pve::get("/cluster/ha/status/current")?;
+    let is_quorate = |row: &Value| row["type"] == "quorum" && is_set(&row["quorate"]);
+    Ok(rows.iter().any(is_quorate))
+}
+
+impl Endpoints {
     fn inspect(&mut self, host: &Member) -> Outcome<()> {
         let name = &host.name;
         let all: Vec<Certificate> = pve::get(&format!("/nodes/{name}/certificates/info"))?;
         let find = |file| all.iter().find(|found| found.filename.ends_with(file));
-        let missing = || format!("{name} lacks its certificates. Run `pvecm updatecerts`");
+        let missing = || {
+            Problem::new(
+                format!("{name} lacks its certificates"),
+                "run `pvecm updatecerts`",
+            )
+        };
         self.ca = find("pve-root-ca.pem").ok_or_else(missing)?.pem.clone();
 
         let Some(custom) = find("pveproxy-ssl.pem") else {

@@ -1,4 +1,4 @@
-//! Proxmox's own command-line tools.
+//! The command-line tools of a Proxmox host.
 
 use std::fmt;
 use std::io::ErrorKind;
@@ -6,7 +6,8 @@ use std::process::{Command, Stdio};
 
 use serde::de::DeserializeOwned;
 
-use super::Outcome;
+use crate::commands::setup::Outcome;
+use crate::model::Problem;
 use crate::model::text::quoted;
 
 /// A command line, none of whose words is a secret.
@@ -30,6 +31,14 @@ pub fn is_installed() -> bool {
     std::env::split_paths(&path).any(|folder| folder.join("pvesh").is_file())
 }
 
+pub fn is_running(unit: &str) -> bool {
+    Tool::new("systemctl", &["is-active", unit]).run().is_ok()
+}
+
+pub fn reload(unit: &str) -> Tool {
+    Tool::new("systemctl", &["reload", unit])
+}
+
 impl Tool {
     fn new(program: &'static str, arguments: &[&str]) -> Self {
         let arguments = arguments.iter().map(ToString::to_string).collect();
@@ -46,26 +55,31 @@ impl Tool {
         tool.arguments
             .extend(["--output-format".into(), "json".into()]);
         let output = tool.output()?;
-        serde_json::from_str(&output).map_err(|_| format!("`{tool}` printed something unexpected"))
+        let unexpected = |_| Problem::without_fix(format!("`{tool}` printed something unexpected"));
+        serde_json::from_str(&output).map_err(unexpected)
     }
 
     fn output(&self) -> Outcome<String> {
-        const AS_ROOT: &str = "Run this as root, with /usr/sbin in the PATH";
         let mut command = Command::new(self.program);
         let output = command.args(&self.arguments).stdin(Stdio::null()).output();
         let output = output.map_err(|error| match error.kind() {
-            ErrorKind::NotFound => format!("{} was not found. {AS_ROOT}", self.program),
-            _ => format!("cannot run {}: {error}", self.program),
+            ErrorKind::NotFound => Problem::new(
+                format!("{} was not found", self.program),
+                "run this as root, with /usr/sbin in the PATH",
+            ),
+            _ => Problem::without_fix(format!("cannot run {}: {error}", self.program)),
         })?;
         if output.status.success() {
             return Ok(String::from_utf8_lossy(&output.stdout).into());
         }
         let said = String::from_utf8_lossy(&output.stderr);
         let said: Vec<_> = said.split_whitespace().take(60).collect();
-        let said = said.join(" ").replace(char::is_control, "");
-        Err(format!(
-            "`{self}` failed ({said}). It needs root, and a host that has quorum"
-        ))
+        let fix = match self.program {
+            "systemctl" => "`proxmox-ccm check --offline` says why. Mend that, and run this again",
+            _ => "run this again as root, on a host that has quorum",
+        };
+        let what = format!("`{self}` failed ({})", said.join(" "));
+        Err(Problem::new(what, fix))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The ServiceAccount, its token and its roles, as YAML for people to read.
 
-use super::scalar;
 use crate::commands::rights::{Right, Role};
+use crate::commands::setup::scalar;
 
 const ACCOUNT: &str = "\
 # Everything that proxmox-ccm may do in a cluster.

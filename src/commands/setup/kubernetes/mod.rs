@@ -1,0 +1,189 @@
+//! `setup kubernetes`: the ServiceAccount with its rights, and a kubeconfig that holds its token.
+
+mod admin;
+mod kubeconfig;
+mod manifest;
+mod object;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::plan::{self, Action, Plan, Step};
+use super::{Outcome, files};
+use crate::cli::{Options, Output, SetupKubernetes};
+use crate::commands::layout::{Layout, lease_flags};
+use crate::commands::{output, rights};
+use crate::config::Config;
+use crate::model::Problem;
+use admin::Admin;
+use object::Object;
+
+pub async fn kubernetes(options: Options, args: SetupKubernetes) -> ExitCode {
+    let task = tokio::task::spawn_blocking(move || run(&options, &args));
+    task.await.unwrap_or(ExitCode::FAILURE)
+}
+
+fn run(options: &Options, args: &SetupKubernetes) -> ExitCode {
+    let (layout, lease_flags) = (Layout::new(options), lease_flags(&options.election));
+    let roles = rights::roles(&config(options), &options.election);
+    let manifest = manifest::text(roles.iter().filter(|role| role.is_wanted || args.remove));
+    let path = args.admin_kubeconfig.as_deref();
+    let path = path.filter(|path| !path.as_os_str().is_empty());
+    if path.is_none() && !args.apply && !args.remove {
+        let apply = "setup kubernetes --admin-kubeconfig FILE --apply";
+        let next = layout.command(&format!("{apply}{lease_flags}"));
+        return print_manifest(&manifest, &next, args.output);
+    }
+    let Some(path) = path.filter(|path| !is_same_file(path, &layout.kubeconfig)) else {
+        output::complain(
+            "this needs --admin-kubeconfig FILE, which must not be the controller's own \
+             kubeconfig (--kubeconfig)",
+        );
+        return ExitCode::from(2);
+    };
+    let admin = Admin::new(path, args.server.as_ref());
+    let plan = admin.as_ref().map_err(Problem::clone).and_then(|admin| {
+        let objects = Object::all(&manifest)?;
+        if args.remove {
+            return removal(admin, objects, &layout);
+        }
+        let mut plan = installation(admin, objects, &layout, args)?;
+        if !lease_flags.is_empty() && options.instance.is_none() {
+            let warning = format!("the controller needs these flags too:{lease_flags}");
+            plan.warnings.push(warning);
+        }
+        let manifest = Some(manifest);
+        Ok(Plan { manifest, ..plan })
+    });
+    plan::finish(plan, args.apply, args.output)
+}
+
+/// The config says which rights are needed, but Kubernetes may be set up before there is one.
+fn config(options: &Options) -> Config {
+    match options.load_config() {
+        Ok(loaded) => loaded.config,
+        Err(error) => {
+            if options.cloud_config.exists() {
+                output::complain(&format!("taking the default rights only: {error}"));
+            }
+            Config::default()
+        }
+    }
+}
+
+fn print_manifest(manifest: &str, next: &str, format: Output) -> ExitCode {
+    output::print(&match format {
+        Output::Json => format!(
+            "{:#}",
+            json!({"changed": false, "manifest": manifest, "next": next})
+        ),
+        Output::Text => format!(
+            "{manifest}\n# Nothing was changed. To create what is missing of the above, and \
+             write the kubeconfig:\n# Next: {next}"
+        ),
+    });
+    ExitCode::SUCCESS
+}
+
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    identity(one).is_some() && identity(one) == identity(other)
+}
+
+fn secret(objects: &[Object]) -> Outcome<Object> {
+    let secret = objects.iter().find(|object| object.kind() == "Secret");
+    (secret.cloned()).ok_or_else(|| Problem::without_fix("the manifest has no Secret"))
+}
+
+fn installation<'a>(
+    admin: &'a Admin,
+    objects: Vec<Object>,
+    layout: &Layout,
+    args: &SetupKubernetes,
+) -> Outcome<Plan<'a>> {
+    admin.refuse_known_proxy()?;
+    let (mut plan, secret) = (Plan::default(), secret(&objects)?);
+    let mut known = admin.credentials(&secret)?;
+    for object in objects {
+        let action = match admin.get(&object)? {
+            None => Action::Create,
+            Some(found) if object.is_met_by(&found) => Action::Unchanged,
+            Some(_) => Action::overwrite(args.force),
+        };
+        known.take_if(|_| object.kind() == "Secret" && action != Action::Unchanged);
+        let what = object.to_string();
+        plan.steps
+            .push(Step::new(action, what, move || match action {
+                Action::Create => admin.create(&object),
+                _ => admin.replace(&object),
+            }));
+    }
+
+    let path = &layout.kubeconfig;
+    let action = match (files::read(path)?, known) {
+        (None, _) => Action::Create,
+        (Some(found), Some((config, token))) if found.contains(token.expose()) => {
+            if found == kubeconfig::text(&config, &token) {
+                Action::Unchanged
+            } else if args.force || args.server.is_some() {
+                Action::Update
+            } else {
+                Action::Keep
+            }
+        }
+        (Some(_), _) => Action::overwrite(args.force),
+    };
+    let content = move || {
+        let (config, token) = admin.wait_for_credentials(&secret)?;
+        admin.wait_until_accepted(&config, &token)?;
+        Ok(kubeconfig::text(&config, &token))
+    };
+    let conflict = Problem::new(
+        format!("{} does not hold this cluster's token", path.display()),
+        "if the cluster was rebuilt or the token deleted, add --force. For a second cluster, add \
+         --instance NAME",
+    );
+    let step = Step::write(action, path, content);
+    plan.steps.push(step.if_conflict(conflict));
+
+    if admin.is_insecure() {
+        plan.warnings.push(
+            "like the admin's, the kubeconfig does not verify the API server's certificate. Give \
+             the admin's a certificate-authority, and run this again with --force"
+                .into(),
+        );
+    }
+    plan.next = if layout.config.exists() {
+        layout.check_and_start()
+    } else {
+        layout.command("setup proxmox --apply")
+    };
+    Ok(plan)
+}
+
+fn removal<'a>(admin: &'a Admin, objects: Vec<Object>, layout: &Layout) -> Outcome<Plan<'a>> {
+    let (mut plan, path) = (Plan::default(), &layout.kubeconfig);
+    // First, while the Secret can still show that the file is this cluster's.
+    match (files::read(path)?, admin.credentials(&secret(&objects)?)?) {
+        (None, _) => {}
+        (Some(found), Some((_, token))) if found.contains(token.expose()) => {
+            plan.steps.push(Step::remove_file(path));
+        }
+        (Some(_), _) => plan.warnings.push(format!(
+            "{} stays, since it does not hold a current token of this cluster",
+            path.display()
+        )),
+    }
+    for object in objects.into_iter().rev() {
+        if admin.get(&object)?.is_some() {
+            let what = object.to_string();
+            let delete = move || admin.delete(&object);
+            plan.steps.push(Step::new(Action::Remove, what, delete));
+        }
+    }
+    plan.next = layout.stop().unwrap_or_default();
+    Ok(plan)
+}

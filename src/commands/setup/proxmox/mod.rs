@@ -1,0 +1,227 @@
+//! `setup proxmox`: a read-only role, a user, this host's token, the CA and the config.
+
+mod access;
+mod by_hand;
+mod config;
+mod hosts;
+mod pve;
+mod series;
+mod site;
+mod token;
+
+use std::process::ExitCode;
+
+use super::plan::{self, Action, Plan, Step};
+use super::{Outcome, files};
+use crate::cli::{Options, SetupProxmox};
+use crate::commands::layout::Layout;
+use crate::model::Problem;
+use crate::service;
+use access::Access;
+use config::Keys;
+use hosts::{Endpoints, Members};
+use site::Site;
+use token::Token;
+
+pub fn proxmox(options: &Options, args: &SetupProxmox) -> ExitCode {
+    let (layout, region) = (Layout::new(options), args.region.as_ref());
+    let plan = if pve::is_installed() {
+        Members::read().and_then(|members| {
+            let site = Site::read(&layout, members.this_host(), region, &members.name)?;
+            if args.remove {
+                removal(&site)
+            } else {
+                installation(&site, &members, args)
+            }
+        })
+    } else {
+        match Site::read(&layout, &service::hostname(), region, "cluster-1") {
+            Ok(site) => return by_hand::instruct(&site, args),
+            Err(problem) => Err(problem),
+        }
+    };
+    plan::finish(plan, args.apply, args.output)
+}
+
+fn installation(site: &Site, members: &Members, args: &SetupProxmox) -> Outcome<Plan<'static>> {
+    let access = Access::read()?;
+    let mut plan = Plan {
+        next: next(site.layout),
+        ..Plan::default()
+    };
+    plan.steps = access.shared_steps(args.guest_addresses, &mut plan.warnings)?;
+    let token = Token::choose(site, &access, args)?;
+    plan.steps.extend(token.steps(&access));
+
+    let mut keys = Keys::default();
+    let only_token = args.new_token && !args.force && site.existing().is_some();
+    if !only_token {
+        add_hosts(&mut plan, &mut keys, site, members.endpoints()?, args.force)?;
+    }
+    keys.set("token_id", token.id.as_str());
+    keys.set_path("token_secret_file", &token.file);
+    // After the files that it names, since the unit starts once the config exists.
+    plan.steps
+        .push(config_step(site, &keys, &token, only_token, args)?);
+    retire(&mut plan, site, &access, &token);
+
+    if site.existing().is_none() && site.region != members.name {
+        let flag = format!("--region {}", site.region);
+        let warning = format!("give {flag} on the other hosts too: all must have the same");
+        plan.warnings.push(warning);
+    }
+    Ok(plan)
+}
+
+fn add_hosts(
+    plan: &mut Plan,
+    keys: &mut Keys,
+    site: &Site,
+    endpoints: Endpoints,
+    force: bool,
+) -> Outcome<()> {
+    keys.set("urls", endpoints.urls.clone());
+    if let Some(content) = endpoints.ca_file() {
+        let path = site.ca_file();
+        let action = match files::read(&path)? {
+            None => Action::Create,
+            Some(found) if found == content => Action::Unchanged,
+            Some(found) if !force && found.contains(endpoints.ca.trim()) => Action::Keep,
+            Some(_) => Action::overwrite(force),
+        };
+        let content = move || Ok(content.clone());
+        plan.steps.push(Step::write(action, &path, content));
+        keys.set_path("ca_file", &path);
+    }
+    if !endpoints.fingerprints().is_empty() {
+        keys.set("fingerprints", endpoints.fingerprints());
+    }
+    plan.warnings.extend(endpoints.warnings);
+    Ok(())
+}
+
+fn config_step(
+    site: &Site,
+    keys: &Keys,
+    token: &Token,
+    only_token: bool,
+    args: &SetupProxmox,
+) -> Outcome<Step<'static>> {
+    let path = &site.layout.config;
+    let step = |action, text: String| Step::write(action, path, move || Ok(text.clone()));
+    let existing = match &site.config {
+        Ok(Some(existing)) => existing,
+        Ok(None) => {
+            let text = config::new(&site.region, keys);
+            let action = site
+                .text
+                .as_ref()
+                .map_or(Action::Create, |_| Action::Update);
+            return Ok(step(action, text.clone()).detail(text));
+        }
+        Err(_) if !args.force && site.mentions(&token.id) => {
+            return Ok(step(Action::Keep, String::new()));
+        }
+        Err(problem) => {
+            return Ok(step(Action::Conflict, String::new()).if_conflict(problem.clone()));
+        }
+    };
+    let has_token = site.named_token() == Some(&token.id);
+    let mut outdated = Vec::new();
+    if !has_token {
+        outdated = existing.outdated(&config::CREDENTIALS, keys);
+    }
+    let of_hosts = if only_token {
+        Vec::new()
+    } else {
+        existing.outdated(&config::HOSTS, keys)
+    };
+    let action = match (has_token, of_hosts.is_empty()) {
+        (true, true) => Action::Unchanged,
+        _ if args.force => Action::Update,
+        (true, false) => Action::Keep,
+        (false, _) if args.new_token => Action::Update,
+        (false, _) => Action::Conflict,
+    };
+    outdated.extend(of_hosts);
+    let conflict = Problem::new(
+        format!("{} has other credentials than {}", path.display(), token.id),
+        "--new-token replaces just those, and --force the hosts and the CA too. The region stays",
+    );
+    let step = step(action, existing.edited(&outdated, keys)?);
+    Ok(step
+        .detail(keys.only(&outdated).text())
+        .if_conflict(conflict))
+}
+
+/// An old token goes only once the controller has the new one.
+fn retire(plan: &mut Plan, site: &Site, access: &Access, token: &Token) {
+    let is_new = token.action != Action::Unchanged;
+    let foreign = site
+        .named_token()
+        .filter(|id| site.series.number(id).is_none());
+    if let Some(id) = foreign.filter(|id| *id != token.id && access.has_token(id)) {
+        plan.warnings.push(not_ours(access, id));
+    }
+    let unit = site.layout.unit();
+    if let Some(unit) = unit.as_ref().filter(|unit| pve::is_running(unit))
+        && (is_new || !token.replaces.is_empty())
+    {
+        let reload = pve::reload(unit);
+        let detail = reload.to_string();
+        let step = Step::new(Action::Update, format!("the running {unit}"), move || {
+            reload.run()
+        });
+        plan.steps.push(step.detail(detail));
+    }
+    if unit.is_none() && is_new && !token.replaces.is_empty() {
+        plan.next = format!(
+            "reload the controller that reads these files, then remove the old token: {}",
+            site.layout.command("setup proxmox --apply")
+        );
+    } else {
+        let removal = |id: &String| token::removal_step(access, id);
+        plan.steps.extend(token.replaces.iter().map(removal));
+    }
+}
+
+/// The config stays, since it has the region. So do the role and the user, which other hosts use.
+fn removal(site: &Site) -> Outcome<Plan<'static>> {
+    let (access, mut plan) = (Access::read()?, Plan::default());
+    let is_own = |id: &str| site.series.number(id).is_some();
+    let own = access.tokens.iter().filter(|id| is_own(id));
+    plan.steps
+        .extend(own.map(|id| token::removal_step(&access, id)));
+    let file = site.token_file();
+    match site.named_token() {
+        Some(id) if !is_own(id) && access.has_token(id) => {
+            plan.warnings.push(not_ours(&access, id))
+        }
+        // Then the file may hold another token's secret.
+        None if site.text.is_some() => {}
+        _ => plan
+            .steps
+            .extend(file.exists().then(|| Step::remove_file(&file))),
+    }
+    plan.next = site.layout.stop().unwrap_or_default();
+    Ok(plan)
+}
+
+fn not_ours(access: &Access, id: &str) -> String {
+    let commands: Vec<_> = access
+        .revocation(id)
+        .iter()
+        .map(|t| t.to_string())
+        .collect();
+    format!(
+        "token {id} stays, since another host may use it. To remove it: {}",
+        commands.join(" && ")
+    )
+}
+
+fn next(layout: &Layout) -> String {
+    if layout.kubeconfig.exists() {
+        return layout.check_and_start();
+    }
+    layout.command("setup kubernetes --admin-kubeconfig FILE --apply")
+}

@@ -1,0 +1,99 @@
+//! What this machine has already: its config, and with that its region, token and files.
+
+use std::path::PathBuf;
+
+use super::access::USER;
+use super::config::Existing;
+use super::series::Series;
+use crate::commands::layout::Layout;
+use crate::commands::setup::{Outcome, files};
+use crate::model::{Problem, Region};
+
+pub struct Site<'a> {
+    pub layout: &'a Layout,
+    pub series: Series,
+    pub region: String,
+    /// The config as it is.
+    pub text: Option<String>,
+    /// An error if it sets something, and cannot be edited.
+    pub config: Outcome<Option<Existing>>,
+}
+
+impl<'a> Site<'a> {
+    /// The region is the config's, else the one that is `given`, else `default`.
+    pub fn read(
+        layout: &'a Layout,
+        host: &str,
+        given: Option<&Region>,
+        default: &str,
+    ) -> Outcome<Self> {
+        let series = Series::new(host, layout);
+        let text = files::read(&layout.config)?;
+        let wanted = given.map_or(default, Region::as_str);
+        let is_ours = |id: &str| series.number(id).is_some();
+        let config = Existing::read(text.as_deref().unwrap_or_default(), wanted, is_ours);
+        let path = layout.config.display();
+        let config = config.map_err(|problem| problem.within(format!("cannot update {path}")));
+        let region = match &config {
+            Ok(Some(existing)) => existing.region.clone(),
+            _ => wanted.into(),
+        };
+        if given.is_some() && region != wanted {
+            return Err(Problem::new(
+                format!("{path} has the region {region}, which is in its Nodes' providerIDs"),
+                "leave out --region, or if no Node has joined yet, change it in that file",
+            ));
+        }
+        if let (Ok(None), Err(rule)) = (&config, region.parse::<Region>()) {
+            let what = format!("{region:?} cannot be a region: {rule}");
+            return Err(Problem::new(what, "choose one with --region"));
+        }
+        Ok(Self {
+            layout,
+            series,
+            region,
+            text,
+            config,
+        })
+    }
+
+    pub fn existing(&self) -> Option<&Existing> {
+        self.config.as_ref().ok()?.as_ref()
+    }
+
+    /// For a config that cannot be edited, such as a Secret.
+    pub fn mentions(&self, id: &str) -> bool {
+        self.text.as_ref().is_some_and(|text| text.contains(id))
+    }
+
+    /// The token that the config names, if it is our user's and has its secret in a file.
+    pub fn named_token(&self) -> Option<&str> {
+        let config = self.existing()?;
+        let id = config.get("token_secret_file").and(config.get("token_id"));
+        id.filter(|id| id.split_once('!').is_some_and(|(user, _)| user == USER))
+    }
+
+    pub fn token_file(&self) -> PathBuf {
+        let config = self.named_token().and(self.existing());
+        match config.and_then(|config| config.get("token_secret_file")) {
+            Some(named) => self.layout.beside_config(named),
+            None => self.file("token"),
+        }
+    }
+
+    pub fn ca_file(&self) -> PathBuf {
+        self.file("pve-root-ca.pem")
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        if self
+            .existing()
+            .is_some_and(|config| config.is_anothers(name))
+        {
+            return self
+                .layout
+                .beside_config(&format!("{}-{name}", self.region));
+        }
+        self.layout.beside_config(name)
+    }
+}

@@ -1,0 +1,112 @@
+//! This host's token: kept, made, or replaced by the next of its series.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+use super::access::{self, Access};
+use super::site::Site;
+use crate::cli::SetupProxmox;
+use crate::commands::setup::plan::{Action, Step};
+use crate::commands::setup::{Outcome, files};
+use crate::model::Problem;
+
+/// The token that the config is to name, and what that takes.
+pub struct Token {
+    pub id: String,
+    pub file: PathBuf,
+    pub action: Action,
+    /// This host's tokens that it replaces.
+    pub replaces: Vec<String>,
+    /// The file holds a secret that may still be of use.
+    saves_file: bool,
+    conflict: Option<Problem>,
+}
+
+impl Token {
+    pub fn choose(site: &Site, access: &Access, args: &SetupProxmox) -> Outcome<Self> {
+        let (series, named, file) = (&site.series, site.named_token(), site.token_file());
+        let own = || {
+            let ids = access.tokens.iter().map(String::as_str);
+            ids.filter(|id| series.number(id).is_some())
+        };
+        let newest = own().max_by_key(|id| series.number(id));
+        let id = named.or(newest).map_or_else(|| series.id(1), String::from);
+        let (exists, has_file) = (access.has_token(&id), files::read(&file)?.is_some());
+        let is_own = series.number(&id).is_some();
+        // Rights come last: a token without them is left from a failed run, and nobody's.
+        let is_in_use = exists && access.entries(&id).next().is_some();
+
+        let path = file.display();
+        let conflict = match (exists, has_file) {
+            (true, false) if is_in_use || !is_own => Some(format!(
+                "token {id} exists in Proxmox, but its secret is not in {path}"
+            )),
+            (false, true) => Some(format!(
+                "{path} holds a secret, but Proxmox has no token {id}"
+            )),
+            _ => None,
+        };
+        let renews = args.new_token || (args.force && conflict.is_some());
+        let is_missing = !exists && !has_file;
+        let (id, action) = match (renews, &conflict) {
+            _ if is_missing && is_own => (id, Action::Create),
+            _ if is_missing => (series.after(own()), Action::Create),
+            (true, _) => (series.after(own().chain(named)), Action::Update),
+            (false, Some(_)) => (id, Action::Conflict),
+            (false, None) if has_file => (id, Action::Unchanged),
+            (false, None) => (id, Action::Create),
+        };
+        let is_older = |other: &&str| series.number(other) < series.number(&id);
+        Ok(Self {
+            replaces: own().filter(is_older).map(String::from).collect(),
+            saves_file: !(exists && is_own),
+            conflict: conflict.map(|what| Problem::new(what, "--new-token makes another")),
+            id,
+            file,
+            action,
+        })
+    }
+
+    /// Proxmox shows a secret only once, so it goes straight into the file.
+    pub fn steps(&self, access: &Access) -> Vec<Step<'static>> {
+        #[derive(Deserialize)]
+        struct Issued {
+            value: String,
+        }
+        let mut first = Vec::new();
+        if access.has_token(&self.id) {
+            first = access.revocation(&self.id);
+        }
+        let (add, file) = (access::add_token(&self.id), self.file.clone());
+        let commands: String = first.iter().map(|tool| format!("{tool}\n")).collect();
+        // A secret that works is overwritten only by one that works.
+        let grant = (self.action == Action::Update).then(|| access::grant(&self.id));
+        let own_grant = grant.is_none().then(|| access.grant_step(&self.id));
+        let last = grant.as_ref().map(|grant| format!("\n{grant}"));
+        let detail = format!("{commands}{add}{}", last.unwrap_or_default());
+        let work = move || {
+            first.iter().try_for_each(|tool| tool.run())?;
+            let issued: Issued = add.json()?;
+            grant.iter().try_for_each(|tool| tool.run())?;
+            files::write(&file, format!("{}\n", issued.value))
+        };
+        let what = format!("token {} in {}", self.id, self.file.display());
+        let mut step = Step::new(self.action, what, work).detail(detail);
+        if let Some(conflict) = &self.conflict {
+            step = step.if_conflict(conflict.clone());
+        }
+        if self.saves_file {
+            step = step.saving(&self.file);
+        }
+        [step].into_iter().chain(own_grant).collect()
+    }
+}
+
+pub fn removal_step(access: &Access, id: &str) -> Step<'static> {
+    let tools = access.revocation(id);
+    let detail: String = tools.iter().map(|tool| format!("{tool}\n")).collect();
+    let work = move || tools.iter().try_for_each(|tool| tool.run());
+    let what = format!("token {id}, with its ACL entries");
+    Step::new(Action::Remove, what, work).detail(detail)
+}
