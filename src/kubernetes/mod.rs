@@ -8,6 +8,8 @@ mod follow;
 mod health;
 pub mod kubeconfig;
 mod nodes;
+mod pods;
+mod rights;
 mod signing_requests;
 mod slim;
 mod term;

@@ -14,7 +14,7 @@ use super::error::ApiError;
 use super::follow::Watched;
 use super::term::Term;
 use super::wire::SlimNode;
-use crate::model::{Address, NodeName, NodeView, Record, Update};
+use crate::model::{Address, Drain, NodeName, NodeView, Record, Update};
 
 /// Less than a reading of the heartbeat is good for.
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(4);
@@ -115,6 +115,13 @@ impl Api {
         }
         if let Some(vmid) = update.instance_id {
             patch["metadata"]["annotations"][NodeView::INSTANCE_ID] = vmid.to_string().into();
+        }
+        if let Some(drain) = &update.drain {
+            let text = drain.as_ref().map(Drain::to_json);
+            patch["metadata"]["annotations"][Drain::ANNOTATION] = text.into();
+        }
+        if let Some(cordon) = update.cordon {
+            patch["spec"]["unschedulable"] = cordon.into();
         }
         if let Some(id) = &update.provider_id {
             patch["spec"]["providerID"] = id.to_string().into();

@@ -4,10 +4,11 @@ use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::Node;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::slim::Slim;
 use crate::config::spelling;
-use crate::model::{Address, Marks, NodeView, Ready, Record, Taint};
+use crate::model::{Address, Drain, Marks, NodeView, Ready, Record, Taint};
 
 const PROVIDED_IP: &str = "alpha.kubernetes.io/provided-node-ip";
 /// The kubelet lists the drivers there that have registered with it.
@@ -24,6 +25,7 @@ pub struct NodeSpec {
     #[serde(rename = "podCIDRs")]
     pod_cidrs: Vec<String>,
     taints: Vec<Taint>,
+    unschedulable: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -32,6 +34,7 @@ pub struct NodeStatus {
     addresses: Vec<Address>,
     conditions: Vec<Condition>,
     node_info: NodeInfo,
+    volumes_attached: Vec<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -47,6 +50,8 @@ struct Condition {
 struct NodeInfo {
     #[serde(rename = "systemUUID")]
     system_uuid: String,
+    #[serde(rename = "bootID")]
+    boot_id: Box<str>,
 }
 
 impl From<SlimNode> for NodeView {
@@ -88,6 +93,10 @@ impl From<SlimNode> for NodeView {
             misspelt_marks,
             has_proxmox_csi: annotation(CSI_DRIVERS).is_some_and(|all| all.contains(PROXMOX_CSI)),
             terminating: metadata.deletion_timestamp.is_some(),
+            cordoned: spec.unschedulable,
+            drain: (annotation(Drain::ANNOTATION).and_then(Drain::parse)).map(Box::new),
+            boot_id: status.node_info.boot_id,
+            has_volumes: !status.volumes_attached.is_empty(),
             name: metadata.name.unwrap_or_default().into(),
             uid: metadata.uid.unwrap_or_default().into(),
             resource_version: metadata.resource_version.unwrap_or_default().into(),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{ProviderId, Record, Region, Taint, Uuid, VmId, label};
+use super::{Drain, ProviderId, Record, Region, Taint, Uuid, VmId, label};
 
 pub type NodeName = Arc<str>;
 pub type Nodes = BTreeMap<NodeName, NodeView>;
@@ -35,6 +35,12 @@ pub struct NodeView {
     pub has_proxmox_csi: bool,
     /// Deleted already, and held by a finalizer.
     pub terminating: bool,
+    /// `spec.unschedulable`.
+    pub cordoned: bool,
+    pub drain: Option<Box<Drain>>,
+    pub boot_id: Box<str>,
+    /// `status.volumesAttached` is not empty.
+    pub has_volumes: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

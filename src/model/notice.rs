@@ -24,6 +24,12 @@ pub enum EventReason {
     AmbiguousGuest,
     NoAddress,
     WriteFailed,
+    Draining,
+    Drained,
+    DrainBlocked,
+    ControlPlaneAtRisk,
+    Uncordoned,
+    StillCordoned,
     CertificatePending,
 }
 
@@ -51,10 +57,16 @@ impl Notice {
     }
 
     pub fn event(reason: EventReason, message: String) -> Self {
-        use EventReason::{DeletingNode, GuestStopped, JoinedWithoutCloudProvider, Synced};
+        use EventReason::*;
         let normal = matches!(
             reason,
-            Synced | DeletingNode | GuestStopped | JoinedWithoutCloudProvider
+            Synced
+                | Draining
+                | Drained
+                | Uncordoned
+                | DeletingNode
+                | GuestStopped
+                | JoinedWithoutCloudProvider
         );
         Self {
             warning: !normal,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::{EventReason, NodeView, Notice, ProviderId, Record, Taint, VmId};
+use super::{Drain, EventReason, NodeView, Notice, ProviderId, Record, Taint, VmId};
 
 /// Each field is a change. What is `None` or empty stays as it is.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,6 +18,9 @@ pub struct Update {
     pub old_taints: Vec<Taint>,
     pub record: Option<Record>,
     pub instance_id: Option<VmId>,
+    pub cordon: Option<bool>,
+    /// `Some(None)` removes the annotation.
+    pub drain: Option<Option<Drain>>,
     pub announcements: Vec<Notice>,
 }
 
@@ -93,8 +96,13 @@ impl fmt::Display for Update {
         );
         let instance_id = |vmid| format!("annotate {}={vmid}", NodeView::INSTANCE_ID);
         changes.extend(self.instance_id.map(instance_id));
+        changes.extend(
+            self.cordon
+                .map(|on| if on { "cordon" } else { "uncordon" }.into()),
+        );
         if changes.is_empty() {
-            changes.push(format!("update the annotation {}", Record::ANNOTATION));
+            let key = (self.drain.as_ref()).map_or(Record::ANNOTATION, |_| Drain::ANNOTATION);
+            changes.push(format!("update the annotation {key}"));
         }
         f.write_str(&changes.join(", "))
     }

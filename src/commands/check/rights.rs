@@ -1,8 +1,6 @@
-//! Asks the API server about each RBAC verb that the controller uses. A review stores nothing.
+//! Asks the API server about each RBAC verb that the controller uses.
 
 use futures_util::future::join_all;
-use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
-use kube::api::PostParams;
 
 use super::kubernetes::failed;
 use super::report::{Check, Level, Report};
@@ -11,33 +9,11 @@ use crate::commands::rights::{self, Right};
 use crate::commands::terminal::count;
 use crate::config::Config;
 use crate::config::Election;
-use crate::kubernetes::{Api, ApiError, Rule};
+use crate::kubernetes::{Api, Rule};
 
 struct Need<'a> {
     rule: Rule<'a>,
     right: &'a Right,
-}
-
-impl Need<'_> {
-    async fn is_met(&self, api: &Api) -> Result<bool, ApiError> {
-        let resource = self.rule.resource;
-        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-        let mut review = SelfSubjectAccessReview::default();
-        review.spec.resource_attributes = Some(ResourceAttributes {
-            verb: Some(self.rule.verb.into()),
-            group: Some(self.rule.group.into()),
-            resource: Some(resource.into()),
-            subresource: Some(subresource.into()),
-            namespace: self.rule.namespace.map(String::from),
-            name: self.right.name.clone(),
-            ..ResourceAttributes::default()
-        });
-        let (reviews, params) = (api.all::<SelfSubjectAccessReview>(), PostParams::default());
-        let answer = reviews
-            .call("create", reviews.create(&params, &review))
-            .await?;
-        Ok(answer.status.is_some_and(|status| status.allowed))
-    }
 }
 
 pub async fn check(api: &Api, config: &Config, election: &Election, report: &Report) {
@@ -52,7 +28,12 @@ pub async fn check(api: &Api, config: &Config, election: &Election, report: &Rep
         right,
     });
     let needs: Vec<_> = needs.collect();
-    let answers = join_all(needs.iter().map(|need| need.is_met(api))).await;
+    let answers = join_all(
+        needs
+            .iter()
+            .map(|need| api.may(need.rule, need.right.name.as_deref())),
+    )
+    .await;
     let whole = Check("kubernetes.rights", &api.server);
     let answers: Vec<bool> = match answers.into_iter().collect() {
         Ok(answers) => answers,

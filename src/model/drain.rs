@@ -1,0 +1,90 @@
+//! The annotation `proxmox-ccm/drain`: why a Node is cordoned, and whether the cordon is ours.
+//!
+//! A kubelet can edit it. It therefore decides only when the Node's own cordon is lifted, and
+//! never whether a Pod is evicted.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{NodeView, Region};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Drain {
+    pub cause: Cause,
+    pub region: Region,
+    pub host: Box<str>,
+    /// The Node's `bootID` when the drain began.
+    pub boot: Box<str>,
+    /// In seconds of Unix time.
+    pub since: i64,
+    /// False if the cordon was there already, or somebody has lifted it since.
+    pub ours: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Cause {
+    Shutdown,
+    Maintenance,
+    Command,
+}
+
+impl Drain {
+    pub const ANNOTATION: &str = "proxmox-ccm/drain";
+    const MAX_BYTES: usize = 1024;
+
+    /// One that begins now. It takes over a cordon of ours, and nobody else's.
+    pub fn new(node: &NodeView, cause: Cause, region: &Region, host: &str, now: Timestamp) -> Self {
+        Self {
+            cause,
+            region: region.clone(),
+            host: host.into(),
+            boot: node.boot_id.clone(),
+            since: now.as_second(),
+            ours: !node.cordoned || node.drain.as_ref().is_some_and(|drain| drain.ours),
+        }
+    }
+
+    pub fn is_of(&self, region: &Region, host: &str) -> bool {
+        self.region == *region && *self.host == *host
+    }
+
+    /// Ends a sentence such as "it is cordoned because".
+    pub fn reason(&self) -> String {
+        let host = &self.host;
+        match self.cause {
+            Cause::Shutdown => format!("host {host} shuts down"),
+            Cause::Maintenance => format!("host {host} is in maintenance mode"),
+            Cause::Command => format!("`proxmox-ccm drain` was run for host {host}"),
+        }
+    }
+
+    /// An unreadable one counts as absent.
+    pub fn parse(text: &str) -> Option<Self> {
+        serde_json::from_str(Some(text).filter(|text| text.len() <= Self::MAX_BYTES)?).ok()
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STORED: &str = r#"{"boot":"b1","cause":"shutdown","host":"pve2","ours":true,"region":"lab","since":1700000000}"#;
+
+    #[test]
+    fn a_stored_one_opens_whole() {
+        assert_eq!(Drain::parse(STORED).unwrap().to_json(), STORED);
+    }
+
+    #[test]
+    fn an_unreadable_one_is_absent() {
+        let long = STORED.replace("pve2", &"x".repeat(2000));
+        for text in ["", "true", &STORED.replace("shutdown", "other"), &long] {
+            assert_eq!(Drain::parse(text), None);
+        }
+    }
+}
