@@ -102,6 +102,11 @@ impl Client {
         (self.current()?).get(&Request::host_addresses(), wire::host_addresses)
     }
 
+    /// Whether HA moves its guests off a host that shuts down. Needs `Sys.Audit`.
+    pub fn migrates_on_shutdown(&self) -> Result<bool, Failure> {
+        (self.current()?).get(&Request::options(), wire::migrates_on_shutdown)
+    }
+
     pub fn manager_status(&self) -> Result<ManagerStatus, Failure> {
         self.current()?
             .get(&Request::manager_status(), wire::manager_status)

@@ -98,6 +98,10 @@ impl Request {
         }
     }
 
+    pub fn options() -> Self {
+        Self::get("getClusterOptions", "/cluster/options")
+    }
+
     pub fn host_addresses() -> Self {
         Self::get("getClusterStatus", "/cluster/status")
     }

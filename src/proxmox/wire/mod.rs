@@ -9,6 +9,7 @@ mod cluster;
 mod guest;
 mod json;
 mod manager;
+mod options;
 mod property;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ pub use cluster::{free, ha_groups, ha_rules, host_addresses, listing, quorum, ta
 pub use guest::{config, status};
 pub use json::{is_foreign, message};
 pub use manager::manager_status;
+pub use options::migrates_on_shutdown;
 
 pub type Parsed<T> = Result<T, Flaw>;
 
