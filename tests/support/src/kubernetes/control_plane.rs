@@ -6,7 +6,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use serde_json::{Value, json};
 
 use super::servers::{Servers, go_program};
-use super::{Api, EVENTS, HEARTBEATS, Kubeconfig, LEASES, NODES, Rights, SIGNING_REQUESTS, rights};
+use super::{
+    Api, BUDGETS, EVENTS, HEARTBEATS, Kubeconfig, LEASES, NODES, PODS, Rights, SIGNING_REQUESTS,
+    rights,
+};
 use crate::{Outcome, Process, Scratch};
 
 /// Starting a control plane costs seconds of processor time, so tests hand theirs on.
@@ -31,7 +34,7 @@ impl Drop for Loan {
 }
 
 impl ControlPlane {
-    /// One with no Node, Lease, Event or signing request. A test that leaves more needs `private`.
+    /// One with no Node, Pod, budget, Lease, Event or signing request. A test that leaves more needs `private`.
     pub fn pooled() -> Self {
         let idle = || IDLE.lock().unwrap().pop();
         let servers = idle().unwrap_or_else(|| {
@@ -146,6 +149,8 @@ impl Deref for ControllerManager {
 }
 
 fn wipe(api: &Api) {
+    api.delete(&format!("{PODS}?gracePeriodSeconds=0"));
+    api.delete(BUDGETS);
     for collection in [NODES, HEARTBEATS, LEASES, EVENTS, SIGNING_REQUESTS] {
         api.delete(collection);
     }

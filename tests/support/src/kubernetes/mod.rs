@@ -7,6 +7,7 @@ mod fixture;
 mod kubeconfig;
 mod nodes;
 mod pods;
+mod protobuf;
 mod proxy;
 mod relay;
 mod rights;
@@ -14,6 +15,7 @@ mod runtime;
 mod servers;
 mod tools;
 mod views;
+mod workload;
 
 pub use api::{Api, Reply};
 pub use certificates::SigningRequest;
@@ -27,6 +29,7 @@ pub use rights::Rights;
 pub use runtime::serve_container_runtime;
 pub use tools::tool;
 pub use views::{Event, Lease, NodeState};
+pub use workload::Workload;
 
 pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 pub const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
