@@ -179,7 +179,7 @@ pub fn why_none(guest: &Guest, network: &Network) -> Problem {
                     "{guest} has one only on {}, which does not look like a NIC",
                     other.interface
                 ),
-                "name its range in features.network.ip_sort_order, with mode: auto".into(),
+                "name its range in features.network.ip_sort_order".into(),
             ),
             None => (
                 format!("{guest} reports none on its NICs"),
