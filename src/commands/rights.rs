@@ -1,8 +1,10 @@
 //! The RBAC rights that a config needs. `check` asks about them, and `setup kubernetes` grants them.
 
 use crate::config::{Config, Election};
+use crate::model::SigningRequest;
 
 const CORE: &str = "";
+const CERTIFICATES: &str = "certificates.k8s.io";
 const COORDINATION: &str = "coordination.k8s.io";
 
 /// Every role that any config can call for. A feature that is off by default has a role of its
@@ -13,6 +15,7 @@ pub fn roles(config: &Config, election: &Election) -> Vec<Role> {
     let nodes = |verb| Right::to(verb, CORE, "nodes");
     let leases = |verb| Right::to(verb, COORDINATION, "leases");
     let our_lease = |verb| leases(verb).named(&election.name);
+    let requests = |verb| Right::to(verb, CERTIFICATES, "certificatesigningrequests");
     vec![
         Role::new(
             "proxmox-ccm",
@@ -61,6 +64,34 @@ pub fn roles(config: &Config, election: &Election) -> Vec<Role> {
             ],
         )
         .only_if(config.drain.is_some()),
+        Role::new(
+            "proxmox-ccm-certificates",
+            "Kubelets' serving certificates are approved, unless they name a Service's address.",
+            [
+                requests("get"),
+                requests("list"),
+                requests("watch"),
+                Right::to(
+                    "update",
+                    CERTIFICATES,
+                    "certificatesigningrequests/approval",
+                ),
+                Right::to("approve", CERTIFICATES, "signers").named(SigningRequest::SIGNER),
+                Right::to("list", "networking.k8s.io", "servicecidrs"),
+                Right::to("list", CORE, "services"),
+            ],
+        )
+        .only_if(config.certificates.approve),
+        Role::new(
+            "proxmox-ccm-api-addresses",
+            "No worker gets a certificate for an address of the API server.",
+            [
+                Right::to("get", CORE, "services").named("kubernetes"),
+                Right::to("get", "discovery.k8s.io", "endpointslices").named("kubernetes"),
+            ],
+        )
+        .within("default")
+        .only_if(config.certificates.approve),
     ]
 }
 
