@@ -4,5 +4,8 @@ mod addresses;
 mod go_controller;
 mod guests;
 mod initialise;
+mod interfaces;
 mod labels;
+mod marks;
 mod requests;
+mod zones;
