@@ -15,6 +15,7 @@ const LONG_RUNNING: u64 = 5120;
 const STATISTICS_LAG: Duration = Duration::from_secs(14);
 const STATISTICS_LIFETIME: Duration = Duration::from_secs(300);
 const FENCE_AFTER: Duration = Duration::from_secs(60);
+const MOVE_AFTER: Duration = Duration::from_secs(115);
 const RECOVER_AFTER: Duration = Duration::from_secs(120);
 
 /// The last release of each major version.
@@ -44,7 +45,8 @@ pub enum Pmxcfs {
     Down,
     /// Listings have no guests and every VMID is free, all with status 200.
     NoGuests,
-    /// Like `NoGuests`, for one listing and one `nextid`.
+    /// Like `NoGuests`, for one listing and one `nextid`. Then every status reads `unknown` until
+    /// the next statistics.
     Restarted,
 }
 
@@ -58,6 +60,8 @@ pub(super) struct State {
     pub error_delay: Duration,
     /// Rendered listings, by host and request. Any change empties it.
     pub listings: HashMap<String, Reply>,
+    /// The HA guests that were moved off a lost host, and when they start.
+    recovering: BTreeMap<u32, Duration>,
     statistics: Statistics,
     published_at: Duration,
     started: Instant,
@@ -79,6 +83,8 @@ pub(super) struct Host {
     pub looks_standalone: bool,
     pub forced_quorum: bool,
     pub pmxcfs: Pmxcfs,
+    /// Its pmxcfs has restarted, and no update has come since.
+    pub lacks_statistics: bool,
     /// The calls that have yet to see the empty list of a restart.
     pub racing_restart: Vec<&'static str>,
 }
@@ -92,6 +98,8 @@ pub(super) struct Replica {
     pub ha_resources: BTreeMap<u32, HaResource>,
     pub ha_rules: Vec<Value>,
     pub maintenance: BTreeSet<String>,
+    /// An HA manager has run, and left a state for each host.
+    pub had_manager: bool,
 }
 
 #[derive(Clone)]
@@ -141,6 +149,7 @@ impl State {
             now: Duration::ZERO,
             error_delay,
             listings: HashMap::new(),
+            recovering: BTreeMap::new(),
             statistics: Statistics::Immediate,
             published_at: Duration::ZERO,
             started: Instant::now(),
@@ -160,6 +169,7 @@ impl State {
             looks_standalone: false,
             forced_quorum: false,
             pmxcfs: Pmxcfs::Up,
+            lacks_statistics: false,
             racing_restart: Vec::new(),
         });
         self.host(name)
@@ -289,6 +299,9 @@ impl State {
         };
         if due {
             self.published_at = now;
+            for host in &mut self.hosts {
+                host.lacks_statistics = false;
+            }
             for guest in self.shared.guests.values() {
                 let index = self.host(&guest.host).id - 1;
                 publish(
@@ -316,11 +329,22 @@ impl State {
         };
         let stranded = self.ha_guests().filter(|guest| {
             let host = self.host(&guest.host);
-            !host.is_connected() && self.now >= host.lost_at + RECOVER_AFTER
+            !host.is_connected() && self.now >= host.lost_at + MOVE_AFTER
         });
-        let recovered: Vec<_> = stranded.map(|g| g.clone().on(&refuge.name)).collect();
-        for guest in recovered {
-            self.store(guest);
+        let (refuge, stranded) = (refuge.name.clone(), Vec::from_iter(stranded.cloned()));
+        for guest in stranded {
+            if guest.is_running() {
+                let start = self.host(&guest.host).lost_at + RECOVER_AFTER;
+                self.recovering.insert(guest.vmid, start);
+            }
+            self.store(guest.on(&refuge).stopped());
+        }
+        let now = self.now;
+        let due = Vec::from_iter(self.recovering.extract_if(.., |_, start| *start <= now));
+        for (vmid, _) in due {
+            if let Some(guest) = self.shared.guests.get(&vmid) {
+                self.store(guest.clone().state("running"));
+            }
         }
     }
 }

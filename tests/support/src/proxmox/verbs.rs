@@ -118,7 +118,8 @@ impl Cluster {
 
 /// Hosts and time. `kill` and `revive` are on [`Proxmox`](super::Proxmox).
 impl Cluster {
-    /// Splits the host from the others. It keeps answering from the replica that it has now.
+    /// Splits the host from the others. It keeps answering from the replica that it has now, and
+    /// since only corosync is cut, requests are still passed on to and from it.
     pub fn cut_off(&self, host: &str) {
         self.change(|state| {
             let (replica, now) = (state.shared.clone(), state.now);
@@ -153,6 +154,7 @@ impl Cluster {
         self.change(|state| {
             let host = state.host_mut(host);
             host.pmxcfs = pmxcfs;
+            host.lacks_statistics = pmxcfs == Pmxcfs::Restarted;
             host.racing_restart = match pmxcfs {
                 Pmxcfs::Restarted => vec!["/cluster/resources", "/cluster/nextid"],
                 _ => Vec::new(),
@@ -164,8 +166,8 @@ impl Cluster {
         self.change(|state| state.set_statistics(statistics));
     }
 
-    /// Moves the clock. A lost host's HA guests are fenced after 1 min and run elsewhere after
-    /// 2 min, its other guests read `unknown` after 5 min, and tickets expire after 2 h.
+    /// Moves the clock. A lost host's HA guests are fenced after 1 min, moved after 115 s and
+    /// started after 2 min, its other guests read `unknown` after 5 min, and tickets expire after 2 h.
     pub fn advance(&self, time: Duration) {
         self.change(|state| state.advance(time));
     }
@@ -214,6 +216,7 @@ impl Cluster {
     pub fn set_maintenance(&self, host: &str, enabled: bool) {
         self.change(|state| {
             let host = state.host(host).name.clone();
+            state.shared.had_manager = true;
             match enabled {
                 true => state.shared.maintenance.insert(host),
                 false => state.shared.maintenance.remove(&host),
@@ -234,6 +237,7 @@ impl Cluster {
                 "vm"
             };
             let sid = format!("{kind}:{vmid}");
+            state.shared.had_manager = true;
             let resources = &mut state.shared.ha_resources;
             resources.insert(vmid, HaResource { sid, group });
         });

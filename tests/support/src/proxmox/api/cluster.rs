@@ -47,6 +47,7 @@ fn guest_row(call: Call, guest: &Guest) -> Option<String> {
         return None;
     }
     let statistics = call.replica().statistics.get(&vmid);
+    let statistics = statistics.filter(|_| !call.host.lacks_statistics);
     let statistics = statistics.map_or(r#""status":"unknown""#, |published| &published.fields);
     let mut row = format!(
         r#"{{"id":"{kind}/{vmid}","type":"{kind}","vmid":{vmid},"node":"{node}",{statistics}"#
@@ -72,16 +73,19 @@ fn node_row(call: Call, host: &Host) -> Value {
         "id": format!("node/{}", host.name),
         "type": "node",
         "node": host.name,
-        "status": if online { "online" } else { "offline" },
+        "status": match (online, call.host.lacks_statistics) {
+            (true, false) => "online",
+            (true, true) => "unknown",
+            (false, _) => "offline",
+        },
+        "level": "",
     });
-    if online {
-        row["level"] = "".into();
-    }
     let in_maintenance = call.replica().maintenance.contains(&host.name);
-    let has_manager = in_maintenance || !call.replica().ha_resources.is_empty();
-    if call.host.profile > Profile::Pve7 && has_manager {
+    if call.host.profile > Profile::Pve7 && call.replica().had_manager {
         row["hastate"] = match (online, call.state.is_fencing(host)) {
             (_, false) if in_maintenance => "maintenance".into(),
+            // With no resource no manager runs, so nothing updates the state.
+            _ if call.replica().ha_resources.is_empty() => "online".into(),
             (true, _) => "online".into(),
             (false, true) => "fence".into(),
             (false, false) => "unknown".into(),
@@ -124,7 +128,8 @@ pub(super) fn status(call: Call) -> Outcome {
             "online": flag(call.host.sees(host)),
             "local": flag(host.id == call.host.id),
         });
-        if call.host.sees(host) {
+        // A host keeps the address of one that it has lost, unless it has restarted since.
+        if call.host.sees(host) || !call.host.lacks_statistics {
             row["ip"] = host.address().into();
         }
         rows.push(row);

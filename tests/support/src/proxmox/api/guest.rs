@@ -51,7 +51,7 @@ fn forward<'a>(call: Call<'a>, node: &str) -> Result<Call<'a>, Reply> {
         let cause = format!("failed to get address info for: {node}: Name or service not known");
         return Err(call.error(500, &format!("hostname lookup '{node}' failed - {cause}")));
     };
-    if !call.host.sees(host) {
+    if !host.alive {
         return Err(Reply::new(595, "No route to host", "").after(call.state.error_delay));
     }
     check_pmxcfs(call.state, host)?;

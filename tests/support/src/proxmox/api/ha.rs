@@ -32,6 +32,16 @@ pub(super) fn status(call: Call) -> Outcome {
         "id": "quorum", "type": "quorum", "node": node, "status": status, "quorate": flag(quorate),
     })];
     let replica = call.replica();
+    let has_manager = !replica.ha_resources.is_empty();
+    if call.host.profile == Profile::Pve9 {
+        let state = if has_manager { "armed" } else { "standby" };
+        rows.push(json!({"id": "fencing", "type": "fencing", "node": node, "armed-state": state}));
+    }
+    if has_manager {
+        rows.push(json!({"id": "master", "type": "master", "node": node}));
+        let lrm = |name| json!({"id": format!("lrm:{name}"), "type": "lrm", "node": name});
+        rows.extend(call.state.hosts.iter().map(|host| lrm(&host.name)));
+    }
     rows.extend(replica.ha_resources.iter().filter_map(|(vmid, resource)| {
         let guest = replica.guests.get(vmid)?;
         let (sid, node, state) = (&resource.sid, &guest.host, guest_state(call, guest)?);
@@ -89,7 +99,7 @@ pub(super) fn resources(call: Call) -> Outcome {
     admit(call, &[])?;
     let rows = call.replica().ha_resources.values().map(|resource| {
         let sid = &resource.sid;
-        let mut row = json!({ "sid": sid, "type": sid[..2], "state": "started", "digest": DIGEST });
+        let mut row = json!({ "sid": sid, "type": sid[..2], "digest": DIGEST });
         if resource.group.is_some() && !is_migrated(call) {
             row["group"] = json!(resource.group);
         }

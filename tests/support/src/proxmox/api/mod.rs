@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 use super::access::Caller;
 use super::http::{API_ROOT, Reply, Request, unescape};
 use super::state::{Host, Replica, State};
-use super::{Pmxcfs, Profile};
+use super::{Pmxcfs, Profile, TOKEN_ID, USER};
 
 /// Either side is sent; `Err` only lets a check end the call with `?`.
 type Outcome = Result<Reply, Reply>;
@@ -85,6 +85,7 @@ fn route(call: Call) -> Outcome {
     match (call.method, segments.as_slice()) {
         ("GET", ["version"]) => version(call),
         ("GET", ["access", "permissions"]) => permissions(call),
+        ("GET", ["access", "users"]) => users(call),
         ("GET", ["cluster", "resources"]) => cluster::resources(call),
         ("GET", ["cluster", "nextid"]) => cluster::next_id(call),
         ("GET", ["cluster", "status"]) => cluster::status(call),
@@ -102,7 +103,8 @@ fn route(call: Call) -> Outcome {
 
 fn check_pmxcfs(state: &State, host: &Host) -> Result<(), Reply> {
     if host.pmxcfs == Pmxcfs::Down {
-        let reason = "RPCEnvironment init request failed: Connection refused";
+        let reason = "RPCEnvironment init request failed: Unable to load access control list: \
+                      Connection refused";
         return Err(Reply::new(500, reason, "").after(state.error_delay));
     }
     Ok(())
@@ -158,6 +160,15 @@ fn version(call: Call) -> Outcome {
     Ok(Reply::data(
         json!({ "version": version, "release": release, "repoid": "5f3e9c01" }),
     ))
+}
+
+/// A token sees no user, not even its own, without `Sys.Audit`.
+fn users(call: Call) -> Outcome {
+    call.allow(&["full"])?;
+    let token = TOKEN_ID.split_once('!').map(|(_, name)| name);
+    let user = json!({"userid": USER, "expire": 0, "tokens": [{"tokenid": token, "expire": 0}]});
+    let visible = call.holds("/access", "Sys.Audit").then_some(user);
+    Ok(Reply::data(Value::from_iter(visible)))
 }
 
 fn permissions(call: Call) -> Outcome {
@@ -242,10 +253,12 @@ impl<'a> Call<'a> {
     }
 
     fn vmid(&self, text: &str) -> Result<u32, Reply> {
-        let vmid = text
-            .parse()
-            .ok()
-            .filter(|id| (100..=999_999_999).contains(id));
+        let Ok(number) = text.parse::<i64>() else {
+            let problem = format!("type check ('integer') failed - got '{text}'");
+            return Err(self.bad_parameter("vmid", &problem));
+        };
+        let vmid = u32::try_from(number).ok();
+        let vmid = vmid.filter(|id| (100..=999_999_999).contains(id));
         let problem = "invalid format - value does not look like a valid VM ID\n";
         vmid.ok_or_else(|| self.bad_parameter("vmid", problem))
     }

@@ -121,7 +121,7 @@ fn a_cut_off_host_calls_a_living_guests_vmid_free() {
     assert_eq!(client.columns(LISTING, &["vmid"]), json!([[101]]));
     assert_eq!(client.data("/cluster/nextid?vmid=102"), "102");
     assert_eq!(client.data("/cluster/status")[0]["quorate"], 0);
-    assert_eq!(client.status(CONFIG), 595);
+    assert_eq!(client.status(CONFIG), 200);
     assert_eq!(Client::of(&pve, "pve2").quorum(), 1);
     pve.rejoin("pve1");
     assert_eq!(client.status("/cluster/nextid?vmid=102"), 400);
@@ -152,6 +152,10 @@ fn a_pmxcfs_restart_loses_the_guests_once() {
     assert_eq!(client.try_get("/version").unwrap(), (500, String::new()));
     pve.set_pmxcfs("pve1", Pmxcfs::Restarted);
     assert_eq!([seen(), seen()], [(json!([]), 200), (json!([[101]]), 400)]);
+    let statuses = || client.columns("/cluster/resources?type=vm", &["status"]);
+    assert_eq!(statuses(), json!([["unknown"]]));
+    pve.advance(seconds(10));
+    assert_eq!(statuses(), json!([["running"]]));
 }
 
 #[test]
@@ -168,8 +172,9 @@ fn a_dead_hosts_guests_read_running_until_they_expire_or_ha_moves_them() {
         after(60),
         json!([["pve2", "running", "fence"], ["pve2", "running", null]])
     );
+    assert_eq!(after(55)[0], json!(["pve1", "stopped", "stopped"]));
     assert_eq!(
-        after(240),
+        after(185),
         json!([["pve1", "running", "started"], ["pve2", "unknown", null]])
     );
     let hosts = client.columns("/cluster/resources?type=node", &["status"]);
