@@ -119,10 +119,10 @@ impl Flags {
     }
 }
 
-fn value<T>(
+fn value<T, E: std::fmt::Display>(
     name: &str,
     text: &Option<String>,
-    parse: fn(&str) -> Result<T, &'static str>,
+    parse: fn(&str) -> Result<T, E>,
 ) -> Result<Option<T>, String> {
     let parse = |text| parse(text).map_err(|why| format!("--{name} {text:?}: {why}"));
     text.as_deref().map(parse).transpose()

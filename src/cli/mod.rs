@@ -18,6 +18,7 @@ use std::path::{Path, PathBuf};
 use argh::{ArgsInfo, FromArgs};
 
 use crate::config::{self, Controllers, Election, Loaded};
+use crate::model::Problem;
 pub use commands::*;
 use flags::Flags;
 use syntax::Line;
@@ -50,7 +51,7 @@ pub struct Options {
 
 impl Options {
     /// Loads the config, with `--controllers` in place of the file's choice.
-    pub fn load_config(&self) -> Result<Loaded, config::Error> {
+    pub fn load_config(&self) -> Result<Loaded, Problem> {
         let mut loaded = config::load(&self.cloud_config)?;
         if let Some(controllers) = self.controllers {
             loaded.config.controllers = controllers;

@@ -4,7 +4,8 @@ use ipnet::IpNet;
 
 use super::Certificates;
 use super::features::{Range, range};
-use super::field::{Field, Problem};
+use super::field::Field;
+use crate::model::Problem;
 
 const APPROVE: &str = "approve";
 const ADDRESSES: &str = "addresses";
@@ -19,7 +20,7 @@ pub fn read(section: &Field) -> Result<Certificates, Problem> {
                 certificates.proven_only = match field.text()?.to_ascii_lowercase().as_str() {
                     "unclaimed" => false,
                     "proven" => true,
-                    _ => return Err(field.problem("unknown value; write unclaimed or proven")),
+                    _ => return Err(field.problem("unknown value", "write unclaimed or proven")),
                 }
             }
             DENY => certificates.deny = field.words(denied)?,
@@ -29,9 +30,12 @@ pub fn read(section: &Field) -> Result<Certificates, Problem> {
     Ok(certificates)
 }
 
-fn denied(word: &str) -> Result<IpNet, String> {
+fn denied(word: &str) -> Result<IpNet, Problem> {
     match range(word)? {
         Range::Plain(net) => Ok(net),
-        Range::Hidden(_) => Err("starts with '!'; list only the ranges to keep out".into()),
+        Range::Hidden(_) => Err(Problem::new(
+            "starts with '!'",
+            "list only the ranges to keep out",
+        )),
     }
 }

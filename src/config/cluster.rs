@@ -7,9 +7,10 @@ use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use super::field::{Field, Problem, holds_uuid, unreadable};
-use super::{Cluster, Context, Credentials, Trust, text};
-use crate::model::{Region, Secret, label};
+use super::field::{Field, holds_uuid};
+use super::notes::Notes;
+use super::{Cluster, Credentials, Trust, spelling, text};
+use crate::model::{Problem, Region, Secret, label};
 
 const KEYS: [&str; 14] = [
     "region",
@@ -28,24 +29,32 @@ const KEYS: [&str; 14] = [
     "zones",
 ];
 
-pub fn read_all(section: &Field, context: &mut Context) -> Result<Vec<Cluster>, Problem> {
+pub fn read_all(section: &Field, notes: &mut Notes) -> Result<Vec<Cluster>, Problem> {
     let mut clusters: Vec<Cluster> = Vec::new();
     for entry in section.items() {
-        let cluster = read(&entry.table(&KEYS, context)?, context).map_err(|problem| {
+        let cluster = read(&notes.table(&entry, &KEYS)?, notes).map_err(|problem| {
             // What is missing is often there, misspelt, and an error drops the warnings.
             let mut keys = entry.node.entries().iter().map(|(key, _)| key.as_str());
-            match keys.find(|key| !KEYS.contains(key)) {
+            let is_slip =
+                |key: &&str| !KEYS.contains(key) && spelling::nearest(key, KEYS).is_some();
+            match keys.find(is_slip) {
                 Some(key) => {
                     let note = entry.unknown_key(key, &KEYS, "unknown key");
-                    format!("{problem} (also {note})")
+                    Problem {
+                        what: format!("{} (also {})", problem.what, note.what),
+                        fix: problem
+                            .fix
+                            .zip(note.fix)
+                            .map(|(fix, hint)| format!("{fix} ({hint})")),
+                    }
                 }
                 None => problem,
             }
         })?;
         if clusters.iter().any(|other| other.region == cluster.region) {
-            context.warn(entry.get("region").problem(
-                "an earlier entry has this region too, and is ignored; \
-                 to use several hosts of one cluster, list them under urls in one entry",
+            notes.warn(entry.get("region").problem(
+                "an earlier entry has this region too, and is ignored",
+                "to use several hosts of one cluster, list them under urls in one entry",
             ));
             clusters.retain(|other| other.region != cluster.region);
         }
@@ -53,19 +62,20 @@ pub fn read_all(section: &Field, context: &mut Context) -> Result<Vec<Cluster>, 
     }
     if clusters.is_empty() {
         return Err(section.problem(
-            "needs a list of at least one Proxmox cluster; start each entry with '- ', \
+            "needs a list of at least one Proxmox cluster",
+            "start each entry with '- ', \
              and give it region, url, token_id and token_secret",
         ));
     }
     Ok(clusters)
 }
 
-fn read(entry: &Field, context: &mut Context) -> Result<Cluster, Problem> {
+fn read(entry: &Field, notes: &mut Notes) -> Result<Cluster, Problem> {
     let cluster = Cluster {
         region: region(&entry.get("region"))?,
-        urls: urls(entry, context)?,
-        credentials: credentials(entry, context)?,
-        trust: trust(entry, context)?,
+        urls: urls(entry, notes)?,
+        credentials: credentials(entry, notes)?,
+        trust: trust(entry, notes)?,
         zones: zones(entry)?,
     };
     // It would end up in labels and in the log.
@@ -74,26 +84,29 @@ fn read(entry: &Field, context: &mut Context) -> Result<Cluster, Problem> {
         && cluster.region.as_str().contains(secret.expose())
     {
         let region = entry.get("region");
-        return Err(region.problem("holds the token's secret; write a name, such as cluster-1"));
+        return Err(region.problem(
+            "holds the token's secret",
+            "write a name, such as cluster-1",
+        ));
     }
     Ok(cluster)
 }
 
 fn region(field: &Field) -> Result<Region, Problem> {
     match field.text()? {
-        "" => Err(field.problem("missing; name this Proxmox cluster, such as cluster-1")),
+        "" => Err(field.problem("missing", "name this Proxmox cluster, such as cluster-1")),
         name => name
             .parse()
-            .map_err(|rule| field.problem(format!("not a label value; {rule}"))),
+            .map_err(|rule| field.problem("not a label value", rule)),
     }
 }
 
-fn urls(entry: &Field, context: &mut Context) -> Result<Vec<String>, Problem> {
+fn urls(entry: &Field, notes: &mut Notes) -> Result<Vec<String>, Problem> {
     let mut urls = Vec::new();
     for field in [entry.get("url"), entry.get("urls")] {
         let found = field.words(api_url)?;
         if found.iter().any(|url| url.starts_with("http://")) {
-            context.warn(field.problem("http:// sends the credentials unencrypted; use https://"));
+            notes.warn(field.problem("http:// sends the credentials unencrypted", "use https://"));
         }
         for url in found {
             if !urls.contains(&url) {
@@ -102,21 +115,22 @@ fn urls(entry: &Field, context: &mut Context) -> Result<Vec<String>, Problem> {
         }
     }
     if urls.is_empty() {
-        return Err(entry.get("url").problem(format!("missing; {URL_RULE}")));
+        return Err(entry.get("url").problem("missing", URL_RULE));
     }
     Ok(urls)
 }
 
 const URL_RULE: &str = "write it as https://pve1.example:8006";
 
-fn api_url(word: &str) -> Result<String, String> {
+fn api_url(word: &str) -> Result<String, Problem> {
     // The address bar of the Proxmox UI has a fragment.
     let url = word.split_once('#').map_or(word, |(url, _)| url);
     let uri = url.parse::<http::Uri>().ok();
     let path = uri.as_ref().map_or("", http::Uri::path);
     if word.contains('@') || url.contains('?') || path.contains('=') || holds_uuid(path) {
-        return Err(format!(
-            "may hold no credentials or query; {URL_RULE}, and use token_id and token_secret"
+        return Err(Problem::new(
+            "may hold no credentials or query",
+            format!("{URL_RULE}, and use token_id and token_secret"),
         ));
     }
     let origin = uri.as_ref().and_then(|uri| {
@@ -128,7 +142,7 @@ fn api_url(word: &str) -> Result<String, String> {
         let has_valid_port = authority.as_str() == host || port.is_some_and(|port| port > 0);
         (!host.is_empty() && has_valid_port).then(|| format!("{scheme}://{authority}"))
     });
-    let origin = origin.ok_or_else(|| format!("not an HTTPS URL; {URL_RULE}"))?;
+    let origin = origin.ok_or_else(|| Problem::new("not an HTTPS URL", URL_RULE))?;
     let path = path.trim_end_matches('/');
     let prefix = path.strip_suffix("/api2/json");
     let prefix = prefix.or(path.strip_suffix("/api2")).unwrap_or(path);
@@ -138,28 +152,31 @@ fn api_url(word: &str) -> Result<String, String> {
     ))
 }
 
-fn credentials(entry: &Field, context: &mut Context) -> Result<Credentials, Problem> {
-    let id = token_part(entry, "token_id", context)?;
-    let secret = token_part(entry, "token_secret", context)?;
+fn credentials(entry: &Field, notes: &mut Notes) -> Result<Credentials, Problem> {
+    let id = token_part(entry, "token_id", notes)?;
+    let secret = token_part(entry, "token_secret", notes)?;
     let (username, password) = (entry.get("username"), entry.get("password"));
     if password.is_set() || entry.get("token_secret").is_set() {
-        context.holds_secret(context.path);
+        notes.holds_secret(notes.path);
     }
-    let missing = |key, remedy| Err(entry.get(key).problem(format!("missing; {remedy}")));
+    let missing = |key, remedy| Err(entry.get(key).problem("missing", remedy));
     match (id, secret, username.text()?, password.text()?) {
         (Some(id), Some(secret), name, word) if name.is_empty() || word.is_empty() => {
             if let Some(unused) = [&username, &password].iter().find(|field| field.is_set()) {
-                context.warn(unused.problem("ignored, since a token is set; remove it"));
+                notes.warn(unused.problem("ignored, since a token is set", "remove it"));
             }
-            token(id, secret, context)
+            token(id, secret, notes)
         }
-        (Some(_), Some(_), ..) => {
-            Err(entry.problem("has both a token and a username with a password; keep one"))
-        }
+        (Some(_), Some(_), ..) => Err(entry.problem(
+            "has both a token and a username with a password",
+            "keep one",
+        )),
         (Some(_), None, ..) => missing("token_secret", "set it or token_secret_file"),
         (None, Some(_), ..) => missing("token_id", "set it (user@realm!name) or token_id_file"),
-        (None, None, "", "") => Err(entry
-            .problem("has no credentials; set token_id, and token_secret or token_secret_file")),
+        (None, None, "", "") => Err(entry.problem(
+            "has no credentials",
+            "set token_id, and token_secret or token_secret_file",
+        )),
         (None, None, "", _) => missing("username", "set it (user@realm) beside password"),
         (None, None, _, "") => missing("password", "set it beside username"),
         (None, None, name, word) => Ok(Credentials::Password {
@@ -179,43 +196,47 @@ struct TokenPart<'a> {
 fn token_part<'a>(
     entry: &Field<'a>,
     key: &str,
-    context: &mut Context,
+    notes: &mut Notes,
 ) -> Result<Option<TokenPart<'a>>, Problem> {
     let (inline, named) = (entry.get(key), entry.get(&format!("{key}_file")));
     let (field, value, file) = match (inline.text()?, named.text()?) {
         ("", "") => return Ok(None),
         (value, "") => (inline, value.to_string(), None),
         ("", _) => {
-            let (file, content) = read_file(&named, context)?;
+            let (file, content) = read_file(&named, notes)?;
             (named, content.trim().to_string(), Some(file))
         }
-        _ => return Err(named.problem(format!("{key} is set too; keep one"))),
+        _ => return Err(named.problem(format!("{key} is set too"), "keep one")),
     };
     if value.is_empty() {
-        return Err(field.problem(format!("the file is empty; write the {key} into it")));
+        return Err(field.problem("the file is empty", format!("write the {key} into it")));
     }
     if !value.chars().all(|c| c.is_ascii_graphic()) {
-        return Err(field.problem(format!(
-            "holds a space, a line break or a character outside ASCII; give the {key} alone"
-        )));
+        return Err(field.problem(
+            "holds a space, a line break or a character outside ASCII",
+            format!("give the {key} alone"),
+        ));
     }
     Ok(Some(TokenPart { field, value, file }))
 }
 
-fn token(id: TokenPart, secret: TokenPart, context: &mut Context) -> Result<Credentials, Problem> {
+fn token(id: TokenPart, secret: TokenPart, notes: &mut Notes) -> Result<Credentials, Problem> {
     // The ID is printed in messages, so it must not be, or end in, the secret.
     let is_misfiled = !id.value.contains('@') || id.value.contains(&secret.value);
     if id.value.contains('=') || (holds_uuid(&id.value) && is_misfiled) {
         return Err(id.field.problem(
-            "seems to hold the secret; write user@realm!name here, and the secret as token_secret",
+            "seems to hold the secret",
+            "write user@realm!name here, and the secret as token_secret",
         ));
     }
     if !id.value.contains('@') || !id.value.contains('!') {
-        let warning = "Proxmox will refuse this ID; write it as user@realm!name";
-        context.warn(id.field.problem(warning));
+        notes.warn(
+            id.field
+                .problem("Proxmox will refuse this ID", "write it as user@realm!name"),
+        );
     }
     if let Some(file) = &secret.file {
-        context.holds_secret(file);
+        notes.holds_secret(file);
     }
     Ok(Credentials::Token {
         id: id.value,
@@ -223,9 +244,9 @@ fn token(id: TokenPart, secret: TokenPart, context: &mut Context) -> Result<Cred
     })
 }
 
-fn read_file(field: &Field, context: &mut Context) -> Result<(PathBuf, String), Problem> {
+fn read_file(field: &Field, notes: &mut Notes) -> Result<(PathBuf, String), Problem> {
     let name = field.text()?;
-    let path = context.path.with_file_name("").join(name);
+    let path = notes.path.with_file_name("").join(name);
     let content = text::read(&path).map_err(|error| {
         // What is not plainly a path may be the content, pasted in its place.
         let is_path = name.starts_with('/') && !name.contains(char::is_control);
@@ -234,21 +255,21 @@ fn read_file(field: &Field, context: &mut Context) -> Result<(PathBuf, String), 
         } else {
             "the file (this key takes a path, absolute or from the config's directory)"
         };
-        field.problem(format!("cannot read {file}: {}", unreadable(&error)))
+        field.locate(text::explain(&error).within(format!("cannot read {file}")))
     })?;
-    context.named_files.push(path.clone());
+    notes.named_files.push(path.clone());
     Ok((path, content))
 }
 
-fn trust(entry: &Field, context: &mut Context) -> Result<Trust, Problem> {
+fn trust(entry: &Field, notes: &mut Notes) -> Result<Trust, Problem> {
     let (ca_file, pins) = (entry.get("ca_file"), entry.get("fingerprints"));
     let fingerprints = pins.words(fingerprint)?;
     let insecure = entry.get("insecure");
     if insecure.boolean(false)? {
         if ca_file.is_set() || pins.is_set() {
-            context.warn(insecure.problem(
-                "turns off every certificate check, ca_file and fingerprints too; \
-                 remove it to use them",
+            notes.warn(insecure.problem(
+                "turns off every certificate check, ca_file and fingerprints too",
+                "remove it to use them",
             ));
         }
         return Ok(Trust::Insecure);
@@ -256,7 +277,7 @@ fn trust(entry: &Field, context: &mut Context) -> Result<Trust, Problem> {
     let roots = match ca_file.text()? {
         "" if fingerprints.is_empty() => return Ok(Trust::System),
         "" => Vec::new(),
-        _ => certificates(&ca_file, context)?,
+        _ => certificates(&ca_file, notes)?,
     };
     Ok(Trust::Own {
         roots,
@@ -264,24 +285,21 @@ fn trust(entry: &Field, context: &mut Context) -> Result<Trust, Problem> {
     })
 }
 
-fn certificates(
-    field: &Field,
-    context: &mut Context,
-) -> Result<Vec<CertificateDer<'static>>, Problem> {
-    let (_, pem) = read_file(field, context)?;
+fn certificates(field: &Field, notes: &mut Notes) -> Result<Vec<CertificateDer<'static>>, Problem> {
+    let (_, pem) = read_file(field, notes)?;
     let roots: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
     let roots = roots.unwrap_or_default();
     let (usable, _) = RootCertStore::empty().add_parsable_certificates(roots.iter().cloned());
     if usable == 0 {
         return Err(field.problem(
-            "the file holds no readable PEM certificate; \
-             copy /etc/pve/pve-root-ca.pem from a Proxmox host",
+            "the file holds no readable PEM certificate",
+            "copy /etc/pve/pve-root-ca.pem from a Proxmox host",
         ));
     }
     Ok(roots)
 }
 
-fn fingerprint(word: &str) -> Result<[u8; 32], String> {
+fn fingerprint(word: &str) -> Result<[u8; 32], Problem> {
     let digits = word.chars().filter(|c| *c != ':');
     let digits: Option<Vec<_>> = digits.map(|c| c.to_digit(16)).collect();
     let digits = digits
@@ -290,21 +308,23 @@ fn fingerprint(word: &str) -> Result<[u8; 32], String> {
     let pairs = digits.as_chunks().0.iter();
     let bytes: Vec<_> = pairs.map(|[high, low]| (high * 16 + low) as u8).collect();
     bytes.try_into().map_err(|_| {
-        "not a SHA-256 fingerprint; copy the 32 pairs of hex digits \
-         from System > Certificates of the host in the Proxmox UI"
-            .into()
+        Problem::new(
+            "not a SHA-256 fingerprint",
+            "copy the 32 pairs of hex digits \
+         from System > Certificates of the host in the Proxmox UI",
+        )
     })
 }
 
 fn zones(entry: &Field) -> Result<BTreeMap<String, String>, Problem> {
     let name = |field: &Field| match field.text()? {
         zone if !zone.is_empty() && label::is_value(zone) => Ok(zone.to_owned()),
-        _ => Err(field.problem(format!("not a zone's name; {}", label::VALUE_RULE))),
+        _ => Err(field.problem("not a zone's name", label::VALUE_RULE)),
     };
     let mut zones = BTreeMap::new();
     for (host, field) in entry.get("zones").entries()? {
         if host.is_empty() || !label::is_value(host) {
-            return Err(field.problem("not a host's name; write each entry as `pve1: rack-a`"));
+            return Err(field.problem("not a host's name", "write each entry as `pve1: rack-a`"));
         }
         zones.insert(host.into(), name(&field)?);
     }

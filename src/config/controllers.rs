@@ -3,8 +3,9 @@
 use std::str::FromStr;
 
 use super::Controllers;
-use super::field::{Field, Problem};
-use super::yaml::Node;
+use super::field::Field;
+use super::yaml::Yaml;
+use crate::model::Problem;
 
 pub const KEY: &str = "enabledControllers";
 
@@ -19,16 +20,16 @@ const IDLE: [&str; 4] = [
 ];
 
 pub fn read(field: &Field) -> Result<Controllers, Problem> {
-    if *field.node == Node::Null {
+    if *field.node == Yaml::Null {
         return Ok(Controllers::default());
     }
     let list = field.words(|word| Ok(word.to_string()))?.join(",");
-    list.parse().map_err(|why| field.problem(why))
+    list.parse().map_err(|why| field.locate(why))
 }
 
 /// As in Kubernetes, the first mention of a controller decides, and `*` stands for the rest.
 impl FromStr for Controllers {
-    type Err = &'static str;
+    type Err = Problem;
 
     fn from_str(list: &str) -> Result<Self, Self::Err> {
         let words = list.split(',').map(str::trim);
@@ -43,8 +44,10 @@ impl FromStr for Controllers {
             (name == "*" && on) || names.any(|known| *known == name)
         };
         if !mentions.iter().all(is_known) {
-            return Err("names an unknown controller; \
-                        use cloud-node, cloud-node-lifecycle, * for both, or -NAME after *");
+            return Err(Problem::new(
+                "names an unknown controller",
+                "use cloud-node, cloud-node-lifecycle, * for both, or -NAME after *",
+            ));
         }
         let runs = |names: [&str; 2]| {
             let first = mentions.iter().find(|(name, _)| names.contains(name));
@@ -52,8 +55,10 @@ impl FromStr for Controllers {
         };
         let (cloud_node, lifecycle) = (runs(CLOUD_NODE), runs(LIFECYCLE));
         if !cloud_node && !lifecycle {
-            return Err("leaves nothing to run; \
-                        name cloud-node or cloud-node-lifecycle, or write *,-NAME for all but one");
+            return Err(Problem::new(
+                "leaves nothing to run",
+                "name cloud-node or cloud-node-lifecycle, or write *,-NAME for all but one",
+            ));
         }
         Ok(Self {
             cloud_node,

@@ -2,31 +2,31 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
-use std::io;
 
-use super::yaml::Node;
-use super::{Context, lifecycle, spelling};
-use crate::model::Uuid;
-
-/// The place, what is wrong there, and the remedy.
-pub type Problem = String;
+use super::spelling;
+use super::yaml::Yaml;
+use crate::model::{Problem, Uuid};
 
 #[derive(Clone)]
 pub struct Field<'a> {
     place: String,
-    pub node: &'a Node,
+    pub node: &'a Yaml,
 }
 
 impl<'a> Field<'a> {
-    pub fn root(node: &'a Node) -> Self {
+    pub fn root(node: &'a Yaml) -> Self {
         let place = String::new();
         Self { place, node }
     }
 
-    pub fn problem(&self, text: impl Display) -> Problem {
+    pub fn problem(&self, what: impl Display, fix: impl Display) -> Problem {
+        self.locate(Problem::new(what, fix))
+    }
+
+    pub fn locate(&self, problem: Problem) -> Problem {
         match self.place.as_str() {
-            "" => text.to_string(),
-            place => format!("{place}: {text}"),
+            "" => problem,
+            place => problem.within(place),
         }
     }
 
@@ -38,7 +38,7 @@ impl<'a> Field<'a> {
         self.child(key, self.node.get(key))
     }
 
-    pub fn child(&self, key: &str, node: &'a Node) -> Self {
+    pub fn child(&self, key: &str, node: &'a Yaml) -> Self {
         let dot = if self.place.is_empty() { "" } else { "." };
         let place = format!("{}{dot}{}", self.place, printable(key));
         Self { place, node }
@@ -55,10 +55,11 @@ impl<'a> Field<'a> {
     /// The trimmed text; empty if the key is absent.
     pub fn text(&self) -> Result<&'a str, Problem> {
         match self.node {
-            Node::Null | Node::Text(_) => Ok(self.node.text()),
-            Node::Tagged => Err(self.problem("starts with '!'; put the value in quotes")),
-            Node::List(_) | Node::Map(_) => Err(self.problem(
-                "must be a single value; check the indentation, and put a value that has \
+            Yaml::Null | Yaml::Text(_) => Ok(self.node.text()),
+            Yaml::Tagged => Err(self.problem("starts with '!'", "put the value in quotes")),
+            Yaml::List(_) | Yaml::Map(_) => Err(self.problem(
+                "must be a single value",
+                "check the indentation, and put a value that has \
                  brackets or ': ' in quotes",
             )),
         }
@@ -69,14 +70,14 @@ impl<'a> Field<'a> {
             "" => Ok(default),
             "true" | "yes" | "y" | "on" => Ok(true),
             "false" | "no" | "n" | "off" => Ok(false),
-            _ => Err(self.problem("not a switch; write true or false")),
+            _ => Err(self.problem("not a switch", "write true or false")),
         }
     }
 
     /// Parses each word of a list, or of a text with commas or whitespace between its words.
-    pub fn words<T>(&self, parse: fn(&str) -> Result<T, String>) -> Result<Vec<T>, Problem> {
+    pub fn words<T>(&self, parse: fn(&str) -> Result<T, Problem>) -> Result<Vec<T>, Problem> {
         let fields = match self.node {
-            Node::List(_) => self.items().collect(),
+            Yaml::List(_) => self.items().collect(),
             _ => vec![self.clone()],
         };
         let mut values = Vec::new();
@@ -85,8 +86,8 @@ impl<'a> Field<'a> {
             let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
             for (word, number) in words.iter().zip(1_usize..) {
                 values.push(parse(word).map_err(|why| match words.len() {
-                    1 => field.problem(why),
-                    _ => field.problem(format!("item {number}: {why}")),
+                    1 => field.locate(why),
+                    _ => field.locate(why.within(format!("item {number}"))),
                 })?);
             }
         }
@@ -95,9 +96,10 @@ impl<'a> Field<'a> {
 
     /// The entries of a mapping; none if the key is absent.
     pub fn entries(&self) -> Result<Vec<(&'a str, Self)>, Problem> {
-        if self.is_set() && !matches!(self.node, Node::Map(_)) {
+        if self.is_set() && !matches!(self.node, Yaml::Map(_)) {
             return Err(self.problem(
-                "must hold `key: value` lines; check the indentation and the space after each ':'",
+                "must hold `key: value` lines",
+                "check the indentation and the space after each ':'",
             ));
         }
         let mut seen = BTreeSet::new();
@@ -105,36 +107,23 @@ impl<'a> Field<'a> {
         for (key, node) in self.node.entries() {
             let field = self.child(key, node);
             if !seen.insert(key) {
-                return Err(field.problem("is set twice; keep one"));
+                return Err(field.problem("is set twice", "keep one"));
             }
             entries.push((key.as_str(), field));
         }
         Ok(entries)
     }
 
-    /// Checks that this is a mapping, and warns of each key that is not `known`.
-    pub fn table(&self, known: &[&str], context: &mut Context) -> Result<Self, Problem> {
-        for (key, field) in self.entries()? {
-            let holds_anchors = key.starts_with("x-") || key.starts_with('.');
-            if known.contains(&key) || holds_anchors {
-                continue;
-            }
-            lifecycle::refuse_lookalike(key, &field)?;
-            context.warn(self.unknown_key(key, known, "unknown key, ignored"));
-        }
-        Ok(self.clone())
-    }
-
     pub fn unknown_key(&self, key: &str, known: &[&str], verdict: &str) -> Problem {
         let field = self.get(key);
         let choice = format!("the keys here are {}", known.join(", "));
         match spelling::nearest(key, known.iter().copied()) {
-            Some(nearest) => field.problem(format!("{verdict}; did you mean {nearest}?")),
+            Some(nearest) => field.problem(verdict, format!("did you mean {nearest}?")),
             // Inside braces, the rest of a password with a comma becomes such a key.
-            None if *field.node == Node::Null => {
-                self.problem(format!("{verdict} (one without a value); {choice}"))
+            None if *field.node == Yaml::Null => {
+                self.problem(format!("{verdict} (one without a value)"), choice)
             }
-            None => field.problem(format!("{verdict}; {choice}")),
+            None => field.problem(verdict, choice),
         }
     }
 }
@@ -156,14 +145,4 @@ fn printable(key: &str) -> String {
 pub fn holds_uuid(text: &str) -> bool {
     let mut windows = (0..text.len()).filter_map(|start| text.get(start..start + 36));
     windows.any(|window| window.parse::<Uuid>().is_ok())
-}
-
-pub fn unreadable(error: &io::Error) -> String {
-    match error.kind() {
-        io::ErrorKind::InvalidData => error.to_string(),
-        io::ErrorKind::PermissionDenied => {
-            "permission denied; let the user that runs proxmox-ccm read it".into()
-        }
-        _ => format!("{error}; check the path"),
-    }
 }

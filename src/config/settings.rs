@@ -125,6 +125,7 @@ pub struct Lifecycle {
     pub delete_nodes: bool,
     pub max_deletions_per_minute: u32,
     pub out_of_service_after: Option<Duration>,
+    pub out_of_service_when_fenced: bool,
 }
 
 impl Default for Lifecycle {
@@ -133,6 +134,7 @@ impl Default for Lifecycle {
             delete_nodes: true,
             max_deletions_per_minute: 10,
             out_of_service_after: None,
+            out_of_service_when_fenced: false,
         }
     }
 }

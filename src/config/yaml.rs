@@ -9,7 +9,7 @@ use std::fmt;
 
 use serde::de::{self, DeserializeSeed, VariantAccess};
 
-use super::field::Problem;
+use crate::model::Problem;
 
 /// What a file may expand to, in bytes of text plus `NODE_COST` for each value.
 const BUDGET: usize = 4 << 20;
@@ -17,24 +17,24 @@ const NODE_COST: usize = 256;
 const MAX_BRACKET_DEPTH: usize = 128;
 
 #[derive(Clone, PartialEq)]
-pub enum Node {
+pub enum Yaml {
     Null,
     Text(String),
-    List(Vec<Node>),
-    Map(Vec<(String, Node)>),
+    List(Vec<Yaml>),
+    Map(Vec<(String, Yaml)>),
     /// An unquoted value that starts with `!`, which YAML takes for a type's name.
     Tagged,
 }
 
-impl Node {
-    pub fn entries(&self) -> &[(String, Node)] {
+impl Yaml {
+    pub fn entries(&self) -> &[(String, Yaml)] {
         match self {
             Self::Map(entries) => entries,
             _ => &[],
         }
     }
 
-    pub fn items(&self) -> &[Node] {
+    pub fn items(&self) -> &[Yaml] {
         match self {
             Self::List(items) => items,
             _ => &[],
@@ -48,12 +48,12 @@ impl Node {
         }
     }
 
-    pub fn find(&self, key: &str) -> Option<&Node> {
+    pub fn find(&self, key: &str) -> Option<&Yaml> {
         let entry = self.entries().iter().find(|(name, _)| name == key);
         entry.map(|(_, node)| node)
     }
 
-    pub fn get(&self, key: &str) -> &Node {
+    pub fn get(&self, key: &str) -> &Yaml {
         self.find(key).unwrap_or(&Self::Null)
     }
 
@@ -77,36 +77,33 @@ impl Parser {
         }
     }
 
-    pub fn documents(&self, text: &str) -> Result<Vec<Node>, Problem> {
+    pub fn documents(&self, text: &str) -> Result<Vec<Yaml>, Problem> {
         refuse_deep_brackets(text)?;
         let reading = || serde_yaml::Deserializer::from_str(text);
-        let read = |document, shape: &Node| {
+        let read = |document, shape: &Yaml| {
             let budget = &self.budget;
             let node = Reader { shape, budget }.deserialize(document);
-            node.map_err(|error| self.explain(&error, text))
+            node.map_err(|error| self.explain(&error))
         };
         let mut documents = Vec::new();
         for (first, second) in reading().zip(reading()) {
             let budget = self.budget.get();
-            let shape = read(first, &Node::Null)?;
+            let shape = read(first, &Yaml::Null)?;
             self.budget.set(budget);
             documents.push(read(second, &shape)?);
         }
         Ok(documents)
     }
 
-    fn explain(&self, error: &serde_yaml::Error, text: &str) -> Problem {
+    fn explain(&self, error: &serde_yaml::Error) -> Problem {
         let message = error.to_string();
         if self.budget.get() == 0 || message.starts_with("repetition limit") {
-            return "holds too many values once its aliases are expanded; \
-                    use fewer values or aliases"
-                .into();
+            return Problem::new(
+                "holds too many values once its aliases are expanded",
+                "use fewer values or aliases",
+            );
         }
         let line = error.location().map_or(1, |location| location.line());
-        // The parser may notice it one line late.
-        if let Some(problem) = super::text::pasting_slip(text, line.saturating_sub(1)..=line) {
-            return problem;
-        }
         // Only these two kinds quote the file.
         let quotes = message.contains("invalid type") || message.contains("invalid value");
         let cause = if quotes {
@@ -114,9 +111,10 @@ impl Parser {
         } else {
             &message
         };
-        format!(
-            "line {line}: not valid YAML ({cause}); indent with spaces, and put a value \
-             that has special characters in quotes"
+        Problem::new(
+            format!("line {line}: not valid YAML ({cause})"),
+            "use plain spaces, not tabs or no-break spaces, and put a value that has special \
+             characters in quotes",
         )
     }
 }
@@ -132,8 +130,9 @@ fn refuse_deep_brackets(text: &str) -> Result<(), Problem> {
             _ => {}
         }
         if depth > MAX_BRACKET_DEPTH {
-            return Err(format!(
-                "line {line}: more than {MAX_BRACKET_DEPTH} brackets are open; close them"
+            return Err(Problem::new(
+                format!("line {line}: more than {MAX_BRACKET_DEPTH} brackets are open"),
+                "close them",
             ));
         }
     }
@@ -143,13 +142,13 @@ fn refuse_deep_brackets(text: &str) -> Result<(), Problem> {
 #[derive(Clone, Copy)]
 struct Reader<'a> {
     /// What the first reading found here; `Null` during that reading.
-    shape: &'a Node,
+    shape: &'a Yaml,
     budget: &'a Cell<usize>,
 }
 
 impl<'a> Reader<'a> {
-    fn child(self, shape: Option<&'a Node>) -> Self {
-        let shape = shape.unwrap_or(&Node::Null);
+    fn child(self, shape: Option<&'a Yaml>) -> Self {
+        let shape = shape.unwrap_or(&Yaml::Null);
         Self { shape, ..self }
     }
 
@@ -163,12 +162,12 @@ impl<'a> Reader<'a> {
 }
 
 impl<'de> DeserializeSeed<'de> for Reader<'_> {
-    type Value = Node;
+    type Value = Yaml;
 
-    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Yaml, D::Error> {
         self.spend(NODE_COST)?;
         match self.shape {
-            Node::Text(_) => deserializer.deserialize_str(self),
+            Yaml::Text(_) => deserializer.deserialize_str(self),
             _ => deserializer.deserialize_any(self),
         }
     }
@@ -177,14 +176,14 @@ impl<'de> DeserializeSeed<'de> for Reader<'_> {
 /// The first reading needs to know only that these are scalars.
 macro_rules! visit_as_scalar {
     ($($method:ident($type:ty)),*) => {$(
-        fn $method<E>(self, _: $type) -> Result<Node, E> {
-            Ok(Node::Text(String::new()))
+        fn $method<E>(self, _: $type) -> Result<Yaml, E> {
+            Ok(Yaml::Text(String::new()))
         }
     )*};
 }
 
 impl<'de> de::Visitor<'de> for Reader<'_> {
-    type Value = Node;
+    type Value = Yaml;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("YAML")
@@ -195,61 +194,61 @@ impl<'de> de::Visitor<'de> for Reader<'_> {
         visit_i64(i64), visit_i128(i128), visit_u64(u64), visit_u128(u128)
     }
 
-    fn visit_unit<E>(self) -> Result<Node, E> {
-        Ok(Node::Null)
+    fn visit_unit<E>(self) -> Result<Yaml, E> {
+        Ok(Yaml::Null)
     }
 
-    fn visit_none<E>(self) -> Result<Node, E> {
-        Ok(Node::Null)
+    fn visit_none<E>(self) -> Result<Yaml, E> {
+        Ok(Yaml::Null)
     }
 
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Node, E> {
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Yaml, E> {
         self.spend(text.len())?;
-        Ok(Node::Text(text.into()))
+        Ok(Yaml::Text(text.into()))
     }
 
-    fn visit_enum<A: de::EnumAccess<'de>>(self, tagged: A) -> Result<Node, A::Error> {
+    fn visit_enum<A: de::EnumAccess<'de>>(self, tagged: A) -> Result<Yaml, A::Error> {
         let (de::IgnoredAny, value) = tagged.variant()?;
         value.newtype_variant::<de::IgnoredAny>()?;
-        Ok(Node::Tagged)
+        Ok(Yaml::Tagged)
     }
 
-    fn visit_seq<A: de::SeqAccess<'de>>(self, mut list: A) -> Result<Node, A::Error> {
+    fn visit_seq<A: de::SeqAccess<'de>>(self, mut list: A) -> Result<Yaml, A::Error> {
         let mut shapes = self.shape.items().iter();
         let mut items = Vec::new();
         while let Some(item) = list.next_element_seed(self.child(shapes.next()))? {
             items.push(item);
         }
-        Ok(Node::List(items))
+        Ok(Yaml::List(items))
     }
 
-    fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
+    fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Yaml, A::Error> {
         let mut shapes = self.shape.entries().iter().map(|(_, shape)| shape);
         let mut entries = Vec::new();
         while let Some(key) = map.next_key::<String>()? {
             self.spend(key.len())?;
             entries.push((key, map.next_value_seed(self.child(shapes.next()))?));
         }
-        Ok(Node::Map(match self.shape {
+        Ok(Yaml::Map(match self.shape {
             // The first reading has to keep the file's order.
-            Node::Null => entries,
+            Yaml::Null => entries,
             _ => merge(entries),
         }))
     }
 }
 
 /// Resolves `<<`: a mapping's own keys win, then those of the earlier source.
-fn merge(entries: Vec<(String, Node)>) -> Vec<(String, Node)> {
-    let is_map = |node: &Node| matches!(node, Node::Map(_));
+fn merge(entries: Vec<(String, Yaml)>) -> Vec<(String, Yaml)> {
+    let is_map = |node: &Yaml| matches!(node, Yaml::Map(_));
     let (mut own, mut sources) = (Vec::new(), Vec::new());
     for (key, node) in entries {
         match node {
-            Node::Map(_) if key == "<<" => sources.push(node),
-            Node::List(maps) if key == "<<" && maps.iter().all(is_map) => sources.extend(maps),
+            Yaml::Map(_) if key == "<<" => sources.push(node),
+            Yaml::List(maps) if key == "<<" && maps.iter().all(is_map) => sources.extend(maps),
             _ => own.push((key, node)),
         }
     }
-    for (key, node) in sources.iter().flat_map(Node::entries) {
+    for (key, node) in sources.iter().flat_map(Yaml::entries) {
         if !own.iter().any(|(name, _)| name == key) {
             own.push((key.clone(), node.clone()));
         }

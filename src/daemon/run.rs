@@ -14,10 +14,11 @@ use super::leadership::Leadership;
 use super::signals::{Signal, Signals};
 use super::{http, notify};
 use crate::cli::Options;
-use crate::config::{self, Config};
+use crate::config::Config;
 use crate::controller::Regions;
 use crate::kubernetes::kubeconfig::{self, Source};
 use crate::kubernetes::{Api, Health};
+use crate::model::Problem;
 use crate::monitor::Monitor;
 use crate::service;
 
@@ -102,7 +103,7 @@ fn fail(status: u8, why: impl std::fmt::Display) -> ExitCode {
     ExitCode::from(status)
 }
 
-fn load(options: &Options) -> Result<Config, config::Error> {
+fn load(options: &Options) -> Result<Config, Problem> {
     let loaded = options.load_config()?;
     let exposed = loaded
         .secret_files
@@ -111,7 +112,7 @@ fn load(options: &Options) -> Result<Config, config::Error> {
     loaded
         .warnings
         .iter()
-        .cloned()
+        .map(Problem::to_string)
         .chain(exposed)
         .for_each(|warning| warn!("{warning}"));
     Ok(loaded.config)

@@ -91,16 +91,12 @@ impl fmt::Display for VmId {
 /// An SMBIOS UUID. It needs its dashes: without them it is a machine ID, which names no VM.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Uuid([u8; 16]);
+pub struct Uuid(uuid::Uuid);
 
 impl Uuid {
     /// The same UUID as old firmware reports it, with the first three fields byte-swapped.
     pub fn swapped(self) -> Self {
-        let mut bytes = self.0;
-        bytes[0..4].reverse();
-        bytes[4..6].reverse();
-        bytes[6..8].reverse();
-        Self(bytes)
+        Self(uuid::Uuid::from_bytes_le(self.0.into_bytes()))
     }
 
     /// Whether both name one machine, in either byte order.
@@ -114,17 +110,13 @@ impl FromStr for Uuid {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const RULE: &str = "a UUID is 8-4-4-4-12 hex digits, and not all 0 or all f";
-        let digits = text.replace('-', "");
-        if !text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
-            || !digits.bytes().all(|byte| byte.is_ascii_hexdigit())
-        {
-            return Err(RULE);
-        }
-        match u128::from_str_radix(&digits, 16) {
-            // SMBIOS uses these two for "not set".
-            Ok(0 | u128::MAX) | Err(_) => Err(RULE),
-            Ok(number) => Ok(Self(number.to_be_bytes())),
-        }
+        let uuid = text
+            .parse::<uuid::fmt::Hyphenated>()
+            .or(Err(RULE))?
+            .into_uuid();
+        // SMBIOS uses these two for "not set".
+        let is_set = !uuid.is_nil() && !uuid.is_max();
+        is_set.then_some(Self(uuid)).ok_or(RULE)
     }
 }
 
@@ -144,15 +136,7 @@ impl From<Uuid> for String {
 
 impl fmt::Display for Uuid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, byte) in self.0.iter().enumerate() {
-            let dash = if matches!(index, 4 | 6 | 8 | 10) {
-                "-"
-            } else {
-                ""
-            };
-            write!(f, "{dash}{byte:02x}")?;
-        }
-        Ok(())
+        self.0.fmt(f)
     }
 }
 

@@ -24,8 +24,7 @@ fn only_a_regular_file_is_opened() {
             .success()
     );
     for path in [&fifo, Path::new("/dev/zero"), home.0.path()] {
-        let expected = "not a regular file; name a file, not a directory, pipe or device";
-        assert_eq!(load(path).unwrap_err().problem, expected);
+        assert!(load(path).unwrap_err().what.ends_with("not a regular file"));
     }
 }
 
@@ -38,11 +37,9 @@ fn the_size_limit_is_exact() {
 
 #[test]
 fn broken_encodings_are_refused() {
-    let problem = |bytes: &[u8]| Home::new().load(bytes).unwrap_err().problem;
-    let latin1 = problem(b"clusters:\n# caf\xe9\n");
-    assert_eq!(latin1, "line 2 is not UTF-8; save the file as UTF-8");
-    let cut_short = problem(b"\xff\xfea\0b");
-    assert_eq!(cut_short, "broken UTF-16; save the file as UTF-8");
+    for bytes in [&b"clusters:\n# caf\xe9\n"[..], b"\xff\xfea\0b"] {
+        assert_eq!(Home::new().load(bytes).unwrap_err().what, "not UTF-8 text");
+    }
 }
 
 #[test]
@@ -79,5 +76,5 @@ fn the_files_that_hold_a_secret_are_listed() {
 
     home.write("token", "\n");
     let empty = "clusters[0].token_secret_file: the file is empty; write the token_secret into it";
-    assert_eq!(home.load(&in_files).unwrap_err().problem, empty);
+    assert_eq!(home.load(&in_files).unwrap_err().to_string(), empty);
 }

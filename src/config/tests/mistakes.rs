@@ -18,9 +18,9 @@ fn a_broken_file_is_refused() {
         clusters: {region: lab} => clusters: needs a list
         clusters: [lab] => clusters[0]: must hold `key: value` lines
         just words => must hold `key: value` lines
-        clusters:|\t- region: lab => line 2: indented with a tab
-        ```yaml|clusters: [] => line 1: a Markdown fence
-        a:\u{a0}b|c: d => line 1: holds a no-break space
+        clusters:|\t- region: lab => line 2: not valid YAML
+        ```yaml|clusters: [] => line 1: not valid YAML
+        a:\u{a0}b|c: d => line 2: not valid YAML
         a: 1|b: *unknown => line 2: not valid YAML
         clusters: []|clusters: [] => clusters: is set twice";
     assert_each_refused(table, str::to_string);
@@ -76,9 +76,9 @@ fn half_or_double_credentials_are_refused() {
 #[test]
 fn a_missing_key_points_to_its_misspelling() {
     let error = Home::new().load(CLEAN.replace("token_secret", "tokenSecret"));
-    let expected = "clusters[0].token_secret: missing; set it or token_secret_file \
-                    (also clusters[0].tokenSecret: unknown key; did you mean token_secret?)";
-    assert_eq!(error.unwrap_err().problem, expected);
+    let expected = "clusters[0].token_secret: missing (also clusters[0].tokenSecret: unknown key); \
+                    set it or token_secret_file (did you mean token_secret?)";
+    assert_eq!(error.unwrap_err().to_string(), expected);
 }
 
 #[test]
@@ -152,6 +152,7 @@ fn no_slip_leaves_deletion_on() {
         features: {lifecycle: false} => features.lifecycle: would be ignored
         features: {node_deletion: false} => features.node_deletion: would be ignored
         features: {tags: {lifecycle: {delete_nodes: no}}} => features.tags.lifecycle.delete_nodes: would
+        features: {tags: {a: {labels: {delete_nodes: no}}}} => features.tags.a.labels.delete_nodes: would
         #|    lifecycle: {enabled: false} => clusters[0].lifecycle: would be ignored
         #|    zones: {delete_nodes: false} => clusters[0].zones.delete_nodes: would be ignored
         lifecycle: {}|---|lifecycle: {delete_nodes: false} => lifecycle: would be ignored
@@ -166,8 +167,8 @@ fn no_slip_leaves_deletion_on() {
 #[test]
 fn a_lifecycle_value_that_could_mean_two_things_is_refused() {
     let table = "
-        max_deletions_per_minute: 0 => lifecycle.max_deletions_per_minute: write a whole number
-        max_deletions_per_minute: -1 => lifecycle.max_deletions_per_minute: write a whole number
+        max_deletions_per_minute: 0 => lifecycle.max_deletions_per_minute: not a whole number
+        max_deletions_per_minute: -1 => lifecycle.max_deletions_per_minute: not a whole number
         out_of_service_after: 0 => lifecycle.out_of_service_after: is zero
         out_of_service_after: 120 => lifecycle.out_of_service_after: not a duration
         out_of_service_after: true => lifecycle.out_of_service_after: not a duration";
@@ -220,6 +221,6 @@ fn a_password_that_became_a_key_is_never_printed() {
     ] {
         let text = format!("clusters: [{{region: a, url: 'https://a.example', {keys}}}]");
         let error = Home::new().load(text).unwrap_err();
-        assert!(!error.problem.contains("hunter2"), "{error}");
+        assert!(!error.to_string().contains("hunter2"), "{error}");
     }
 }

@@ -45,8 +45,15 @@ impl Home {
         self.path(name)
     }
 
-    fn load(&self, content: impl AsRef<[u8]>) -> Result<Loaded, Error> {
-        load(&self.write("config.yaml", content))
+    /// An error is without the file's path.
+    fn load(&self, content: impl AsRef<[u8]>) -> Result<Loaded, Problem> {
+        load(&self.write("config.yaml", content)).map_err(|problem| self.unprefixed(problem))
+    }
+
+    fn unprefixed(&self, problem: Problem) -> Problem {
+        let prefix = format!("{}: ", self.path("config.yaml").display());
+        let what = problem.what.strip_prefix(&prefix).unwrap().into();
+        Problem { what, ..problem }
     }
 }
 
@@ -55,9 +62,11 @@ impl Home {
 fn warned(content: impl AsRef<[u8]>) -> (Config, Vec<String>) {
     let home = Home::new();
     let loaded = home.load(content).unwrap();
-    let prefix = format!("{}: ", home.path("config.yaml").display());
-    let strip = |warning: &String| warning.strip_prefix(&prefix).unwrap().to_string();
-    (loaded.config, loaded.warnings.iter().map(strip).collect())
+    let strip = |warning| home.unprefixed(warning).to_string();
+    (
+        loaded.config,
+        loaded.warnings.into_iter().map(strip).collect(),
+    )
 }
 
 #[track_caller]
@@ -69,9 +78,12 @@ fn config(content: impl AsRef<[u8]>) -> Config {
 
 #[track_caller]
 fn assert_refused(content: &str, start: &str) {
-    let problem = Home::new().load(content).expect_err(content).problem;
-    assert!(problem.starts_with(start), "{content}\ngave: {problem}");
-    assert!(problem.contains("; "), "no remedy in: {problem}");
+    let problem = Home::new().load(content).expect_err(content);
+    assert!(
+        problem.to_string().starts_with(start),
+        "{content}\ngave: {problem}"
+    );
+    assert!(problem.fix.is_some(), "no remedy in: {problem}");
 }
 
 fn with(more: &str) -> String {

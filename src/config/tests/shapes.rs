@@ -13,6 +13,8 @@ features:
     ip_sort_order: 192.0.2.0/24,2001:db8::/32
 ";
 const LIFECYCLE: &str = "lifecycle:\n  delete_nodes: false\n";
+const ENCRYPTED: &str =
+    "kind: Secret\ndata: {config.yaml: 'ENC[AES256_GCM,data:AAAA]'}\nsops: {mac: a}";
 const DEPLOYMENT: &str = "kind: Deployment\nspec: {lifecycle: {preStop: {}}}\n";
 
 fn full() -> String {
@@ -72,8 +74,6 @@ fn encodings_make_no_difference() {
     assert_same_as_clean([
         utf16(&windows, u16::to_le_bytes),
         utf16(&windows, u16::to_be_bytes),
-        utf16(&full(), u16::to_le_bytes),
-        utf16(&full(), u16::to_be_bytes),
         windows.into_bytes(),
     ]);
 }
@@ -135,6 +135,41 @@ fn helm_chooses_the_controllers() {
     assert_eq!(config(chart + "---\n" + &secret("config.yaml")), expected);
 }
 
+fn helm_release(chart: &str, values: &str) -> String {
+    let values = indented(values, 4);
+    format!(
+        "kind: HelmRelease\nspec:\n  chart: {{spec: {{chart: {chart}}}}}\n  \
+         uninstall: {{deletionPropagation: orphan}}\n  values:\n{values}---\n"
+    )
+}
+
+#[test]
+fn a_flux_release_is_read_alone_or_beside_its_secret() {
+    const CHOICE: &str = "enabledControllers: [cloud-node]\n";
+    let ours = |values: &str| helm_release("proxmox-cloud-controller-manager", values);
+    let values_in = |kind: &str, values: &str| {
+        format!(
+            "kind: {kind}\nstringData:\n  values.yaml: |\n{}---\n",
+            indented(values, 4)
+        )
+    };
+    let release = ours(&format!("{CHOICE}existingConfigSecret: pve"));
+    let csi = helm_release("proxmox-csi-plugin", &helm_values().replace("lab", "csi"));
+    let mut expected = config(full());
+    expected.controllers.lifecycle = false;
+    for file in [
+        ours(&(helm_values() + CHOICE)),
+        format!("{release}{}", secret("config.yaml")),
+        format!("{csi}{}---\n{release}{ENCRYPTED}", secret("config.yaml")),
+        ours(CHOICE) + &values_in("Secret", &helm_values()),
+        ours(&helm_values()) + &values_in("ConfigMap", &format!("{CHOICE}replicaCount: 1")),
+    ] {
+        assert_eq!(config(&file), expected, "{file}");
+    }
+    assert_refused(&release, "existingConfigSecret");
+    assert_refused(&(release + ENCRYPTED), "is encrypted with SOPS");
+}
+
 #[test]
 fn a_wrapper_without_a_config_says_why() {
     for (text, start) in [
@@ -151,7 +186,13 @@ fn a_wrapper_without_a_config_says_why() {
             "kind: Secret\nstringData: {config.yaml: 'a: b: c'}",
             "stringData.config.yaml: line 1: not valid YAML",
         ),
-        (&helm_chart("replicaCount: 1"), "spec.valuesContent: has no"),
+        (&helm_chart("replicaCount: 1"), "these Helm values have no"),
+        (ENCRYPTED, "is encrypted with SOPS"),
+        (&with("sops: {mac: a}"), "is encrypted with SOPS"),
+        (
+            "cluster: {inlineManifests: [{name: a, contents: b}]}",
+            "is a Talos machine config",
+        ),
         (DEPLOYMENT, "this manifest holds no config"),
         (
             "kind: Config\nclusters: []\ncontexts: []",

@@ -79,6 +79,7 @@ lifecycle:
   delete_nodes: false
   max_deletions_per_minute: 3
   out_of_service_after: 1m30s
+  out_of_service_when_fenced: true
 drain:
   on_shutdown: true
   on_maintenance: true
@@ -133,6 +134,7 @@ certificates:
             delete_nodes: false,
             max_deletions_per_minute: 3,
             out_of_service_after: Some(Duration::from_secs(90)),
+            out_of_service_when_fenced: true,
         },
         drain: Some(Draining {
             on_shutdown: true,
@@ -246,5 +248,14 @@ fn what_starts_the_go_controller_starts_with_a_warning() {
         ),
     ] {
         assert_eq!(warned(text).1, [expected]);
+    }
+}
+
+#[test]
+fn a_tag_a_label_or_a_host_may_be_named_like_a_lifecycle_key() {
+    for tag in ["delete-node", "delete_nodes"] {
+        let features = format!("features: {{tags: {{{tag}: {{labels: {{delete-node: 'yes'}}}}}}}}");
+        let config = config(with(&format!("    zones: {{delete-node: a}}\n{features}")));
+        assert_eq!(config.features.tags[tag].labels["delete-node"], "yes");
     }
 }

@@ -149,7 +149,7 @@ impl Host {
     /// What the controller makes of the files.
     pub fn cluster(&self) -> config::Cluster {
         let mut loaded = config::load(Path::new(&self.path("config.yaml"))).unwrap();
-        assert_eq!(loaded.warnings, [""; 0]);
+        assert_eq!(loaded.warnings, []);
         loaded.config.clusters.remove(0)
     }
 }
