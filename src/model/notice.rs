@@ -1,6 +1,6 @@
 //! What is said about a Node, in the log and as an Event.
 
-use std::fmt;
+use super::Problem;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Notice {
@@ -8,10 +8,12 @@ pub struct Notice {
     /// Without one it goes to the log alone.
     pub event: Option<EventReason>,
     pub message: String,
+    /// The message's cause and remedy, where it has those.
+    pub problem: Option<Box<Problem>>,
 }
 
 /// Each variant's name is an Event's `reason`, and so a promise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::VariantNames)]
 pub enum EventReason {
     Synced,
     DeletingNode,
@@ -33,18 +35,13 @@ pub enum EventReason {
     CertificatePending,
 }
 
-impl fmt::Display for EventReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
-}
-
 impl Notice {
     pub fn info(message: String) -> Self {
         Self {
             warning: false,
             event: None,
             message,
+            problem: None,
         }
     }
 
@@ -53,6 +50,15 @@ impl Notice {
             warning: true,
             event: None,
             message,
+            problem: None,
+        }
+    }
+
+    pub fn about(reason: EventReason, problem: Problem) -> Self {
+        let notice = Self::event(reason, problem.to_string());
+        Self {
+            problem: Some(problem.into()),
+            ..notice
         }
     }
 
@@ -72,6 +78,7 @@ impl Notice {
             warning: !normal,
             event: Some(reason),
             message,
+            problem: None,
         }
     }
 }

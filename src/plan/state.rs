@@ -1,7 +1,19 @@
 //! How a Node is doing.
 
 /// A Node in one word, for metrics and `status`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    strum::EnumIter,
+    strum::IntoStaticStr,
+)]
+#[strum(serialize_all = "snake_case")]
 pub enum State {
     Ok,
     Uninitialized,
@@ -29,16 +41,6 @@ impl State {
     ];
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::Uninitialized => "uninitialized",
-            Self::Unknown => "unknown",
-            Self::Stopped => "stopped",
-            Self::Stale => "stale",
-            Self::HeldBack => "held_back",
-            Self::Gone => "gone",
-            Self::Unmanaged => "unmanaged",
-            Self::NoAddress => "no_address",
-        }
+        self.into()
     }
 }

@@ -3,7 +3,9 @@
 use std::fs;
 use std::process::Command;
 
+use proxmox_ccm::model::EventReason;
 use serde_json::json;
+use strum::VariantNames;
 use support::kubernetes::{ControlPlane, Ready};
 use support::manual::{block, page};
 use support::proxmox::{Guest, Proxmox};
@@ -15,13 +17,7 @@ const RBAC: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/rbac.yaml");
 
 #[test]
 fn troubleshooting_lists_every_event_reason_and_no_other() {
-    let source = include_str!("../../../src/model/notice.rs");
-    let variants = source.split_once("pub enum EventReason {").unwrap().1;
-    let variants = variants.lines().take_while(|line| *line != "}");
-    let mut reasons: Vec<_> = variants
-        .filter(|line| !line.contains("//"))
-        .filter_map(|line| line.trim().strip_suffix(','))
-        .collect();
+    let mut reasons = EventReason::VARIANTS.to_vec();
 
     let page = page("docs/troubleshooting.md");
     let table = page.split_once("\n## Events\n").unwrap().1;
