@@ -1,6 +1,7 @@
 //! A Kubernetes cloud controller manager for Proxmox VE. `docs/architecture.md` is the map.
 
 pub mod backoff;
+pub mod cache;
 pub mod cli;
 pub mod commands;
 pub mod config;

@@ -1,38 +1,40 @@
-//! What the controller would conclude about each Node now, from its own `Evidence` and `plan`.
+//! What the controller would conclude about each Node now: its own driver, run until it has.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::task::JoinSet;
-
 use super::terminal::{Progress, count};
+use crate::cache::Cache;
 use crate::config::Config;
-use crate::evidence::{
-    AgentAddresses, Answer, BETWEEN_READINGS, Evidence, Heartbeat, Presence, Query, Reason, SILENCE,
-};
+use crate::controller::{Driver, Engine, Regions};
+use crate::evidence::{Awaited, BETWEEN_READINGS, DeletionRule, Presence, Reason, SILENCE};
 use crate::kubernetes::{Api, ApiError};
-use crate::model::{Host, NodeName, NodeView, Nodes, Region, VmId};
+use crate::model::{Host, NodeView, Nodes, Region, VmId};
+use crate::monitor::Monitor;
 use crate::plan::{Plan, plan};
-use crate::proxmox::Client;
 
 /// Room for a dead host's time-out, a heartbeat's silence and a proof, one after the other.
-pub const DEADLINE: Duration = Duration::from_secs(60);
-/// How long after a proof's first reading the second has come in.
-const PROOF: Duration = BETWEEN_READINGS.saturating_add(Duration::from_secs(1));
+const DEADLINE: Duration = Duration::from_secs(60);
+/// More room for each guest that a search has to read.
+const FOR_EACH_GUEST: Duration = Duration::from_millis(500);
+/// A search that is over by then is not worth a report in two parts.
+const SHORT_SEARCH: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_millis(250);
 
 pub struct Verdict<'a> {
     pub node: &'a NodeView,
-    /// `Reason::Pending` only if the deadline passed.
     pub presence: Presence,
+    /// The rules of deletion that were seen to hold, and the one that did not.
+    pub met: Vec<DeletionRule>,
+    pub stopped_by: Option<DeletionRule>,
     pub plan: Plan,
 }
 
 pub struct Verdicts<'a> {
     /// By name.
     pub all: Vec<Verdict<'a>>,
-    /// Where each guest was last listed.
+    /// Where each guest is listed.
     pub hosts: BTreeMap<(Region, VmId), Host>,
 }
 
@@ -53,176 +55,139 @@ pub async fn reach<'a>(
     wanted: impl Fn(&NodeView) -> bool,
     progress: &Progress,
 ) -> Verdicts<'a> {
-    let began = Instant::now();
-    let mut hearing = Hearing::new(api, config, nodes);
-    let wanted: Vec<_> = nodes.values().filter(|node| wanted(node)).collect();
-    wanted.iter().for_each(|node| hearing.examine(node));
-    while hearing.step() && began.elapsed() < DEADLINE {
-        if began.elapsed() > 2 * TICK {
-            progress.show(&hearing.waiting_for());
-        }
-        let tick = Instant::now() + TICK;
-        let wake_at = hearing.evidence.wake_at().map_or(tick, |at| at.min(tick));
-        tokio::select! {
-            Some(Ok(reply)) = hearing.jobs.join_next() => hearing.take(reply),
-            () = tokio::time::sleep_until(wake_at.into()) => {}
-        }
-    }
-    progress.clear();
-    let verdict = |node: &'a NodeView| {
-        let presence = hearing.concluded.remove(&node.name);
-        let presence = presence.unwrap_or(Presence::Unknown(Reason::Pending));
-        let plan = plan(node, &presence, config);
-        Verdict {
-            node,
-            presence,
-            plan,
-        }
-    };
-    Verdicts {
-        all: wanted.into_iter().map(verdict).collect(),
-        hosts: hearing.hosts,
-    }
+    let mut judge = Judge::new(api, config, nodes, wanted);
+    judge.finish(progress).await;
+    judge.verdicts()
 }
 
-enum Reply {
-    Answer(Region, Query, Answer),
-    Heartbeat(NodeName, Heartbeat, Instant),
+/// `reach` in steps, for a caller that shows some verdicts early, sets its own time-out, or wants
+/// to know more of what was read.
+pub struct Judge<'a> {
+    driver: Driver,
+    config: Arc<Config>,
+    wanted: Vec<&'a NodeView>,
+    began: Instant,
+    largest_search: usize,
 }
 
-struct Hearing<'a> {
-    api: &'a Api,
-    config: &'a Config,
-    nodes: &'a Nodes,
-    clients: BTreeMap<Region, Arc<Client>>,
-    evidence: Evidence,
-    jobs: JoinSet<Reply>,
-    pending: BTreeSet<NodeName>,
-    concluded: BTreeMap<NodeName, Presence>,
-    hosts: BTreeMap<(Region, VmId), Host>,
-    /// The Nodes whose heartbeat has been asked for, and whether a reading is under way.
-    listening: BTreeMap<NodeName, bool>,
-    agents_asked: usize,
-    /// When a reading for a proof last came in.
-    inquired: Option<Instant>,
-}
-
-impl<'a> Hearing<'a> {
-    fn new(api: &'a Api, config: &'a Config, nodes: &'a Nodes) -> Self {
-        let (mut evidence, now) = (Evidence::default(), Instant::now());
-        evidence.configure(config, now);
-        for node in nodes.values() {
-            evidence.node_seen(None, node, now);
-        }
-        let clients = config.clusters.iter().map(|cluster| {
-            let client = Client::new(cluster, Arc::new(|_, _, _| {}));
-            (cluster.region.clone(), Arc::new(client))
-        });
+impl<'a> Judge<'a> {
+    pub fn new(
+        api: &Api,
+        config: &Config,
+        nodes: &'a Nodes,
+        wanted: impl Fn(&NodeView) -> bool,
+    ) -> Self {
+        let (monitor, began) = (Arc::new(Monitor::default()), Instant::now());
+        let regions = Arc::new(Regions::new(config.clone(), &monitor, None));
+        let config = regions.config.clone();
+        let wanted = Vec::from_iter(nodes.values().filter(|node| wanted(node)));
+        let mut driver = Driver::new(api, None, regions, &monitor);
+        let engine = &mut driver.engine;
+        engine.only_judge(wanted.iter().map(|node| node.name.clone()).collect());
+        nodes
+            .values()
+            .for_each(|node| engine.node_listed(node.clone(), began));
+        engine.list_ended(&nodes.keys().cloned().collect());
         Self {
-            api,
+            driver,
             config,
-            nodes,
-            clients: clients.collect(),
-            evidence,
-            jobs: JoinSet::new(),
-            pending: BTreeSet::new(),
-            concluded: BTreeMap::new(),
-            hosts: BTreeMap::new(),
-            listening: BTreeMap::new(),
-            agents_asked: 0,
-            inquired: None,
+            wanted,
+            began,
+            largest_search: 0,
         }
     }
 
-    /// Examines the Nodes that are due and asks what they need. False when there is no more to learn.
-    fn step(&mut self) -> bool {
-        let due = self.evidence.take_due(self.config, Instant::now());
-        for name in BTreeSet::from_iter(due) {
-            if let Some(node) = self.nodes.get(&name).filter(|_| self.is_open(&name)) {
-                self.examine(node);
+    pub fn engine(&self) -> &Engine {
+        &self.driver.engine
+    }
+
+    pub async fn finish(&mut self, progress: &Progress) {
+        self.run_until(progress, |_| false).await;
+    }
+
+    /// Stops early once every Node that is left waits for a long search. Gives those Nodes.
+    pub async fn finish_but_for_searches(&mut self, progress: &Progress) -> Vec<&'a NodeView> {
+        let only_searches = |this: &Self| {
+            let mut left = this.engine().unjudged();
+            this.began.elapsed() > SHORT_SEARCH && left.all(|(_, it)| it == Awaited::Scan)
+        };
+        self.run_until(progress, only_searches).await;
+        let left = BTreeMap::from_iter(self.engine().unjudged());
+        self.wanted
+            .iter()
+            .copied()
+            .filter(|it| left.contains_key(&it.name))
+            .collect()
+    }
+
+    /// For each wanted Node. One that has no conclusion yet is `Reason::TooSlow`.
+    pub fn verdicts(&self) -> Verdicts<'a> {
+        let verdict = |node: &&'a NodeView| {
+            let conclusion = self.engine().conclusion(&node.name);
+            let too_slow = Presence::Unknown(Reason::TooSlow);
+            let presence = conclusion.map_or(too_slow, |it| it.presence.clone());
+            Verdict {
+                node,
+                plan: plan(node, &presence, &self.config),
+                presence,
+                met: conclusion.map(|it| it.met.clone()).unwrap_or_default(),
+                stopped_by: conclusion.and_then(|it| it.stopped_by),
             }
-        }
-        while let Some((region, query)) = self.evidence.next_query(Instant::now()) {
-            let Some(client) = self.clients.get(&region).cloned() else {
-                continue;
-            };
-            self.agents_asked += usize::from(matches!(query, Query::Addresses(_)));
-            self.jobs.spawn_blocking(move || {
-                let answer = query.ask(&*client);
-                Reply::Answer(region, query, answer)
-            });
-        }
-        !self.pending.is_empty() || self.agents_asked > 0
-    }
-
-    /// A guest is found before its agent has answered, and the addresses belong to the verdict.
-    fn is_open(&self, name: &NodeName) -> bool {
-        match self.concluded.get(name) {
-            Some(Presence::Present(guest)) => guest.agent == AgentAddresses::NotAsked,
-            _ => self.pending.contains(name),
+        };
+        let hosts = self.engine().cache().iter().flat_map(|region| {
+            let places = region.guests.iter().map(|guest| &guest.row.place);
+            places.map(|at| ((region.name.clone(), at.vmid), at.host.clone()))
+        });
+        Verdicts {
+            all: self.wanted.iter().map(verdict).collect(),
+            hosts: hosts.collect(),
         }
     }
 
-    fn examine(&mut self, node: &NodeView) {
-        let (name, now) = (node.name.clone(), Instant::now());
-        let finding = self.evidence.examine(node, self.nodes, self.config, now);
-        if finding.wants_heartbeat && self.listening.insert(name.clone(), true) != Some(true) {
-            let (api, name) = (self.api.clone(), name.clone());
-            self.jobs.spawn(async move {
-                let heartbeat = api.heartbeat(&name).await;
-                Reply::Heartbeat(name, heartbeat.map_err(|error| error.to_string()), now)
-            });
-        }
-        if finding.presence != Presence::Unknown(Reason::Pending) {
-            self.pending.remove(&name);
-            self.concluded.insert(name, finding.presence);
-        } else if !self.concluded.contains_key(&name) {
-            self.pending.insert(name);
-        }
-    }
-
-    fn take(&mut self, reply: Reply) {
-        let now = Instant::now();
-        match reply {
-            Reply::Heartbeat(name, heartbeat, asked) => {
-                self.evidence.take_heartbeat(&name, heartbeat, asked, now);
-                self.listening.insert(name, false);
+    async fn run_until(&mut self, progress: &Progress, is_enough: impl Fn(&Self) -> bool) {
+        let mut next_report = self.began + 2 * TICK;
+        loop {
+            self.driver.step();
+            let now = Instant::now();
+            self.largest_search = self.largest_search.max(unread(self.engine().cache()));
+            let deadline = self.began + DEADLINE + FOR_EACH_GUEST * self.largest_search as u32;
+            if self.engine().unjudged().next().is_none() || now > deadline || is_enough(self) {
+                return progress.clear();
             }
-            Reply::Answer(region, query, answer) => {
-                self.agents_asked -= usize::from(matches!(query, Query::Addresses(_)));
-                if matches!(query, Query::Inquiry(_)) {
-                    self.inquired = Some(now);
-                }
-                if let Answer::Listing(Ok(listing)) = &answer {
-                    let places = listing.guests.iter().map(|row| &row.place);
-                    let hosts = places.map(|at| ((region.clone(), at.vmid), at.host.clone()));
-                    self.hosts.extend(hosts);
-                }
-                self.evidence
-                    .take_answer(&region, &query, answer, self.nodes, now);
+            if now >= next_report {
+                next_report = now + TICK;
+                progress.show(&self.waiting_for());
             }
+            self.driver.wait(next_report).await;
         }
     }
 
     fn waiting_for(&self) -> String {
-        let nodes = match self.pending.first() {
-            None => return "Waiting for guest agents".into(),
-            Some(only) if self.pending.len() == 1 => only.to_string(),
-            Some(_) => count(self.pending.len(), "Node"),
+        let left = || self.engine().unjudged();
+        let awaited = left().map(|(_, it)| it).max().unwrap_or(Awaited::Answer);
+        let names = Vec::from_iter(left().filter(|(_, it)| *it == awaited));
+        let nodes = match names.as_slice() {
+            [(only, _)] => only.to_string(),
+            all => count(all.len(), "Node"),
         };
-        let is_heard = |name| self.listening.contains_key(name);
-        if self.inquired.is_some_and(|at| at.elapsed() < PROOF) {
-            format!(
+        match (awaited, unread(self.engine().cache())) {
+            (Awaited::Scan, unread @ 1..) => format!(
+                "Searching for copies of {nodes}: {} to go",
+                count(unread, "guest")
+            ),
+            (Awaited::SecondReading, _) => format!(
                 "Asking Proxmox twice, {} s apart, about {nodes}",
                 BETWEEN_READINGS.as_secs()
-            )
-        } else if self.pending.iter().any(is_heard) {
-            format!(
+            ),
+            (Awaited::Heartbeat, _) => format!(
                 "Listening {} s for a heartbeat from {nodes}",
                 SILENCE.as_secs()
-            )
-        } else {
-            format!("Waiting for Proxmox, about {nodes}")
+            ),
+            (Awaited::Answer | Awaited::Scan, _) => format!("Waiting for Proxmox, about {nodes}"),
         }
     }
+}
+
+fn unread(cache: &Cache) -> usize {
+    cache.iter().map(|region| region.left_to_scan()).sum()
 }

@@ -10,8 +10,8 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
+use crate::cache::{Answer, MOST_IN_FLIGHT, Query};
 use crate::config::{Cluster, Config};
-use crate::evidence::{Answer, MOST_IN_FLIGHT, Query};
 use crate::model::{Failure, FailureKind, Region};
 use crate::monitor::Monitor;
 use crate::proxmox::Client;

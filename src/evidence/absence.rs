@@ -1,37 +1,29 @@
 //! The proof that a Node's guest is gone. The rules' numbers are those of `docs/safety.md`.
 
-use std::fmt;
 use std::time::{Duration, Instant};
 
-use super::case::HEARTBEAT_INTERVAL;
-use super::examination::Examination;
-use super::inquiry::{Inquiry, Occupant, Testimony};
-use super::look::Look;
-use super::survey::{Depth, Progress};
-use super::witness::Witness;
-use super::{GuestId, Reason};
+use super::copies::{check_no_namesake, check_runs_nowhere};
+use super::lookup::{Lookup, last_host};
+use super::matching::{has_name_of, proven_uuid, was_matched_without_uuid};
+use super::proof::{BETWEEN_READINGS, Proof, Vacancy};
+use super::reason::Reason;
+use super::stop::{Awaited, DeletionRule, Stop};
+use super::witness::{LastFound, Witness, no_witness};
+use crate::cache::{GuestId, Occupant, VmidProbe};
 use crate::config::Config;
-use crate::model::{GuestConfig, Kind, Marks, NodeName, NodeView, ProviderId, Url, Uuid};
+use crate::model::{GuestConfig, Kind, Marks, NodeView, Nodes, ProviderId};
 
-pub const BETWEEN_READINGS: Duration = Duration::from_secs(5);
 /// How old the second reading may be when the Node is deleted.
 const SHELF_LIFE: Duration = Duration::from_secs(10);
 
-/// Only this module can make one, and no Node is deleted without one.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Proof {
-    guest: GuestId,
-    vacancy: Vacancy,
-    url: Url,
-    witness: Option<NodeName>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Vacancy {
-    Free,
-    Template,
-    Container,
-    OtherVm(Uuid),
+/// How far a proof has come. Any reading but "gone" takes it back to `Unproven`.
+#[derive(Default)]
+pub enum Absence {
+    #[default]
+    Unproven,
+    First {
+        at: Instant,
+    },
 }
 
 /// Rule 1: it is ours. Gives the place whose guest has to be proven gone.
@@ -49,218 +41,135 @@ pub fn deletable_home(node: &NodeView, config: &Config) -> Result<GuestId, Reaso
     }
 }
 
-impl Examination<'_> {
-    /// `missing` is why the guest was not found, and stands where no proof is called for.
-    pub fn prove_gone(&mut self, missing: Reason) -> Result<Proof, Reason> {
-        if !self.is_watched() {
-            return Err(missing);
-        }
-        let guest = deletable_home(self.node, self.config)?;
-        let GuestId(region, vmid) = guest.clone();
-        let survey = self
-            .survey_of(&region)
-            .ok_or(Reason::Unconfigured(region))?;
-        // Without a UUID, rule 4 could not tell whether it runs elsewhere, unless it never had one.
-        let never_had_one = self
-            .node
-            .home_record()
-            .is_some_and(|record| record.uuid.is_none());
-        if self.node.system_uuid.is_none() && !never_had_one {
-            return Err(Reason::NoUuid);
-        }
-        // A kubelet that names another machine than its providerID does may be anywhere.
-        if let (ProviderId::Uuid(named), Some(own)) =
-            (&self.node.provider_id, self.node.system_uuid)
-            && !named.same_machine(own)
-        {
-            return Err(missing);
-        }
+/// A Node whose guest was not found, with all that a reading needs to judge its VMID.
+pub struct Vanished<'a> {
+    pub nodes: &'a Nodes,
+    pub last_found: &'a LastFound,
+    /// Why its guest was not found. That stands where no proof is called for.
+    pub why: Reason,
+}
 
-        // Rule 2: its kubelet is silent.
-        if let Err(why) = self.case.silence(self.node, self.now) {
-            self.case.wake_at(self.now + HEARTBEAT_INTERVAL);
-            return Err(why);
-        }
-
-        // What is known already may spare Proxmox the inquiry.
-        if let Some(known) = self.surveys[survey].guests.get(vmid) {
-            let (kind, reader) = (known.row.place.kind, self.config_reader());
-            let config = self.surveys[survey].config(vmid, reader)?;
-            self.judge_occupant(&guest, kind, &config, &missing)?;
-        }
-        self.check_no_namesake()?;
-
-        // Rule 5: the URL has a witness.
-        let witness = self.find_witness(survey, vmid)?;
-
-        // Rule 3: its guest is proven gone, twice.
-        let inquiry = Inquiry {
-            vmid,
-            witness: witness.vmid(),
-            read_witness: witness.node().is_some(),
+impl Absence {
+    pub fn prove(&mut self, lookup: &mut Lookup, vanished: &Vanished) -> Result<Proof, Stop> {
+        let home = vanished.check_provable(lookup)?;
+        let witness = Witness::find(lookup, vanished.nodes, &home, vanished.last_found)?;
+        let Self::First { at: first } = *self else {
+            let since = lookup.pace.fresh_since;
+            let (_, at) = vanished.read(lookup, &home, &witness, since)?;
+            *self = Self::First { at };
+            return Err(lookup.read_all_again());
         };
-        let since = match self.case.absent_since {
-            None => self.case.round,
-            Some(first) => {
-                let second = first + BETWEEN_READINGS;
-                if self.now < second {
-                    self.case.wake_at(second);
-                    self.check_runs_nowhere(first)?;
-                    return Err(Reason::Pending);
-                }
-                self.now
-                    .checked_sub(SHELF_LIFE)
-                    .map_or(second, |oldest| oldest.max(second))
+        let second = first + BETWEEN_READINGS;
+        if lookup.now < second {
+            lookup.wake_at(second);
+            check_runs_nowhere(lookup, first)?;
+            return Err(Stop::Wait(Awaited::SecondReading));
+        }
+        let since = lookup
+            .now
+            .checked_sub(SHELF_LIFE)
+            .map_or(second, |it| it.max(second));
+        let (proof, answered) = vanished.read(lookup, &home, &witness, since)?;
+        if lookup.pace.fresh_since < answered {
+            return Err(lookup.read_all_again());
+        }
+        check_runs_nowhere(lookup, first)?;
+        Ok(proof)
+    }
+}
+
+impl Vanished<'_> {
+    /// Rules 1 and 2, and whatever else can spare Proxmox the probe.
+    fn check_provable(&self, lookup: &mut Lookup) -> Result<GuestId, Stop> {
+        let node = lookup.node;
+        if !lookup.is_watched() {
+            return Err(self.why.clone().into());
+        }
+        let home =
+            deletable_home(node, lookup.config).map_err(|why| why.under(DeletionRule::Ours))?;
+        match (&node.provider_id, node.system_uuid) {
+            // Nothing could tell whether it runs elsewhere.
+            (_, None) if !was_matched_without_uuid(node) => {
+                return Err(Reason::NoUuid.under(DeletionRule::RunsNowhere));
             }
-        };
-        let reader = self.reader().since(since);
-        let (testimony, answered) = self.surveys[survey].testimony(inquiry, reader)?;
-        let vacancy = self.judge(&guest, survey, &testimony, &witness, &missing)?;
-        let Some(first) = self.case.absent_since else {
-            self.case.absent_since = Some(answered);
-            return Err(self.start_over());
-        };
-
-        // Rule 4: it runs nowhere else, by listings from after the second reading.
-        if self.case.round < answered {
-            return Err(self.start_over());
+            // A kubelet that names another machine than its providerID does may be anywhere.
+            (ProviderId::Uuid(named), Some(own)) if !named.same_machine(own) => {
+                return Err(self.why.clone().into());
+            }
+            _ => {}
         }
-        self.check_runs_nowhere(first)?;
-
-        let witness = witness.node().map(|node| node.name.clone());
-        Ok(Proof {
-            guest,
-            vacancy,
-            url: testimony.overview.url,
-            witness,
-        })
-    }
-
-    /// Begins a new round at once, in which everything is read again.
-    pub fn start_over(&mut self) -> Reason {
-        self.case.round = self.now;
-        self.case.wake_at(self.now);
-        Reason::Pending
-    }
-
-    pub fn check_runs_nowhere(&mut self, since: Instant) -> Result<(), Reason> {
-        let look = self.look_by_uuid(Depth::All { since })?;
-        self.check_none_runs(&look, Reason::Stale)?;
-        self.check_no_namesake()
-    }
-
-    fn check_no_namesake(&mut self) -> Result<(), Reason> {
-        if self.proven_uuid().is_some() {
-            return Ok(());
+        lookup.check_silent()?;
+        if let Some(kind) = lookup.cache.guest(&home).map(|it| it.row.place.kind) {
+            self.judge_occupant(node, &home, kind, &lookup.guest_config(&home)?)?;
         }
-        let look = self.look_by_name()?;
-        self.check_none_runs(&look, Reason::Namesake)
+        check_no_namesake(lookup)?;
+        Ok(home)
     }
 
-    /// Its `systemUUID`, if the record shows that a guest had it. A container reports its host's.
-    fn proven_uuid(&self) -> Option<Uuid> {
-        let recorded = self.node.home_record()?.uuid?;
-        self.node
-            .system_uuid
-            .filter(|own| own.same_machine(recorded))
-    }
-
-    fn check_none_runs(&self, look: &Look, runs: fn(GuestId) -> Reason) -> Result<(), Reason> {
-        if let Some(copy) = look.running.first() {
-            return Err(runs(self.id_of(copy)));
-        }
-        look.check_sure()?;
-        // What is overdue ends in an answer or a time-out, and only then "cannot be read".
-        match look.progress {
-            Progress::Done => Ok(()),
-            _ => Err(Reason::Pending),
-        }
-    }
-
-    fn judge(
+    /// Rules 3 and 5, by one reading. Gives what it shows, and when it came.
+    fn read(
         &self,
-        guest: &GuestId,
-        survey: usize,
-        testimony: &Testimony,
-        witness: &Witness<'_>,
-        missing: &Reason,
-    ) -> Result<Vacancy, Reason> {
-        let region = guest.0.clone();
-        let (overview, last_host) = (&testimony.overview, self.last_host());
+        lookup: &mut Lookup,
+        home: &GuestId,
+        witness: &Witness,
+        since: Instant,
+    ) -> Result<(Proof, Instant), Stop> {
+        let (node, need, GuestId(region, vmid)) = (lookup.node, lookup.fresh().since(since), home);
+        let probe = VmidProbe {
+            vmid: *vmid,
+            witness: witness.vmid,
+            read_witness: witness.node.is_some(),
+        };
+        let cache = lookup.cache.region(region)?;
+        let (result, answered) = cache.probe(probe, need)?;
+
         // It may have joined since that host was cut off, and nothing on it would show that.
-        let is_new = self.node.is_uninitialized() && last_host.is_none();
-        if !overview.is_quorate(last_host, &self.surveys[survey].seen_hosts)
-            || (is_new && overview.may_be_cut_off())
+        let is_new = node.is_uninitialized() && last_host(node).is_none();
+        let membership = &result.membership;
+        if !membership.is_quorate(last_host(node), &cache.listings.seen_hosts)
+            || (is_new && membership.may_be_cut_off())
         {
-            return Err(Reason::NoQuorum(region));
+            return Err(Reason::NoQuorum(region.clone()).into());
         }
-        if !self.is_borne_out(witness, testimony) {
-            return Err(Reason::NoWitness(region));
+        if !witness.vouches_for(&result, self.last_found) {
+            return Err(no_witness(region));
         }
-        match &testimony.occupant {
-            Occupant::Unheard => Err(Reason::NoWitness(region)),
-            Occupant::Nonsense => Err(Reason::Contradicts(region)),
-            Occupant::Hidden => Err(Reason::Hidden(guest.clone())),
+        lookup.met.push(DeletionRule::Witness);
+        let vacancy = match &result.occupant {
+            Occupant::NotAsked => return Err(no_witness(region)),
+            Occupant::Nonsense => Err(Reason::Contradicts(region.clone())),
+            Occupant::Hidden => Err(Reason::Hidden(home.clone())),
             Occupant::Nobody => Ok(Vacancy::Free),
-            Occupant::Guest(kind, config) => self.judge_occupant(guest, *kind, config, missing),
-        }
+            Occupant::Guest(kind, config) => self.judge_occupant(node, home, *kind, config),
+        };
+        let proof = Proof {
+            guest: home.clone(),
+            vacancy: vacancy?,
+            url: membership.url.clone(),
+            witness: witness.node.map(|node| node.name.clone()),
+        };
+        Ok((proof, answered))
     }
 
     /// Whether the guest that holds the VMID now is surely not the Node's.
     fn judge_occupant(
         &self,
-        guest: &GuestId,
+        node: &NodeView,
+        home: &GuestId,
         kind: Kind,
         config: &GuestConfig,
-        missing: &Reason,
     ) -> Result<Vacancy, Reason> {
-        let own = self.proven_uuid().ok_or_else(|| missing.clone())?;
+        let own = proven_uuid(node).ok_or_else(|| self.why.clone())?;
         if let Some(lock) = &config.lock {
-            return Err(Reason::Locked(guest.clone(), lock.clone()));
+            return Err(Reason::Locked(home.clone(), lock.clone()));
         }
         match config.uuid {
             _ if kind == Kind::Container => Ok(Vacancy::Container),
             _ if config.template => Ok(Vacancy::Template),
-            Some(its) if its.same_machine(own) => Err(missing.clone()),
-            _ if config
-                .name
-                .as_deref()
-                .is_some_and(|name| self.node.is_named(name)) =>
-            {
-                Err(Reason::Rebuilt(guest.clone()))
-            }
+            Some(its) if its.same_machine(own) => Err(self.why.clone()),
+            _ if has_name_of(node, config) => Err(Reason::Rebuilt(home.clone())),
             Some(other) => Ok(Vacancy::OtherVm(other)),
-            None => Err(missing.clone()),
+            None => Err(self.why.clone()),
         }
-    }
-}
-
-impl fmt::Display for Proof {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            guest,
-            vacancy,
-            url,
-            witness,
-        } = self;
-        match vacancy {
-            Vacancy::Free => write!(f, "{guest} is free")?,
-            Vacancy::Template => write!(f, "{guest} is now a template")?,
-            Vacancy::Container => write!(f, "{guest} is now a container")?,
-            Vacancy::OtherVm(uuid) => write!(f, "{guest} is now another VM, with UUID {uuid}")?,
-        }
-        let seconds = BETWEEN_READINGS.as_secs();
-        write!(
-            f,
-            ", as {url} said twice with quorum, at least {seconds} s apart; "
-        )?;
-        match witness {
-            Some(node) => write!(f, "the guest of Node {node} is there as a witness")?,
-            None => write!(f, "its own guest was found through that URL before")?,
-        }
-        write!(
-            f,
-            "; its kubelet is silent, and no running guest has its UUID"
-        )
     }
 }

@@ -1,10 +1,12 @@
 //! Which guest is this Node? The UUID decides; a name only says where to look first.
 
-use super::examination::Examination;
-use super::look::Look;
-use super::survey::{Depth, Progress};
-use super::{GuestId, Reason};
-use crate::model::{GuestConfig, ProviderId, Row, VmId};
+use super::candidates::{Candidates, await_listing};
+use super::lookup::Lookup;
+use super::matching::{Match, has_name_of, has_uuid_of};
+use super::reason::Reason;
+use super::stop::{DeletionRule, Stop};
+use crate::cache::{Depth, GuestId, Miss};
+use crate::model::{NodeView, ProviderId};
 
 pub enum Identity {
     Found(Box<Match>),
@@ -12,193 +14,140 @@ pub enum Identity {
     Missing(Reason),
 }
 
-/// A guest that may be the Node's.
-#[derive(Clone)]
-pub struct Match {
-    pub survey: usize,
-    pub row: Row,
-    pub config: GuestConfig,
-    pub running: bool,
+pub fn identify(lookup: &mut Lookup) -> Result<Identity, Stop> {
+    let node = lookup.node;
+    let home = match read_home(lookup) {
+        // Its backup may have been restored on another host.
+        Err(offline @ Miss::HostOffline(..)) => Err(offline),
+        other => Ok(other?),
+    };
+    let whole = home.iter().flatten().find(|it| it.stub_lock().is_none());
+    let own = whole.filter(|guest| has_uuid_of(node, &guest.config));
+    let own = own
+        .map(|it| it.clone().with_power(lookup, false))
+        .transpose()?;
+    if let Some(guest) = own.clone().filter(|guest| guest.running) {
+        return agreeing(node, guest);
+    }
+
+    let mut candidates = Candidates::by_uuid(lookup, Depth::Changed)?;
+    if candidates.running.is_empty() {
+        if let Some(stopped) = own {
+            candidates.check_sure()?;
+            return agreeing(node, stopped);
+        }
+        home.clone()?;
+        if let Some(guest) = whole.filter(|guest| is_its_own_without_uuid(lookup, guest)) {
+            return agreeing(node, guest.clone().with_power(lookup, false)?);
+        }
+        if lookup.is_joining() {
+            lookup.pace.matched_nothing();
+            let since = lookup.pace.scan_since;
+            candidates = Candidates::by_uuid(lookup, Depth::All { since })?;
+        }
+    }
+    match candidates.choose(node)? {
+        Some(guest) => agreeing(node, guest),
+        None => without_running_match(lookup, candidates, home?),
+    }
 }
 
-/// A guest that is being made or unmade. Its config says nothing yet, unless it is restored live.
-pub fn stub_lock(config: &GuestConfig) -> Option<&str> {
-    config
-        .lock
-        .as_deref()
-        .filter(|lock| ["create", "clone", "destroyed"].contains(lock))
+/// The guest that the Node's providerID or record points to, if it is listed.
+fn read_home(lookup: &mut Lookup) -> Result<Option<Match>, Miss> {
+    let counts = lookup.node.provider_id.is_proxmox() || !lookup.is_joining();
+    let Some(home) = lookup.home().filter(|_| counts) else {
+        return Ok(None);
+    };
+    await_listing(lookup, &home.0, [home.1])?;
+    match Match::read(lookup, home) {
+        Err(Miss::NotListed(_)) => Ok(None),
+        other => other.map(Some),
+    }
 }
 
-impl Examination<'_> {
-    pub fn identify(&mut self) -> Result<Identity, Reason> {
-        let home = match self.read_home() {
-            // Its backup may have been restored on another host.
-            Err(offline @ Reason::HostOffline(..)) => Err(offline),
-            other => Ok(other?),
-        };
-        let whole = home.as_ref().ok().and_then(Option::as_ref);
-        let whole = whole.filter(|guest| stub_lock(&guest.config).is_none());
-        let own = match whole.filter(|guest| self.has_its_uuid(&guest.config)) {
-            Some(guest) => Some(self.with_power(guest.clone(), false)?),
-            None => None,
-        };
-        if let Some(guest) = own.clone().filter(|guest| guest.running) {
-            return self.agreeing(guest);
-        }
+fn was_matched_by_uuid(node: &NodeView) -> bool {
+    node.record.as_ref().is_some_and(|it| it.uuid.is_some())
+}
 
-        let mut look = self.look_by_uuid(Depth::Changed)?;
-        if look.running.is_empty() {
-            if let Some(stopped) = own {
-                look.check_sure()?;
-                return self.agreeing(stopped);
-            }
-            home.clone()?;
-            if let Some(guest) = whole.filter(|guest| self.is_its_own_without_uuid(guest)) {
-                let guest = self.with_power(guest.clone(), false)?;
-                return self.agreeing(guest);
-            }
-            if self.is_joining() {
-                self.case.renew_search();
-                let since = self.case.last_search();
-                look = self.look_by_uuid(Depth::All { since })?;
-            }
-        }
-        match self.choose(&look)? {
-            Some(guest) => self.agreeing(guest),
-            None => self.without_running_match(look, home?),
-        }
+fn is_its_own_without_uuid(lookup: &Lookup, Match { config, .. }: &Match) -> bool {
+    let node = lookup.node;
+    let by_id = matches!(node.provider_id, ProviderId::Vm(..))
+        // The ID of a dead Node that we never matched may name a stranger by now.
+        && (node.is_ready() || lookup.is_joining() || node.home_record().is_some());
+    let by_name = has_name_of(node, config) && !matches!(node.provider_id, ProviderId::Uuid(_));
+    config.uuid.is_none() && !config.template && !was_matched_by_uuid(node) && (by_id || by_name)
+}
+
+/// The match, unless the Node's providerID names another guest.
+fn agreeing(node: &NodeView, guest: Match) -> Result<Identity, Stop> {
+    let agrees = match &node.provider_id {
+        ProviderId::Vm(region, vmid) => guest.id.0 == *region && guest.id.1 == *vmid,
+        ProviderId::Uuid(uuid) => guest.config.uuid.is_some_and(|its| its.same_machine(*uuid)),
+        _ => true,
+    };
+    if !agrees {
+        return Err(Reason::Stale(guest.id).under(DeletionRule::RunsNowhere));
     }
-
-    /// The guest that the Node's providerID or record points to, if it is listed.
-    fn read_home(&mut self) -> Result<Option<Match>, Reason> {
-        let named = self.node.provider_id.is_proxmox();
-        let home = self.home().filter(|_| named || !self.is_joining());
-        let Some((survey, vmid)) = home else {
-            return Ok(None);
-        };
-        self.list(survey, [vmid])?;
-        match self.read_guest(survey, vmid) {
-            Err(Reason::NotListed(_)) => Ok(None),
-            other => other.map(Some),
-        }
+    if !guest.running && !node.provider_id.is_proxmox() {
+        return Err(Reason::NotRunning(guest.id).into());
     }
+    Ok(Identity::Found(Box::new(guest)))
+}
 
-    pub fn home(&self) -> Option<(usize, VmId)> {
-        let (region, vmid) = self.node.home()?;
-        Some((self.survey_of(&region)?, vmid))
+fn without_running_match(
+    lookup: &mut Lookup,
+    candidates: Candidates,
+    at_home: Option<Match>,
+) -> Result<Identity, Stop> {
+    let node = lookup.node;
+    candidates.check_sure()?;
+    // A stopped copy somewhere else does not stand in for the guest at its home.
+    if let Some(home) = lookup.home().filter(|_| node.provider_id.is_proxmox()) {
+        let lock = at_home.as_ref().map(Match::stub_lock);
+        return Ok(Identity::Missing(match (lock, node.system_uuid) {
+            (None, _) => Reason::NotListed(home),
+            (Some(Some(lock)), _) => Reason::Locked(home, lock.into()),
+            (Some(None), None) => Reason::NoUuid,
+            (Some(None), Some(_)) => Reason::OtherMachine(home),
+        }));
     }
-
-    pub fn has_its_uuid(&self, config: &GuestConfig) -> bool {
-        let pair = self.node.system_uuid.zip(config.uuid);
-        pair.is_some_and(|(node, guest)| node.same_machine(guest)) && !config.template
+    candidates.check_complete()?;
+    match candidates.stopped.as_slice() {
+        [] => {}
+        [only] => return agreeing(node, only.clone()),
+        [first, ..] => return Err(Reason::NotRunning(first.id.clone()).into()),
     }
-
-    pub fn has_its_name(&self, config: &GuestConfig) -> bool {
-        config
-            .name
-            .as_deref()
-            .is_some_and(|name| self.node.is_named(name))
+    if !node.provider_id.is_proxmox()
+        && !was_matched_by_uuid(node)
+        && let Some(guest) = find_by_name(lookup)?
+    {
+        return agreeing(node, guest);
     }
-
-    fn may_match_without_uuid(&self, config: &GuestConfig) -> bool {
-        config.uuid.is_none() && !self.was_matched_by_uuid() && !config.template
+    match candidates.unread {
+        Some(miss) => Err(miss.into()),
+        None => Ok(Identity::Missing(
+            node.system_uuid.map_or(Reason::NoUuid, Reason::NoGuest),
+        )),
     }
+}
 
-    fn was_matched_by_uuid(&self) -> bool {
-        let record = self.node.record.as_ref();
-        record.is_some_and(|record| record.uuid.is_some())
+/// A name is weak evidence, so it counts only once every region has answered.
+fn find_by_name(lookup: &mut Lookup) -> Result<Option<Match>, Stop> {
+    let mut candidates = Candidates::by_name(lookup)?;
+    candidates.check_complete()?;
+    candidates.check_sure()?;
+    match candidates.unread.take() {
+        None | Some(Miss::HostOffline(..)) => {}
+        Some(miss) => return Err(miss.into()),
     }
-
-    fn is_its_own_without_uuid(&self, home: &Match) -> bool {
-        let by_id = matches!(self.node.provider_id, ProviderId::Vm(..))
-            // The ID of a dead Node that we never matched may name a stranger by now.
-            && (self.node.is_ready() || self.is_joining() || self.node.home_record().is_some());
-        let by_name = self.has_its_name(&home.config)
-            && !matches!(self.node.provider_id, ProviderId::Uuid(_));
-        self.may_match_without_uuid(&home.config) && (by_id || by_name)
-    }
-
-    pub fn id_of(&self, guest: &Match) -> GuestId {
-        self.surveys[guest.survey].id(guest.row.place.vmid)
-    }
-
-    fn agreeing(&self, guest: Match) -> Result<Identity, Reason> {
-        let id = self.id_of(&guest);
-        let agrees = match &self.node.provider_id {
-            ProviderId::Vm(region, vmid) => id.0 == *region && id.1 == *vmid,
-            ProviderId::Uuid(uuid) => guest.config.uuid.is_some_and(|its| its.same_machine(*uuid)),
-            _ => true,
-        };
-        if !agrees {
-            return Err(Reason::Stale(id));
-        }
-        if !guest.running && !self.node.provider_id.is_proxmox() {
-            return Err(Reason::NotRunning(id));
-        }
-        Ok(Identity::Found(Box::new(guest)))
-    }
-
-    fn without_running_match(
-        &mut self,
-        look: Look,
-        home: Option<Match>,
-    ) -> Result<Identity, Reason> {
-        look.check_sure()?;
-        // A stopped copy somewhere else does not stand in for the guest at its home.
-        if self.node.provider_id.is_proxmox()
-            && let Some((survey, vmid)) = self.home()
-        {
-            let id = self.surveys[survey].id(vmid);
-            return Ok(Identity::Missing(match home {
-                None => Reason::NotListed(id),
-                Some(guest) => match (stub_lock(&guest.config), self.node.system_uuid) {
-                    (Some(lock), _) => Reason::Locked(id, lock.into()),
-                    (None, None) => Reason::NoUuid,
-                    (None, Some(_)) => Reason::OtherMachine(id),
-                },
-            }));
-        }
-        if look.progress != Progress::Done {
-            return Err(Reason::Pending);
-        }
-        match look.stopped.as_slice() {
-            [] => {}
-            [only] => return self.agreeing(only.clone()),
-            [first, ..] => return Err(Reason::NotRunning(self.id_of(first))),
-        }
-        if !self.node.provider_id.is_proxmox()
-            && !self.was_matched_by_uuid()
-            && let Some(guest) = self.find_by_name()?
-        {
-            return self.agreeing(guest);
-        }
-        let no_guest = self
-            .node
-            .system_uuid
-            .map_or(Reason::NoUuid, Reason::NoGuest);
-        look.blind.map_or(Ok(Identity::Missing(no_guest)), Err)
-    }
-
-    /// A name is weak evidence, so it counts only once every region has answered.
-    fn find_by_name(&mut self) -> Result<Option<Match>, Reason> {
-        let mut look = self.look_by_name()?;
-        if look.progress != Progress::Done {
-            return Err(Reason::Pending);
-        }
-        look.check_sure()?;
-        match look.blind.take() {
-            None | Some(Reason::HostOffline(..)) => {}
-            Some(why) => return Err(why),
-        }
-        let namesake = self.choose(&look)?.or(look.stopped.pop());
-        if namesake.is_some() && self.node.system_uuid.is_some() {
-            // A VM that could not be read may be the one with its UUID.
-            for survey in 0..self.surveys.len() {
-                if let Some(vmid) = self.surveys[survey].first_unread_vm() {
-                    self.read_guest(survey, vmid)?;
-                }
+    let namesake = candidates.choose(lookup.node)?.or(candidates.stopped.pop());
+    if namesake.is_some() && lookup.node.system_uuid.is_some() {
+        // A VM that could not be read may be the one with its UUID.
+        for region in lookup.config.clusters.iter().map(|it| &it.region) {
+            if let Some(vmid) = lookup.cache.region(region)?.first_unread_vm() {
+                lookup.guest_config(&GuestId(region.clone(), vmid))?;
             }
         }
-        Ok(namesake)
     }
+    Ok(namesake)
 }

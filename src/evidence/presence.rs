@@ -1,10 +1,14 @@
-//! What an examination concludes.
+//! What a lookup concludes.
 
 use std::fmt;
 use std::net::IpAddr;
 
-use super::{Proof, Reason};
-use crate::model::{Failure, GuestAddress, Kind, Mac, Place, Region, Uuid};
+use super::agent::AgentAddresses;
+use super::power::Power;
+use super::proof::Proof;
+use super::reason::Reason;
+use super::stop::DeletionRule;
+use crate::model::{Failure, Kind, Mac, Place, Region, Uuid};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Presence {
@@ -12,6 +16,16 @@ pub enum Presence {
     /// Not knowing is not absence: it changes nothing.
     Unknown(Reason),
     Gone(Proof),
+}
+
+/// A presence, and how the Node stands against the rules of deletion.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Conclusion {
+    pub presence: Presence,
+    /// The rules that were seen to hold before one did not.
+    pub met: Vec<DeletionRule>,
+    /// `None` for a guest that is proven gone.
+    pub stopped_by: Option<DeletionRule>,
 }
 
 /// A Node's own guest.
@@ -28,34 +42,12 @@ pub struct Guest {
     pub tags: Box<[Box<str>]>,
     /// The groups that its host is in, sorted. `Ok(None)` when nobody has asked.
     pub ha_groups: Result<Option<Vec<String>>, Failure>,
+    pub ha_managed: bool,
+    pub host_in_maintenance: bool,
     pub agent: AgentAddresses,
     /// Of its `netN`.
     pub macs: Box<[Mac]>,
     pub static_addresses: Box<[IpAddr]>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Power {
-    Running,
-    /// By its own host's word, and that host is in a cluster with quorum.
-    Stopped,
-    /// Stopped for all of `out_of_service_after`, with a silent kubelet and no running copy.
-    OutOfService,
-}
-
-/// What the guest says of its addresses.
-#[derive(Clone, Debug, PartialEq)]
-pub enum AgentAddresses {
-    /// Not needed, or not answered yet.
-    NotAsked,
-    /// The routable ones, apart from those of Pods and Services. There may be none.
-    Reported(Vec<GuestAddress>),
-    /// It may well answer later.
-    Silent,
-    /// The VM's config has no agent.
-    NoAgent,
-    /// The token may not ask.
-    Forbidden,
 }
 
 impl fmt::Display for Guest {

@@ -1,121 +1,132 @@
-//! Does the URL lead to the right Proxmox cluster? Any other one calls the Node's VMID free too.
+//! Rule 5: does the URL lead to the right Proxmox cluster? Any other one calls the Node's VMID
+//! free too.
 
-use super::Reason;
-use super::examination::Examination;
-use super::inquiry::Testimony;
-use super::look::PATIENCE;
-use crate::model::{GuestConfig, NodeView, VmId};
+use std::time::Instant;
 
-pub enum Witness<'a> {
-    /// Another Node of the region, and its guest.
-    Node(&'a NodeView, VmId),
-    /// No Node of the region has a guest left, but this one's was found here. With it comes a
-    /// guest that was listed then and still is, under the same name.
-    Memory(VmId),
+use super::candidates::PATIENCE;
+use super::lookup::Lookup;
+use super::matching::{has_name_of, has_uuid_of, was_matched_without_uuid};
+use super::reason::Reason;
+use super::stop::{DeletionRule, Stop};
+use crate::cache::{GuestId, Miss, ProbeResult};
+use crate::model::{GuestConfig, NodeView, Nodes, Region, Url, VmId};
+
+/// When this process last found the Node's own guest, and through which URLs it ever has.
+#[derive(Default)]
+pub struct LastFound {
+    at: Option<Instant>,
+    through: Vec<Url>,
+}
+
+impl LastFound {
+    pub fn note(&mut self, url: &Url, now: Instant) {
+        self.at = Some(now);
+        if !self.through.contains(url) {
+            self.through.reserve_exact(1);
+            self.through.push(url.clone());
+        }
+    }
+}
+
+/// A guest that is known to exist in the right cluster.
+pub struct Witness<'a> {
+    pub vmid: VmId,
+    /// The Node whose guest it is. `None` where no Node of the region has a guest left: it is then
+    /// one that was listed when this Node's own was last found, and still is, under the same name.
+    pub node: Option<&'a NodeView>,
+}
+
+pub fn no_witness(region: &Region) -> Stop {
+    Reason::NoWitness(region.clone()).under(DeletionRule::Witness)
 }
 
 impl<'a> Witness<'a> {
-    pub fn vmid(&self) -> VmId {
-        match self {
-            Self::Node(_, vmid) | Self::Memory(vmid) => *vmid,
+    pub fn find(
+        lookup: &mut Lookup,
+        nodes: &'a Nodes,
+        home: &GuestId,
+        found: &LastFound,
+    ) -> Result<Self, Stop> {
+        let GuestId(region, own) = home;
+        let neighbours = nodes.values().filter_map(|node| {
+            let (its_region, vmid) = node.home()?;
+            (its_region == *region && vmid != *own).then_some((node, GuestId(its_region, vmid)))
+        });
+        let (mut by_name, mut unreadable, mut overdue, mut alive_unseen) =
+            (None, false, false, false);
+        for (node, id) in neighbours {
+            let witness = Self {
+                vmid: id.1,
+                node: Some(node),
+            };
+            match read_guest_of(lookup, node, &id) {
+                Ok(Some(config)) if config.uuid.is_some() => return Ok(witness),
+                Ok(Some(_)) => by_name = by_name.or(Some(witness)),
+                // A Ready Node whose guest is not here is just what the wrong cluster looks like.
+                Ok(None) | Err(Miss::NotListed(_)) => alive_unseen |= node.is_ready(),
+                Err(Miss::Wait) if lookup.is_stalled(&id) => overdue = true,
+                Err(Miss::Wait) => {
+                    lookup.wake_at(lookup.now + PATIENCE);
+                    return Err(Miss::Wait.into());
+                }
+                Err(_) => unreadable = true,
+            }
         }
+        let witness = match by_name {
+            _ if overdue => return Err(Miss::Wait.into()),
+            _ if alive_unseen => None,
+            None if !unreadable => Self::from_memory(lookup, home, found),
+            by_name => by_name,
+        };
+        witness.ok_or_else(|| no_witness(region))
     }
 
-    pub fn node(&self) -> Option<&'a NodeView> {
-        match self {
-            Self::Node(node, _) => Some(node),
-            Self::Memory(_) => None,
+    fn from_memory(
+        lookup: &Lookup,
+        GuestId(region, own): &GuestId,
+        found: &LastFound,
+    ) -> Option<Self> {
+        let found_at = found.at?;
+        let neighbour = lookup.cache.get(region)?.guests.iter().find(|it| {
+            it.row.place.vmid != *own && it.row.name.is_some() && it.listed_since <= found_at
+        })?;
+        Some(Self {
+            vmid: neighbour.row.place.vmid,
+            node: None,
+        })
+    }
+
+    /// Whether the host that answered the probe is one that the witness speaks for.
+    pub fn vouches_for(&self, result: &ProbeResult, found: &LastFound) -> bool {
+        match self.node {
+            Some(node) => result
+                .witness
+                .as_ref()
+                .is_some_and(|it| is_guest_of(node, it)),
+            None => found.through.contains(&result.membership.url),
         }
     }
 }
 
 fn is_guest_of(node: &NodeView, config: &GuestConfig) -> bool {
-    !config.template
-        && match config.uuid {
-            Some(uuid) => node.system_uuid.is_some_and(|own| own.same_machine(uuid)),
-            None => {
-                node.home_record()
-                    .is_some_and(|record| record.uuid.is_none())
-                    && config
-                        .name
-                        .as_deref()
-                        .is_some_and(|name| node.is_named(name))
-            }
-        }
+    match config.uuid {
+        Some(_) => has_uuid_of(node, config),
+        None => !config.template && was_matched_without_uuid(node) && has_name_of(node, config),
+    }
 }
 
-impl<'a> Examination<'a> {
-    pub fn find_witness(&mut self, survey: usize, own: VmId) -> Result<Witness<'a>, Reason> {
-        let region = self.surveys[survey].region.clone();
-        let neighbours = self.nodes.values().filter_map(|node| {
-            let (its_region, vmid) = node.home()?;
-            (its_region == region && vmid != own).then_some((node, vmid))
-        });
-        let (mut by_name, mut unreadable, mut overdue, mut alive_unseen) =
-            (None, false, false, false);
-        for (node, vmid) in neighbours {
-            match self.read_witness(survey, node, vmid) {
-                Ok(Some(config)) if config.uuid.is_some() => return Ok(Witness::Node(node, vmid)),
-                Ok(Some(_)) => by_name = by_name.or(Some(Witness::Node(node, vmid))),
-                // A Ready Node whose guest is not here is just what the wrong cluster looks like.
-                Ok(None) | Err(Reason::NotListed(_)) => alive_unseen |= node.is_ready(),
-                Err(Reason::Pending) if self.surveys[survey].is_stalled(vmid, self.now) => {
-                    overdue = true
-                }
-                Err(Reason::Pending) => {
-                    self.case.wake_at(self.now + PATIENCE);
-                    return Err(Reason::Pending);
-                }
-                Err(_) => unreadable = true,
-            }
-        }
-        match by_name {
-            _ if overdue => Err(Reason::Pending),
-            _ if alive_unseen => Err(Reason::NoWitness(region)),
-            Some(witness) => Ok(witness),
-            None if unreadable => Err(Reason::NoWitness(region)),
-            None => self.remember(survey, own).ok_or(Reason::NoWitness(region)),
-        }
-    }
-
-    fn read_witness(
-        &mut self,
-        survey: usize,
-        node: &NodeView,
-        vmid: VmId,
-    ) -> Result<Option<GuestConfig>, Reason> {
-        let reader = self.reader();
-        let survey = &mut self.surveys[survey];
-        let config = survey.config(vmid, reader)?;
-        let listed_running = survey
-            .guests
-            .get(vmid)
-            .is_some_and(|known| known.row.running);
-        // A stopped guest behind a Ready Node is a restored copy, in a standby cluster perhaps.
-        let fits = is_guest_of(node, &config)
-            && (!node.is_ready() || listed_running || survey.status(vmid, reader)?.running);
-        Ok(fits.then_some(config))
-    }
-
-    fn remember(&self, survey: usize, own: VmId) -> Option<Witness<'a>> {
-        let matched_at = self.case.matched_at?;
-        let mut others = self.surveys[survey].guests.iter();
-        let neighbour = others.find(|known| {
-            known.row.place.vmid != own
-                && known.row.name.is_some()
-                && known.listed_since <= matched_at
-        })?;
-        Some(Witness::Memory(neighbour.row.place.vmid))
-    }
-
-    /// Whether the host that testified is the one that the witness speaks for.
-    pub fn is_borne_out(&self, witness: &Witness<'_>, testimony: &Testimony) -> bool {
-        match witness {
-            Witness::Node(node, _) => testimony
-                .witness
-                .as_ref()
-                .is_some_and(|it| is_guest_of(node, it)),
-            Witness::Memory(_) => self.case.matched_through.contains(&testimony.overview.url),
-        }
-    }
+/// The config at a neighbour's home, if that is its guest's.
+fn read_guest_of(
+    lookup: &mut Lookup,
+    node: &NodeView,
+    GuestId(region, vmid): &GuestId,
+) -> Result<Option<GuestConfig>, Miss> {
+    let need = lookup.fresh();
+    let region = lookup.cache.region(region)?;
+    let config = region.config(*vmid, need)?;
+    let listed_running = region.guests.get(*vmid).is_some_and(|it| it.row.running);
+    // A stopped guest behind a Ready Node is a restored copy, in a standby cluster perhaps.
+    let fits = is_guest_of(node, &config)
+        && (!node.is_ready() || listed_running || region.status(*vmid, need)?.running);
+    Ok(fits.then_some(config))
 }

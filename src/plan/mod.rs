@@ -44,7 +44,7 @@ pub fn plan(node: &NodeView, presence: &Presence, config: &Config) -> Plan {
     }
     match presence {
         Presence::Present(guest) => for_present(node, guest, config),
-        Presence::Unknown(reason) => for_unknown(node, reason, config),
+        Presence::Unknown(reason) => for_unknown(node, Some(reason), config),
         Presence::Gone(proof) => Plan {
             actions: vec![Action::Delete(proof.clone())],
             ..nothing(State::Gone)
@@ -192,10 +192,23 @@ fn identify(node: &NodeView, guest: &Guest, config: &Config, joining: bool, upda
     }
 }
 
-fn for_unknown(node: &NodeView, reason: &Reason, config: &Config) -> Plan {
+/// All that can be done while a lookup waits for an answer.
+pub fn while_waiting(node: &NodeView, config: &Config) -> Plan {
+    match node.terminating {
+        true => plan(node, &Presence::Unknown(Reason::TooSlow), config),
+        false => for_unknown(node, None, config),
+    }
+}
+
+fn for_unknown(node: &NodeView, reason: Option<&Reason>, config: &Config) -> Plan {
     let not_ours = matches!(
         reason,
-        Reason::Foreign(_) | Reason::Malformed(_) | Reason::Unconfigured(_) | Reason::NoProviderId
+        Some(
+            Reason::Foreign(_)
+                | Reason::Malformed(_)
+                | Reason::Unconfigured(_)
+                | Reason::NoProviderId
+        )
     );
     let watched = config.controllers.lifecycle && node.provider_id.is_proxmox() && !not_ours;
     let mut update = Update::of(node);
@@ -211,14 +224,16 @@ fn for_unknown(node: &NodeView, reason: &Reason, config: &Config) -> Plan {
     }
     let joining = config.controllers.cloud_node && node.is_uninitialized();
     let state = match reason {
-        Reason::Stale(_) => State::Stale,
+        Some(Reason::Stale(_)) => State::Stale,
         _ if not_ours => State::Unmanaged,
         _ if joining => State::Uninitialized,
-        Reason::Pending => State::Unknown,
+        None => State::Unknown,
         _ if watched && !node.is_ready() => State::HeldBack,
         _ => State::Unknown,
     };
-    let notices = notice::about_unknown(node, reason, joining, watched);
+    let notices = reason.map_or(Vec::new(), |it| {
+        notice::about_unknown(node, it, joining, watched)
+    });
     Plan {
         actions: update
             .finish(node)

@@ -96,7 +96,6 @@ pub(super) fn about_unknown(
     let left_alone = || format!("left alone: {reason}");
     let silent = node.ready == Ready::Unknown;
     let notice = match reason {
-        Reason::Pending => return Vec::new(),
         Reason::Stale(_) => Notice::event(EventReason::StaleProviderID, left_alone()),
         Reason::Ambiguous(_) => Notice::event(EventReason::AmbiguousGuest, left_alone()),
         Reason::Foreign(_) | Reason::NoProviderId if silent || joining => {

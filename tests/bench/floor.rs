@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, mpsc};
 
+use proxmox_ccm::cache::MOST_IN_FLIGHT;
 use proxmox_ccm::controller::MOST_WRITES_IN_FLIGHT;
-use proxmox_ccm::evidence::MOST_IN_FLIGHT;
 use proxmox_ccm::model::label;
 use serde::Deserialize;
 use serde_json::json;

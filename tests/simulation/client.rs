@@ -6,7 +6,7 @@
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 
-use proxmox_ccm::evidence::{Answer, Query};
+use proxmox_ccm::cache::{Answer, Query};
 use proxmox_ccm::model::{
     Connection, Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, Listing, LiveStatus,
     Place, Proxmox, Quorum, VmId,

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use proxmox_ccm::cache::{Answer, Query};
 use proxmox_ccm::config::{self, Config, Credentials, TagRule, Trust};
 use proxmox_ccm::controller::{Engine, Outcome, Task, Write};
-use proxmox_ccm::evidence::{Answer, Heartbeat, Query};
+use proxmox_ccm::evidence::Heartbeat;
 use proxmox_ccm::model::{FailureKind, NodeName, Notice, Secret};
 use proxmox_ccm::plan::Action;
 
@@ -66,7 +67,7 @@ pub struct World {
     /// The API server loses some writes and some replies.
     pub flaky: bool,
     pub leases_unreadable: bool,
-    /// Happens inside an inquiry, after so many of its requests.
+    /// Happens inside a probe, after so many of its requests.
     pub ambush: Option<(usize, Change)>,
 
     pub requests: Vec<&'static str>,
@@ -311,7 +312,7 @@ impl World {
                 ));
             }
         }
-        if let (Query::Inquiry(_), Some((requests, _))) = (&call.query, &mut self.ambush) {
+        if let (Query::Probe(_), Some((requests, _))) = (&call.query, &mut self.ambush) {
             *requests -= 1;
             if let Some((_, change)) = self.ambush.take_if(|(requests, _)| *requests == 0) {
                 self.reached.insert("a change inside an inquiry");
@@ -335,7 +336,7 @@ impl World {
             (Event::Request(call), _) => self.request(term, call),
             (Event::Answer(call, answer), Some(leader)) => {
                 leader.in_flight[call.region] -= 1;
-                if let Query::Listing { .. } | Query::Inquiry(_) = call.query {
+                if let Query::Listing { .. } | Query::Probe(_) = call.query {
                     leader.urls[call.region] = call.url;
                 }
                 let region = NAMES[call.region].parse().unwrap();

@@ -105,7 +105,6 @@ fn identity(Verdict { node, presence, .. }: &Verdict) -> Option<Finding> {
         ),
         // The cause has a finding of its own.
         Reason::Region(region, _) => format!("region {region} cannot be read; mend that first"),
-        Reason::Pending => format!("Proxmox did not answer in time; {more}"),
         _ if reason.to_string().contains("; ") => reason.to_string(),
         _ => format!("{reason}; {more}"),
     };
@@ -152,6 +151,7 @@ fn zone(
         node,
         presence,
         plan,
+        ..
     }: &Verdict,
 ) -> Option<Finding> {
     let Presence::Present(guest) = presence else {

@@ -2,10 +2,11 @@
 
 use serde::Serialize;
 
-use super::rules::{self, Rule};
-use crate::commands::verdicts::{DEADLINE, Verdict, Verdicts};
+use super::rules::{self, RuleEntry};
+use crate::cache::GuestId;
+use crate::commands::verdicts::{Verdict, Verdicts};
 use crate::config::Config;
-use crate::evidence::{GuestId, Power, Presence, Reason};
+use crate::evidence::{Power, Presence, Reason};
 use crate::model::{NodeView, ProviderId, Ready, Region, Taint, Update, Uuid, VmId, label};
 use crate::plan::{Action, State};
 
@@ -25,7 +26,7 @@ pub struct Entry {
     pub evidence: String,
     pub changes: Vec<Change>,
     pub notices: Vec<String>,
-    pub deletion_rules: Option<[Rule; 6]>,
+    pub deletion_rules: Option<[RuleEntry; 6]>,
 }
 
 #[derive(Serialize)]
@@ -44,6 +45,7 @@ impl Entry {
             node,
             presence,
             plan,
+            ..
         } = verdict;
         let (guest, host) = whereabouts(verdict, verdicts);
         let (region, vmid) = guest.unzip();
@@ -146,9 +148,6 @@ pub fn evidence(presence: &Presence) -> String {
             };
             format!("{guest} {how}, and is {power}")
         }
-        Presence::Unknown(Reason::Pending) => {
-            format!("no conclusion was reached within {} s", DEADLINE.as_secs())
-        }
         Presence::Unknown(reason) => reason.to_string(),
         Presence::Gone(proof) => proof.to_string(),
     }
@@ -160,6 +159,7 @@ fn summary(
         node,
         presence,
         plan,
+        ..
     }: &Verdict,
 ) -> String {
     let deed = plan.actions.iter().map(|action| match action {

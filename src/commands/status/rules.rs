@@ -1,7 +1,4 @@
 //! The six rules of deletion, read off a verdict. They decide nothing here.
-//!
-//! The controller stops at the first rule that fails, so a rule counts as met only where the
-//! Node itself or the verdict shows that it is.
 
 use serde::Serialize;
 
@@ -9,8 +6,8 @@ use super::entry::evidence;
 use crate::commands::terminal::count;
 use crate::commands::verdicts::{Verdict, Verdicts};
 use crate::config::Config;
-use crate::evidence::{GuestId, Presence, Reason, SILENCE, deletable_home};
-use crate::model::{NodeView, Ready};
+use crate::evidence::{DeletionRule, Presence, SILENCE, deletable_home};
+use crate::model::Ready;
 
 const TITLES: [&str; 6] = [
     "It is ours",
@@ -22,16 +19,16 @@ const TITLES: [&str; 6] = [
 ];
 
 #[derive(Serialize)]
-pub struct Rule {
+pub struct RuleEntry {
     pub rule: usize,
     pub title: &'static str,
-    pub result: Outcome,
+    pub result: RuleResult,
     pub detail: Option<String>,
 }
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+pub enum RuleResult {
     Met,
     NotMet,
     NotReached,
@@ -41,86 +38,50 @@ pub enum Outcome {
 type Judged = Option<Result<String, String>>;
 
 /// `None` for a Node that is Ready, or that is joining and not Ready yet.
-pub fn of(verdict: &Verdict, verdicts: &Verdicts, config: &Config) -> Option<[Rule; 6]> {
+pub fn of(verdict: &Verdict, verdicts: &Verdicts, config: &Config) -> Option<[RuleEntry; 6]> {
     let Verdict { node, presence, .. } = verdict;
     if node.is_ready() || (node.ready == Ready::False && !node.provider_id.is_proxmox()) {
         return None;
     }
-    let mut rules: [Judged; 6] = Default::default();
-    let [ours, silent, gone, nowhere, witness, budget] = &mut rules;
-    let met = |why: &str| Some(Ok(why.to_owned()));
-    let not_met = Some(Err(evidence(presence)));
-    let no_heartbeat = met(&format!(
-        "it has sent no heartbeat for {} s",
-        SILENCE.as_secs()
-    ));
-    let witnessed = met("another Node's guest is found through it");
-    match presence {
-        Presence::Gone(_) => {
-            *silent = no_heartbeat;
-            *gone = met("a host with quorum said so twice");
-            *nowhere = met("no running guest that can be read has its UUID");
-            *witness = witnessed;
-            *budget = Some(room(verdicts, config));
+    let is_proven = matches!(presence, Presence::Gone(_));
+    let judge = |rule, how: &str| -> Judged {
+        if verdict.stopped_by == Some(rule) {
+            return Some(Err(evidence(presence)));
         }
-        Presence::Present(_) => *gone = not_met,
-        Presence::Unknown(reason) => match reason {
-            Reason::Pending
-            | Reason::Marked(_)
-            | Reason::Foreign(_)
-            | Reason::Malformed(_)
-            | Reason::Unconfigured(_)
-            | Reason::NoProviderId
-            | Reason::LifecycleOff
-            | Reason::DeletionOff
-            | Reason::NoHome => {}
-            Reason::KubeletAlive | Reason::NoHeartbeat(_) => *silent = not_met,
-            Reason::Unreadable(id, _) | Reason::HostOffline(id, _) | Reason::Locked(id, _)
-                if !is_home(node, id) =>
-            {
-                *nowhere = not_met;
-            }
-            Reason::Stale(_) | Reason::Namesake(_) | Reason::Ambiguous(_) | Reason::NoUuid => {
-                *nowhere = not_met
-            }
-            Reason::NoWitness(_) => (*silent, *witness) = (no_heartbeat, not_met),
-            Reason::Hidden(_) | Reason::Contradicts(_) => {
-                (*silent, *gone, *witness) = (no_heartbeat, not_met, witnessed);
-            }
-            Reason::Rebuilt(_) => (*silent, *gone) = (no_heartbeat, not_met),
-            Reason::Region(..)
-            | Reason::Unreadable(..)
-            | Reason::HostOffline(..)
-            | Reason::NoQuorum(_)
-            | Reason::Locked(..)
-            | Reason::NoGuest(_)
-            | Reason::NotListed(_)
-            | Reason::OtherMachine(_)
-            | Reason::NotRunning(_) => *gone = not_met,
-        },
-    }
+        (is_proven || verdict.met.contains(&rule)).then(|| Ok(how.to_owned()))
+    };
     let home = deletable_home(node, config).map_err(|why| why.to_string());
-    *ours = Some(home.map(|guest| format!("it is the Node of {guest}")));
-    if node.ready == Ready::Unknown {
-        *silent = met("Ready is Unknown");
-    }
+    let no_heartbeat = format!("it has sent no heartbeat for {} s", SILENCE.as_secs());
+    let mut rules = [
+        Some(home.map(|guest| format!("it is the Node of {guest}"))),
+        match node.ready {
+            Ready::Unknown => Some(Ok("Ready is Unknown".into())),
+            _ => judge(DeletionRule::Silent, &no_heartbeat),
+        },
+        judge(DeletionRule::Gone, "a host with quorum said so twice"),
+        judge(
+            DeletionRule::RunsNowhere,
+            "no running guest that can be read has its UUID",
+        ),
+        judge(
+            DeletionRule::Witness,
+            "another Node's guest is found through it",
+        ),
+        is_proven.then(|| room(verdicts, config)),
+    ];
     Some(std::array::from_fn(|index| {
         let (result, detail) = match rules[index].take() {
-            Some(Ok(why)) => (Outcome::Met, Some(why)),
-            Some(Err(why)) => (Outcome::NotMet, Some(why)),
-            None => (Outcome::NotReached, None),
+            Some(Ok(why)) => (RuleResult::Met, Some(why)),
+            Some(Err(why)) => (RuleResult::NotMet, Some(why)),
+            None => (RuleResult::NotReached, None),
         };
-        Rule {
+        RuleEntry {
             rule: index + 1,
             title: TITLES[index],
             result,
             detail,
         }
     }))
-}
-
-fn is_home(node: &NodeView, GuestId(region, vmid): &GuestId) -> bool {
-    node.home() == Some((region.clone(), *vmid))
 }
 
 fn room(verdicts: &Verdicts, config: &Config) -> Result<String, String> {

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use super::entry::Entry;
-use super::rules::{Outcome, Rule};
+use super::rules::{RuleEntry, RuleResult};
 use crate::commands::terminal::{Colour, Style};
 use crate::model::text::escape;
 use crate::plan::State;
@@ -104,11 +104,11 @@ pub fn story(entry: &Entry, style: Style) -> String {
     lines.join("\n")
 }
 
-fn rule_line(rule: &Rule, style: Style) -> String {
+fn rule_line(rule: &RuleEntry, style: Style) -> String {
     let result = match rule.result {
-        Outcome::Met => style.paint(Colour::Green, "met        "),
-        Outcome::NotMet => style.paint(Colour::Yellow, "not met    "),
-        Outcome::NotReached => "not reached".into(),
+        RuleResult::Met => style.paint(Colour::Green, "met        "),
+        RuleResult::NotMet => style.paint(Colour::Yellow, "not met    "),
+        RuleResult::NotReached => "not reached".into(),
     };
     let mut lines = format!("  {}  {result}  {}", rule.rule, rule.title);
     if let Some(detail) = &rule.detail {

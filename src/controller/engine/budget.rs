@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::Outcome;
+use super::task::Outcome;
 
 const WINDOW: Duration = Duration::from_secs(60);
 

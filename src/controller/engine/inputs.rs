@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
+use super::Engine;
+use super::task::{Outcome, Task, Write};
 use super::tracked::Tracked;
-use super::{Engine, Outcome, Task, Write};
-use crate::evidence::{Answer, Heartbeat, Query};
+use crate::cache::{Answer, Query};
+use crate::evidence::Heartbeat;
 use crate::model::{EventReason, NodeName, NodeView, Notice, Region};
 use crate::plan::Action;
 
@@ -21,14 +23,18 @@ impl Engine {
                 return;
             }
         }
-        let old = old.map(|old| &*old);
-        self.evidence.node_seen(old, &node, now);
         let name = node.name.clone();
-        if old.is_none_or(|old| old.uid != node.uid) {
-            let mut tracked = Tracked::new(now);
-            tracked.writing = self.untrack(&name).is_some_and(|old| old.writing);
-            *self.counts.entry(tracked.state).or_default() += 1;
-            self.tracked.insert(name.clone(), tracked);
+        match old
+            .filter(|old| old.uid == node.uid)
+            .zip(self.tracked.get_mut(&name))
+        {
+            Some((old, tracked)) => tracked.memory.node_changed(old, &node, now),
+            None => {
+                let mut tracked = Tracked::new(now);
+                tracked.writing = self.untrack(&name).is_some_and(|old| old.writing);
+                *self.counts.entry(tracked.state).or_default() += 1;
+                self.tracked.insert(name.clone(), tracked);
+            }
         }
         self.nodes.insert(name.clone(), node);
         self.awaiting_budget.remove(&name);
@@ -68,10 +74,10 @@ impl Engine {
         self.nodes.remove(name);
         self.untrack(name);
         self.awaiting_budget.remove(name);
-        self.evidence.node_gone(name);
     }
 
     fn untrack(&mut self, name: &NodeName) -> Option<Tracked> {
+        self.set_alarm(name, None);
         let tracked = self.tracked.remove(name)?;
         self.counts
             .entry(tracked.state)
@@ -80,8 +86,20 @@ impl Engine {
     }
 
     pub fn answered(&mut self, region: &Region, query: &Query, answer: Answer, now: Instant) {
-        self.evidence
-            .take_answer(region, query, answer, &self.nodes, now);
+        let Some(woken) = self.cache.take_answer(region, query, answer, now) else {
+            return;
+        };
+        woken.askers.iter().for_each(|name| self.make_due(name));
+        let Some(poll) = woken.poll else { return };
+        let is_elsewhere = |(home, _)| home != *region && self.config.cluster(&home).is_some();
+        for node in self.nodes.values() {
+            if let Some(tracked) = self.tracked.get_mut(&node.name)
+                && !node.home().is_some_and(is_elsewhere)
+            {
+                tracked.memory.polled(poll);
+                self.due.insert(super::turn_of(node));
+            }
+        }
     }
 
     pub fn heartbeat_read(
@@ -92,7 +110,10 @@ impl Engine {
         now: Instant,
     ) {
         self.awaiting_heartbeat.remove(name);
-        self.evidence.take_heartbeat(name, heartbeat, asked, now);
+        if let Some(tracked) = self.tracked.get_mut(name) {
+            tracked.memory.heartbeat_read(heartbeat, asked, now);
+            self.make_due(name);
+        }
     }
 
     pub fn written(&mut self, write: Write, outcome: Outcome, now: Instant) {
@@ -122,7 +143,7 @@ impl Engine {
             Outcome::Patched(node) => {
                 if matches!(&action, Action::Update(update) if update.initializes) {
                     self.tasks.push(Task::Initialized(
-                        now.saturating_duration_since(tracked.seen),
+                        now.saturating_duration_since(tracked.memory.seen()),
                     ));
                 }
                 self.node_changed(*node, now);

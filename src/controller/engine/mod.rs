@@ -2,6 +2,7 @@
 
 mod budget;
 mod inputs;
+mod said;
 mod task;
 mod tracked;
 
@@ -11,10 +12,11 @@ use std::time::Instant;
 
 pub use task::{Outcome, Subject, Task, Write};
 
+use crate::cache::Cache;
 use crate::config::Config;
-use crate::evidence::{Evidence, Presence, Reason};
+use crate::evidence::{Awaited, Conclusion, Presence};
 use crate::model::{NodeName, NodeView, Nodes, Notice};
-use crate::plan::{Action, State, notice, plan};
+use crate::plan::{Action, State, notice, plan, while_waiting};
 use budget::Budget;
 use tracked::Tracked;
 
@@ -32,15 +34,17 @@ fn turn_of(node: &NodeView) -> Turn {
 pub struct Engine {
     config: Arc<Config>,
     dry_run: bool,
-    evidence: Evidence,
+    /// For a command: the Nodes that it has yet to hear about. No other is looked up.
+    unjudged: Option<BTreeSet<NodeName>>,
+    cache: Cache,
     nodes: Nodes,
     /// False until the first list is whole: an absent witness would read as a missing one.
     synced: bool,
     tracked: BTreeMap<NodeName, Tracked>,
     counts: BTreeMap<State, usize>,
     due: BTreeSet<Turn>,
+    alarms: BTreeSet<(Instant, NodeName)>,
     awaiting_slot: BTreeSet<Turn>,
-    awaiting_pause: BTreeSet<(Instant, NodeName)>,
     awaiting_budget: BTreeSet<NodeName>,
     awaiting_heartbeat: BTreeSet<NodeName>,
     writes_in_flight: usize,
@@ -50,19 +54,20 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(config: Arc<Config>, dry_run: bool, now: Instant) -> Self {
-        let mut evidence = Evidence::default();
-        evidence.configure(&config, now);
+        let mut cache = Cache::default();
+        cache.configure(&config, now);
         Self {
             config,
             dry_run,
-            evidence,
+            unjudged: None,
+            cache,
             nodes: Nodes::new(),
             synced: false,
             tracked: BTreeMap::new(),
             counts: State::ALL.into_iter().map(|state| (state, 0)).collect(),
             due: BTreeSet::new(),
             awaiting_slot: BTreeSet::new(),
-            awaiting_pause: BTreeSet::new(),
+            alarms: BTreeSet::new(),
             awaiting_budget: BTreeSet::new(),
             awaiting_heartbeat: BTreeSet::new(),
             writes_in_flight: 0,
@@ -72,13 +77,53 @@ impl Engine {
     }
 
     pub fn configure(&mut self, config: Arc<Config>, now: Instant) {
-        self.evidence.configure(&config, now);
+        if self.cache.configure(&config, now) {
+            self.tracked
+                .values_mut()
+                .for_each(|it| it.memory.discard_proof());
+        }
         self.config = config;
         self.awaiting_budget.clear();
     }
 
     pub fn counts(&self) -> &BTreeMap<State, usize> {
         &self.counts
+    }
+
+    /// `None` until the first list is whole.
+    pub fn nodes(&self) -> Option<&Nodes> {
+        self.synced.then_some(&self.nodes)
+    }
+
+    pub fn cache(&self) -> &Cache {
+        &self.cache
+    }
+
+    /// The last one about this Node, though a new lookup may be under way.
+    pub fn conclusion(&self, name: &str) -> Option<&Conclusion> {
+        self.tracked.get(name)?.memory.last_conclusion()
+    }
+
+    /// Has it come to one conclusion about each of these Nodes, and write and say nothing.
+    pub fn only_judge(&mut self, names: BTreeSet<NodeName>) {
+        self.unjudged = Some(names);
+    }
+
+    /// Those of [`Self::only_judge`] that are left, and what each waits for.
+    pub fn unjudged(&self) -> impl Iterator<Item = (&NodeName, Awaited)> {
+        self.unjudged.iter().flatten().filter_map(|name| {
+            let awaited = self.tracked.get(name)?.memory.conclusion().err();
+            Some((name, awaited.unwrap_or(Awaited::Answer)))
+        })
+    }
+
+    fn set_alarm(&mut self, name: &NodeName, alarm: Option<Instant>) {
+        if let Some(tracked) = self.tracked.get_mut(name) {
+            if let Some(old) = std::mem::replace(&mut tracked.alarm, alarm) {
+                self.alarms.remove(&(old, name.clone()));
+            }
+            self.alarms.extend(alarm.map(|alarm| (alarm, name.clone())));
+        }
     }
 
     fn make_due(&mut self, name: &NodeName) {
@@ -90,13 +135,10 @@ impl Engine {
         if !self.synced {
             return Vec::new();
         }
-        let mut woken = self.evidence.take_due(&self.config, now);
-        while self
-            .awaiting_pause
-            .first()
-            .is_some_and(|(until, _)| now >= *until)
-        {
-            woken.extend(self.awaiting_pause.pop_first().map(|(_, name)| name));
+        self.cache.poll_if_due(&self.config, now);
+        let mut woken = Vec::new();
+        while self.alarms.first().is_some_and(|(alarm, _)| now >= *alarm) {
+            woken.extend(self.alarms.pop_first().map(|(_, name)| name));
         }
         if self
             .budget
@@ -116,7 +158,7 @@ impl Engine {
             };
             self.attend(&name, now);
         }
-        while let Some((region, query)) = self.evidence.next_query(now) {
+        while let Some((region, query)) = self.cache.next_query(now) {
             self.tasks.push(Task::Ask(region, query));
         }
         std::mem::take(&mut self.tasks)
@@ -129,12 +171,12 @@ impl Engine {
         if !self.due.is_empty() || (self.has_slot() && !self.awaiting_slot.is_empty()) {
             return Some(now);
         }
-        let pause = self.awaiting_pause.first().map(|(until, _)| *until);
+        let alarm = self.alarms.first().map(|(alarm, _)| *alarm);
         let budget = self
             .budget
             .grows_at()
             .filter(|_| !self.awaiting_budget.is_empty());
-        [self.evidence.wake_at(), pause, budget]
+        [self.cache.wake_at(), alarm, budget]
             .into_iter()
             .flatten()
             .min()
@@ -144,37 +186,55 @@ impl Engine {
         self.writes_in_flight < MOST_WRITES_IN_FLIGHT
     }
 
-    /// Observes, plans and applies, for one Node.
+    /// Looks one Node up, and acts on what that gives.
     fn attend(&mut self, name: &NodeName, now: Instant) {
         let (Some(node), Some(tracked)) = (self.nodes.get(name), self.tracked.get_mut(name)) else {
             return;
         };
-        if tracked.writing || self.awaiting_budget.contains(name) {
+        let is_wanted = self.unjudged.as_ref().is_none_or(|it| it.contains(name));
+        if tracked.writing || self.awaiting_budget.contains(name) || !is_wanted {
             return;
         }
-        let finding = self.evidence.examine(node, &self.nodes, &self.config, now);
-        if finding.wants_heartbeat && self.awaiting_heartbeat.insert(name.clone()) {
+        let memory = &mut tracked.memory;
+        let wishes = memory.look_up(node, &self.nodes, &self.config, &mut self.cache, now);
+        let is_judged = memory.conclusion().is_ok() && !memory.awaits_agent();
+        self.set_alarm(name, wishes.wake_at);
+        if wishes.read_heartbeat && self.awaiting_heartbeat.insert(name.clone()) {
             self.tasks.push(Task::ReadHeartbeat(name.clone()));
         }
-        let mut plan = plan(node, &finding.presence, &self.config);
-        plan.notices
-            .extend(finding.is_overdue.then(notice::overdue));
-        // A Node is looked up afresh on every pass, and keeps its state meanwhile.
-        let pending = finding.presence == Presence::Unknown(Reason::Pending);
-        if !pending || plan.state != State::Unknown {
+        match &mut self.unjudged {
+            None => self.act(name, now),
+            Some(unjudged) if is_judged => drop(unjudged.remove(name)),
+            Some(_) => {}
+        }
+    }
+
+    fn act(&mut self, name: &NodeName, now: Instant) {
+        let (Some(node), Some(tracked)) = (self.nodes.get(name), self.tracked.get_mut(name)) else {
+            return;
+        };
+        let presence = tracked.memory.conclusion().map(|it| &it.presence);
+        let mut plan = match presence {
+            Ok(presence) => plan(node, presence, &self.config),
+            Err(_) => while_waiting(node, &self.config),
+        };
+        let is_overdue = tracked.memory.is_overdue(node, &self.config, now);
+        plan.notices.extend(is_overdue.then(notice::overdue));
+        let guest = match presence {
+            Ok(Presence::Present(guest)) => Some((guest.region.clone(), guest.place.vmid)),
+            _ => node.home(),
+        };
+        // A Node is looked up afresh on every poll, and keeps its state meanwhile.
+        if presence.is_ok() || plan.state != State::Unknown {
             tracked.set_state(plan.state, &mut self.counts);
         }
         if plan.actions.is_empty() && plan.notices.is_empty() {
             if plan.state == State::Ok && node.is_ready() {
-                tracked.is_well();
+                tracked.said.is_well();
             }
             return;
         }
 
-        let guest = match &finding.presence {
-            Presence::Present(guest) => Some((guest.region.clone(), guest.place.vmid)),
-            _ => node.home(),
-        };
         let subject = Subject {
             name: name.clone(),
             uid: node.uid.clone(),
@@ -211,8 +271,8 @@ impl Engine {
             self.say_once(&write.node, notice::held_back(why));
             if let Some(tracked) = self.tracked.get_mut(&name) {
                 tracked.set_state(State::HeldBack, &mut self.counts);
+                tracked.memory.discard_proof();
             }
-            self.evidence.discard_proof(&name);
             self.awaiting_budget.insert(name);
             return;
         }
@@ -221,7 +281,8 @@ impl Engine {
             return;
         };
         if now < tracked.next_write {
-            self.awaiting_pause.insert((tracked.next_write, name));
+            let alarm = tracked.alarm.into_iter().chain([tracked.next_write]).min();
+            self.set_alarm(&name, alarm);
         } else if !has_slot {
             self.awaiting_slot.insert(turn);
         } else {
@@ -241,7 +302,7 @@ impl Engine {
         if self
             .tracked
             .get_mut(&subject.name)
-            .is_some_and(|tracked| tracked.is_news(&notice))
+            .is_some_and(|tracked| tracked.said.is_news(&notice))
         {
             self.tasks.push(Task::Say(subject.clone(), notice));
         }

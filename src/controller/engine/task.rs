@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::evidence::Query;
+use crate::cache::Query;
 use crate::model::{NodeName, NodeView, Notice, Region, VmId};
 use crate::plan::Action;
 

@@ -1,23 +1,24 @@
-//! What the engine keeps for each Node: what it has said, and how often it has written.
+//! What the engine keeps for each Node.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::{Duration, Instant};
 
-use crate::model::Notice;
+use super::said::Said;
+use crate::evidence::NodeMemory;
 use crate::plan::State;
 
-const MOST_REMEMBERED: usize = 32;
 /// Enough for an initialisation with a conflict on every other write.
 const WRITES_WITHOUT_PAUSE: u32 = 6;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 pub struct Tracked {
-    pub seen: Instant,
+    pub memory: NodeMemory,
+    pub said: Said,
+    /// When to look at it again though nothing has happened.
+    pub alarm: Option<Instant>,
     pub state: State,
     pub writing: bool,
-    said: Vec<u64>,
     /// Writes in close succession, whether they failed or somebody undid them.
     writes: u32,
     pub next_write: Instant,
@@ -26,10 +27,11 @@ pub struct Tracked {
 impl Tracked {
     pub fn new(now: Instant) -> Self {
         Self {
-            seen: now,
+            memory: NodeMemory::new(now),
+            said: Said::default(),
+            alarm: None,
             state: State::Unknown,
             writing: false,
-            said: Vec::new(),
             writes: 0,
             next_write: now,
         }
@@ -39,23 +41,6 @@ impl Tracked {
         counts.entry(self.state).and_modify(|count| *count -= 1);
         *counts.entry(state).or_default() += 1;
         self.state = state;
-    }
-
-    /// True once for each notice, until the Node is well again.
-    pub fn is_news(&mut self, notice: &Notice) -> bool {
-        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(notice);
-        let is_news = !self.said.contains(&hash);
-        if is_news {
-            if self.said.len() == MOST_REMEMBERED {
-                self.said.remove(0);
-            }
-            self.said.push(hash);
-        }
-        is_news
-    }
-
-    pub fn is_well(&mut self) {
-        self.said = Vec::new();
     }
 
     pub fn begin_write(&mut self, now: Instant) {

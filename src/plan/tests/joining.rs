@@ -1,7 +1,7 @@
 //! Initialisation, adoption, and the Nodes that are left alone.
 
 use super::*;
-use crate::evidence::GuestId;
+use crate::cache::GuestId;
 use EventReason::*;
 
 #[test]
@@ -154,7 +154,6 @@ fn not_knowing_writes_nothing_and_says_what_fits() {
     let silent = || initialised().ready(Ready::Unknown);
     let foreign = Reason::Foreign("aws:///i-1".into());
     for (scene, reason, state, event) in [
-        (joining(), Reason::Pending, State::Uninitialized, None),
         (
             joining(),
             outage.clone(),

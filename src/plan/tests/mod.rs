@@ -68,6 +68,8 @@ fn joining() -> Scene {
             memory_mib: 2048,
             tags: [].into(),
             ha_groups: Ok(Some(Vec::new())),
+            ha_managed: false,
+            host_in_maintenance: false,
             agent: AgentAddresses::NotAsked,
             macs: [[0; 6], [1; 6]].into(),
             static_addresses: [].into(),

@@ -108,7 +108,7 @@ fn out_of_service_goes_when_the_guest_runs_and_shutdown_when_the_node_is_ready()
 #[test]
 fn a_ready_node_loses_both_without_a_word_from_proxmox() {
     let scene = silent(Power::OutOfService).settled().ready(Ready::True);
-    let plan = scene.plan_unknown(Reason::Pending);
+    let plan = while_waiting(&scene.node, &scene.config);
     assert_eq!(scene.after(&plan).taints(), NONE);
 }
 

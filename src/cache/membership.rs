@@ -5,17 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::model::{Host, HostState, Listing, Quorum, Url};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Overview {
+pub struct Membership {
     pub url: Url,
     /// Every member. One that only a guest's row names is offline.
     pub hosts: BTreeMap<Host, HostState>,
+    pub maintenance: BTreeSet<Host>,
     pub quorum: Quorum,
     has_quorum: bool,
     /// One host row: a standalone host, or a member that has lost its member list.
     alone: bool,
 }
 
-impl Overview {
+impl Membership {
     pub fn of(listing: &Listing) -> Self {
         let state = |host: &Host| {
             listing
@@ -31,6 +32,7 @@ impl Overview {
                 .into_iter()
                 .map(|host| (host.clone(), state(host)))
                 .collect(),
+            maintenance: listing.maintenance.clone(),
             quorum: listing.quorum.clone(),
             has_quorum: listing.has_quorum(),
             alone: listing.hosts.len() == 1,

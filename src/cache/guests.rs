@@ -3,15 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use crate::model::{Failure, GuestAddress, GuestConfig, LiveStatus, Row, Uuid, VmId, short_name};
+use super::reading::Reading;
+use crate::model::{GuestAddress, GuestConfig, LiveStatus, Row, Uuid, VmId, short_name};
 
-#[derive(Clone, Debug)]
-pub struct Reading<T> {
-    pub asked: Instant,
-    pub value: Result<T, Failure>,
-}
-
-pub struct Known {
+pub struct CachedGuest {
     pub row: Row,
     /// Readings from before this may be of another guest, or of another size.
     pub changed: Instant,
@@ -25,19 +20,19 @@ pub struct Known {
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Key {
+pub enum GuestKey {
     Name(Box<str>),
     Uuid(Uuid),
 }
 
-impl Key {
+impl GuestKey {
     pub fn name(name: &str) -> Self {
         Self::Name(short_name(name).to_ascii_lowercase().into())
     }
 }
 
-impl Known {
-    fn keys(&self) -> Vec<Key> {
+impl CachedGuest {
+    fn keys(&self) -> Vec<GuestKey> {
         let config = self
             .config
             .as_ref()
@@ -46,11 +41,11 @@ impl Known {
             self.row.name.as_deref(),
             config.and_then(|config| config.name.as_deref()),
         ];
-        let uuid = self.last_uuid.map(Key::Uuid);
+        let uuid = self.last_uuid.map(GuestKey::Uuid);
         names
             .into_iter()
             .flatten()
-            .map(Key::name)
+            .map(GuestKey::name)
             .chain(uuid)
             .collect()
     }
@@ -59,27 +54,27 @@ impl Known {
 #[derive(Default)]
 pub struct Guests {
     // Boxed, because a B-tree's nodes are half empty.
-    known: BTreeMap<VmId, Box<Known>>,
-    index: BTreeSet<(Key, Option<VmId>)>,
+    known: BTreeMap<VmId, Box<CachedGuest>>,
+    index: BTreeSet<(GuestKey, Option<VmId>)>,
 }
 
 impl Guests {
-    pub fn get(&self, vmid: VmId) -> Option<&Known> {
+    pub fn get(&self, vmid: VmId) -> Option<&CachedGuest> {
         self.known.get(&vmid).map(|known| &**known)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Known> {
+    pub fn iter(&self) -> impl Iterator<Item = &CachedGuest> {
         self.known.values().map(|known| &**known)
     }
 
     /// Where to look first: the index may be out of date.
-    pub fn find(&self, key: Key) -> impl Iterator<Item = VmId> {
+    pub fn find(&self, key: GuestKey) -> impl Iterator<Item = VmId> {
         let from = self.index.range((key.clone(), None)..);
         from.take_while(move |(other, _)| *other == key)
             .filter_map(|(_, vmid)| *vmid)
     }
 
-    pub fn update(&mut self, vmid: VmId, change: impl FnOnce(&mut Known)) {
+    pub fn update(&mut self, vmid: VmId, change: impl FnOnce(&mut CachedGuest)) {
         let Some(known) = self.known.get_mut(&vmid) else {
             return;
         };
@@ -120,7 +115,7 @@ impl Guests {
         let vmid = row.place.vmid;
         let Some(known) = self.known.get_mut(&vmid) else {
             let (config, status, addresses) = (None, None, None);
-            let known = Known {
+            let known = CachedGuest {
                 row,
                 changed: now,
                 listed_since: now,

@@ -1,31 +1,31 @@
 //! One reading of "who has this VMID now?", taken on a single connection.
 
-use super::overview::Overview;
+use super::membership::Membership;
 use crate::model::{Connection, Failure, GuestConfig, HostState, Kind, Listing, Proxmox, VmId};
 
 /// Proxmox closes a connection after 100 requests.
 const MOST_REPEATS: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Inquiry {
-    pub(super) vmid: VmId,
+pub struct VmidProbe {
+    pub vmid: VmId,
     /// A guest that is known to exist in the right cluster.
-    pub(super) witness: VmId,
+    pub witness: VmId,
     /// Whether the witness is a Node's guest, whose config then has to match that Node.
-    pub(super) read_witness: bool,
+    pub read_witness: bool,
 }
 
 #[derive(Clone, Debug)]
-pub struct Testimony {
-    pub(super) overview: Overview,
-    pub(super) witness: Option<GuestConfig>,
-    pub(super) occupant: Occupant,
+pub struct ProbeResult {
+    pub membership: Membership,
+    pub witness: Option<GuestConfig>,
+    pub occupant: Occupant,
 }
 
 #[derive(Clone, Debug)]
 pub enum Occupant {
     /// Not asked: the host has no quorum, or does not list the witness.
-    Unheard,
+    NotAsked,
     Nobody,
     Hidden,
     /// The witness's VMID was called free too, as every VMID is while pmxcfs restarts.
@@ -33,14 +33,14 @@ pub enum Occupant {
     Guest(Kind, GuestConfig),
 }
 
-impl Inquiry {
-    pub(super) fn hear(self, proxmox: &dyn Proxmox) -> Result<Testimony, Failure> {
+impl VmidProbe {
+    pub(super) fn run(self, proxmox: &dyn Proxmox) -> Result<ProbeResult, Failure> {
         let (listing, mut connection) = proxmox.connect()?;
-        let overview = Overview::of(&listing);
-        let mut testimony = Testimony {
-            overview,
+        let membership = Membership::of(&listing);
+        let mut result = ProbeResult {
+            membership,
             witness: None,
-            occupant: Occupant::Unheard,
+            occupant: Occupant::NotAsked,
         };
         let place = |vmid| {
             listing
@@ -51,16 +51,16 @@ impl Inquiry {
         };
 
         let Some(witness) = place(self.witness).filter(|_| listing.has_quorum()) else {
-            return Ok(testimony);
+            return Ok(result);
         };
         if self.read_witness {
-            testimony.witness = Some(connection.config(witness)?);
+            result.witness = Some(connection.config(witness)?);
         }
-        testimony.occupant = match place(self.vmid) {
+        result.occupant = match place(self.vmid) {
             Some(place) => Occupant::Guest(place.kind, connection.config(place)?),
             None => self.ask_if_free(&mut *connection, &listing)?,
         };
-        Ok(testimony)
+        Ok(result)
     }
 
     fn ask_if_free(

@@ -6,7 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-use super::Query;
+use super::query::Query;
+use super::reading::Need;
 use crate::model::{Host, NodeName};
 
 pub const MOST_IN_FLIGHT: usize = 2;
@@ -16,31 +17,14 @@ pub const STALLED: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
     Cluster,
-    Inquiry,
+    Probe,
     /// For what is expected to take seconds: guest agents, and hosts and URLs that have failed.
     Slow,
     Host(Host),
 }
 
-/// How many seconds a query may be overtaken for. Nothing starves: its turn comes with age.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Urgency {
-    Now = 0,
-    Joining = 30,
-    Upkeep = 60,
-    Search = 90,
-}
-
 type Turn = (Instant, u64);
 pub type Askers = BTreeSet<NodeName>;
-
-pub struct Want<'a> {
-    pub lane: Lane,
-    pub urgency: Urgency,
-    /// An answer to a question put before this time will not do.
-    pub since: Option<Instant>,
-    pub asker: Option<&'a NodeName>,
-}
 
 struct Waiting {
     lane: Lane,
@@ -66,22 +50,25 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn want(&mut self, query: Query, want: Want<'_>, now: Instant) {
+    pub fn want(&mut self, query: Query, lane: Lane, need: Need<'_>) {
         let will_do =
-            |flight: &&mut Flight| flight.query == query && Some(flight.asked) >= want.since;
+            |flight: &&mut Flight| flight.query == query && Some(flight.asked) >= need.since;
         if let Some(flight) = self.flying.iter_mut().find(will_do) {
-            flight.askers.extend(want.asker.cloned());
+            flight.askers.extend(need.node.cloned());
             return;
         }
         self.count += 1;
-        let turn = (now + Duration::from_secs(want.urgency as u64), self.count);
+        let turn = (
+            need.now + Duration::from_secs(need.priority as u64),
+            self.count,
+        );
         let new = || Waiting {
-            lane: want.lane,
+            lane,
             turn,
             askers: Askers::new(),
         };
         let waiting = self.waiting.entry(query.clone()).or_insert_with(new);
-        waiting.askers.extend(want.asker.cloned());
+        waiting.askers.extend(need.node.cloned());
         if turn <= waiting.turn {
             let lane = self.lanes.entry(waiting.lane.clone()).or_default();
             lane.remove(&waiting.turn);

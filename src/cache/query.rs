@@ -1,6 +1,6 @@
-//! The questions that evidence puts to Proxmox. This is the only part of it that blocks.
+//! The questions for Proxmox. `Query::ask` blocks, so the caller runs it on a thread of its own.
 
-use super::inquiry::{Inquiry, Testimony};
+use super::probe::{ProbeResult, VmidProbe};
 use crate::model::{
     Failure, GuestAddress, GuestConfig, HaGroups, Listing, LiveStatus, Place, Proxmox,
 };
@@ -13,7 +13,7 @@ pub enum Query {
     Config(Place),
     Status(Place),
     Addresses(Place),
-    Inquiry(Inquiry),
+    Probe(VmidProbe),
 }
 
 #[derive(Debug)]
@@ -24,7 +24,7 @@ pub enum Answer {
     Config(Place, Result<GuestConfig, Failure>),
     Status(Place, Result<LiveStatus, Failure>),
     Addresses(Place, Result<Vec<GuestAddress>, Failure>),
-    Inquiry(Inquiry, Result<Box<Testimony>, Failure>),
+    Probe(VmidProbe, Result<Box<ProbeResult>, Failure>),
 }
 
 impl Query {
@@ -39,9 +39,7 @@ impl Query {
             Self::Config(place) => Answer::Config(place.clone(), proxmox.config(place)),
             Self::Status(place) => Answer::Status(place.clone(), proxmox.status(place)),
             Self::Addresses(place) => Answer::Addresses(place.clone(), proxmox.addresses(place)),
-            Self::Inquiry(inquiry) => {
-                Answer::Inquiry(*inquiry, inquiry.hear(proxmox).map(Box::new))
-            }
+            Self::Probe(probe) => Answer::Probe(*probe, probe.run(proxmox).map(Box::new)),
         }
     }
 }

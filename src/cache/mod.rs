@@ -1,0 +1,108 @@
+//! What has been read of each region, how fresh it is, and which request goes next.
+//!
+//! It judges nothing, and has no I/O and no clock. The caller puts each [`Query`] to Proxmox and
+//! hands back the [`Answer`].
+
+mod guests;
+mod listings;
+mod membership;
+mod mute;
+mod probe;
+mod query;
+mod queue;
+mod reading;
+mod region;
+mod scan;
+
+use std::time::{Duration, Instant};
+
+pub use guests::{CachedGuest, GuestKey};
+pub use membership::Membership;
+pub use probe::{Occupant, ProbeResult, VmidProbe};
+pub use query::{Answer, Query};
+pub use queue::MOST_IN_FLIGHT;
+pub use reading::{GuestId, Miss, Need, Priority};
+pub use region::{Depth, RegionCache, Woken};
+pub use scan::ScanState;
+
+use crate::config::Config;
+use crate::model::Region;
+
+/// How often each region is listed. With the 5 s of a proof it stays under 15 s.
+pub const POLL: Duration = Duration::from_secs(9);
+
+#[derive(Default)]
+pub struct Cache {
+    /// In the config's order.
+    regions: Vec<RegionCache>,
+    next_poll: Option<Instant>,
+}
+
+impl Cache {
+    /// Keeps what is known of the regions that stay, and polls at once. True if one of them may be
+    /// another Proxmox cluster now.
+    pub fn configure(&mut self, config: &Config, now: Instant) -> bool {
+        self.regions.retain(|it| config.cluster(&it.name).is_some());
+        self.next_poll = Some(now);
+        let mut moved = false;
+        for cluster in &config.clusters {
+            if self.get(&cluster.region).is_none() {
+                self.regions
+                    .push(RegionCache::new(cluster.region.clone(), now));
+            }
+            moved |= self
+                .region(&cluster.region)
+                .is_ok_and(|it| it.set_urls(&cluster.urls));
+        }
+        moved
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &RegionCache> {
+        self.regions.iter()
+    }
+
+    pub fn get(&self, name: &Region) -> Option<&RegionCache> {
+        self.iter().find(|it| it.name == *name)
+    }
+
+    pub fn guest(&self, GuestId(region, vmid): &GuestId) -> Option<&CachedGuest> {
+        self.get(region)?.guests.get(*vmid)
+    }
+
+    /// For reading, which may queue a request.
+    pub fn region(&mut self, name: &Region) -> Result<&mut RegionCache, Miss> {
+        let found = self.regions.iter_mut().find(|it| it.name == *name);
+        found.ok_or_else(|| Miss::Unconfigured(name.clone()))
+    }
+
+    pub fn poll_if_due(&mut self, config: &Config, now: Instant) {
+        if self.next_poll.is_some_and(|poll| now >= poll) {
+            self.next_poll = Some(now + POLL);
+            for region in &mut self.regions {
+                region.begin_poll(config.controllers.cloud_node, now);
+            }
+        }
+    }
+
+    /// The next query that may be put now. Each must come back through [`Self::take_answer`].
+    pub fn next_query(&mut self, now: Instant) -> Option<(Region, Query)> {
+        let next = |it: &mut RegionCache| Some((it.name.clone(), it.queue.next(now)?));
+        self.regions.iter_mut().find_map(next)
+    }
+
+    pub fn take_answer(
+        &mut self,
+        region: &Region,
+        query: &Query,
+        answer: Answer,
+        now: Instant,
+    ) -> Option<Woken> {
+        self.region(region).ok()?.take(query, answer, now)
+    }
+
+    /// When there is next something to ask, if no answer comes before.
+    pub fn wake_at(&self) -> Option<Instant> {
+        let rests = self.iter().filter_map(|it| it.queue.wake_at());
+        rests.chain(self.next_poll).min()
+    }
+}

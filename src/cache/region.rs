@@ -1,0 +1,442 @@
+//! What has been read of one region. Whoever asks gets a fact that is fresh enough, or `Miss::Wait`
+//! and a place in the queue.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use super::guests::{CachedGuest, Guests};
+use super::listings::Listings;
+use super::membership::Membership;
+use super::mute::MuteHosts;
+use super::probe::{ProbeResult, VmidProbe};
+use super::query::{Answer, Query};
+use super::queue::{Askers, Lane, Queue};
+use super::reading::{GuestId, Miss, Need, Priority, Reading};
+use super::scan::{Cover, Scan, ScanState};
+use crate::model::{
+    Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, Host, Kind, Listing, LiveStatus,
+    Place, Region, VmId,
+};
+
+/// Checked on each poll, which makes it a little under a minute.
+const HA_INTERVAL: Duration = Duration::from_secs(50);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    /// The guests that are new, or whose row has changed.
+    Changed,
+    /// Every guest not read since then: a reused VMID keeps its old row for a while.
+    All { since: Instant },
+}
+
+pub struct RegionCache {
+    pub name: Region,
+    pub listings: Listings,
+    pub guests: Guests,
+    pub(super) queue: Queue,
+    urls: Vec<String>,
+    mute_hosts: MuteHosts,
+    scans: [Scan; 2],
+    /// The last good answer outlives a failure.
+    ha_groups: Option<Reading<HaGroups>>,
+    /// Each with the time of its answer.
+    probes: HashMap<VmidProbe, (Instant, Reading<Box<ProbeResult>>)>,
+    /// When the latest poll began. What failed before is tried again.
+    poll: Instant,
+    /// The earliest poll whose listing has not come yet.
+    unserved_poll: Option<Instant>,
+}
+
+/// Who is to be looked up again after an answer.
+pub struct Woken {
+    pub askers: Askers,
+    /// The start of the poll whose listing this was.
+    pub poll: Option<Instant>,
+}
+
+/// Reading.
+impl RegionCache {
+    pub fn id(&self, vmid: VmId) -> GuestId {
+        GuestId(self.name.clone(), vmid)
+    }
+
+    pub fn membership(&mut self, need: Need<'_>, ask_quorum: bool) -> Result<&Membership, Miss> {
+        match self.listings.get(need.since, ask_quorum) {
+            Some(it) => it.map_err(|why| Miss::Region(self.name.clone(), why.clone())),
+            None => {
+                let query = Query::Listing { ask_quorum };
+                self.queue
+                    .want(query, Lane::Cluster, need.at(Priority::Now));
+                Err(Miss::Wait)
+            }
+        }
+    }
+
+    /// `None` until the first answer.
+    pub fn ha_groups(&mut self, need: Need<'_>) -> Option<&Result<HaGroups, Failure>> {
+        if self.ha_groups.is_none() {
+            self.queue
+                .want(Query::HaGroups, Lane::Cluster, need.since(None));
+        }
+        self.ha_groups.as_ref().map(|reading| &reading.value)
+    }
+
+    pub fn config(&mut self, vmid: VmId, need: Need<'_>) -> Result<GuestConfig, Miss> {
+        self.read(vmid, need, Query::Config, |guest| &guest.config)
+    }
+
+    pub fn status(&mut self, vmid: VmId, need: Need<'_>) -> Result<LiveStatus, Miss> {
+        // Finish one Node before starting on the next.
+        let priority = if need.priority == Priority::Join {
+            Priority::Now
+        } else {
+            Priority::Join
+        };
+        self.read(vmid, need.at(priority), Query::Status, |guest| {
+            &guest.status
+        })
+    }
+
+    pub fn addresses(&mut self, vmid: VmId, need: Need<'_>) -> Result<Vec<GuestAddress>, Miss> {
+        self.read(vmid, need, Query::Addresses, |guest| &guest.addresses)
+    }
+
+    /// The result, and when it came.
+    pub fn probe(
+        &mut self,
+        probe: VmidProbe,
+        need: Need<'_>,
+    ) -> Result<(Box<ProbeResult>, Instant), Miss> {
+        match self.probes.get(&probe) {
+            Some((answered, reading)) if Some(reading.asked) >= need.since => {
+                let failed = |why| Miss::Unreadable(self.id(probe.vmid), why);
+                Ok((reading.value.clone().map_err(failed)?, *answered))
+            }
+            _ => {
+                self.queue
+                    .want(Query::Probe(probe), Lane::Probe, need.at(Priority::Now));
+                Err(Miss::Wait)
+            }
+        }
+    }
+
+    pub fn scan(&mut self, depth: Depth, need: Need<'_>) -> ScanState {
+        // Two scans, so that a Node that needs the quick one does not wait for the long one.
+        let (which, configs, need) = match depth {
+            Depth::Changed => (0, None, need),
+            Depth::All { since } => (1, Some(since), need.at(Priority::Scan)),
+        };
+        let (scan, wanted) = (
+            &self.scans[which],
+            Cover {
+                listing: need.since,
+                configs,
+            },
+        );
+        if scan.done.includes(wanted) {
+            return ScanState::Done;
+        }
+        if !scan.target.includes(wanted) && scan.state(&self.queue, need.now) != ScanState::Busy {
+            let target = Cover {
+                listing: self.listings.asked(),
+                configs: configs.max(scan.target.configs),
+            };
+            let unread = self.unread(target.configs);
+            self.scans[which].start(target, unread, need, &mut self.queue);
+        }
+        self.scans[which].wait(need, &self.queue)
+    }
+
+    pub fn left_to_scan(&self) -> usize {
+        self.scans.iter().map(Scan::left).max().unwrap_or(0)
+    }
+
+    fn unread(&self, since: Option<Instant>) -> Vec<(Place, Option<Instant>)> {
+        let unread = |guest: &CachedGuest| {
+            let (place, since) = (&guest.row.place, since.max(Some(guest.changed)));
+            // A container has no UUID, so its config can only add a name that the row lacks.
+            let may_tell = place.kind == Kind::Vm || guest.row.name.is_none();
+            let fresh = guest
+                .config
+                .as_ref()
+                .is_some_and(|it| self.is_fresh(it, since));
+            (may_tell && !fresh && self.check_host(place).is_ok()).then(|| (place.clone(), since))
+        };
+        self.guests.iter().filter_map(unread).collect()
+    }
+
+    /// A VM that is listed as running on a host that is not offline, and whose UUID is not known.
+    pub fn first_unread_vm(&self) -> Option<VmId> {
+        let membership = self.listings.membership()?;
+        let unread = self.guests.iter().find(|guest| {
+            let CachedGuest { row, config, .. } = guest;
+            row.running
+                && row.place.kind == Kind::Vm
+                && guest.last_uuid.is_none()
+                && config.as_ref().is_none_or(|config| config.value.is_err())
+                && !membership.is_offline(&row.place.host)
+        });
+        unread.map(|guest| guest.row.place.vmid)
+    }
+
+    pub fn is_stalled(&self, vmid: VmId, now: Instant) -> bool {
+        let guest = self.guests.get(vmid);
+        guest.is_some_and(|guest| self.queue.is_stalled(&guest.row.place.host, now))
+    }
+
+    fn read<T: Clone>(
+        &mut self,
+        vmid: VmId,
+        need: Need<'_>,
+        query: fn(Place) -> Query,
+        reading: fn(&CachedGuest) -> &Option<Reading<T>>,
+    ) -> Result<T, Miss> {
+        let guest = self
+            .guests
+            .get(vmid)
+            .ok_or_else(|| Miss::NotListed(self.id(vmid)))?;
+        let place = &guest.row.place;
+        self.check_host(place)?;
+        let query = query(place.clone());
+        let of_agent = matches!(query, Query::Addresses(_));
+        let since = need.since.max(Some(guest.changed));
+        // A guest without an agent fails for good, so the caller says when to try again.
+        let usable =
+            |it: &&Reading<T>| self.is_fresh(it, since) || (of_agent && Some(it.asked) >= since);
+        if let Some(reading) = reading(guest).as_ref().filter(usable) {
+            return reading
+                .value
+                .clone()
+                .map_err(|why| Miss::Unreadable(self.id(vmid), why));
+        }
+        let lane = if of_agent {
+            Lane::Slow
+        } else {
+            Lane::Host(place.host.clone())
+        };
+        self.queue.want(query, lane, need.since(since));
+        Err(Miss::Wait)
+    }
+
+    fn is_fresh<T>(&self, reading: &Reading<T>, since: Option<Instant>) -> bool {
+        Some(reading.asked) >= since && (reading.value.is_ok() || reading.asked >= self.poll)
+    }
+
+    fn check_host(&self, Place { host, vmid, .. }: &Place) -> Result<(), Miss> {
+        if self
+            .listings
+            .membership()
+            .is_some_and(|it| it.is_offline(host))
+        {
+            return Err(Miss::HostOffline(self.id(*vmid), host.clone()));
+        }
+        let failure = self.mute_hosts.failure(host);
+        failure.map_or(Ok(()), |why| {
+            Err(Miss::Unreadable(self.id(*vmid), why.clone()))
+        })
+    }
+}
+
+/// Polling, and taking answers.
+impl RegionCache {
+    pub(super) fn new(name: Region, now: Instant) -> Self {
+        Self {
+            name,
+            listings: Listings::default(),
+            guests: Guests::default(),
+            queue: Queue::default(),
+            urls: Vec::new(),
+            mute_hosts: MuteHosts::default(),
+            scans: Default::default(),
+            ha_groups: None,
+            probes: HashMap::new(),
+            poll: now,
+            unserved_poll: None,
+        }
+    }
+
+    /// True if none of its old URLs is left, so that it may be another Proxmox cluster now.
+    pub(super) fn set_urls(&mut self, urls: &[String]) -> bool {
+        let moved = self.urls != urls && !self.urls.iter().any(|url| urls.contains(url));
+        self.urls = urls.to_vec();
+        if moved {
+            self.listings.seen_hosts.clear();
+            self.probes.clear();
+            self.ha_groups = None;
+        }
+        moved
+    }
+
+    pub(super) fn begin_poll(&mut self, with_labels: bool, now: Instant) {
+        let previous = std::mem::replace(&mut self.poll, now);
+        self.unserved_poll.get_or_insert(now);
+        self.listings.quorum_failure = None;
+        self.probes.retain(|_, (answered, _)| *answered >= previous);
+        let need = Need {
+            node: None,
+            priority: Priority::Now,
+            since: None,
+            now,
+        };
+        let listing = Query::Listing { ask_quorum: false };
+        self.queue.want(listing, Lane::Cluster, need.since(now));
+        if self.listings.membership().is_none() {
+            return;
+        }
+        self.queue.want(Query::RetryFailedUrl, Lane::Slow, need);
+        for host in self.mute_hosts.due_for_a_try(now) {
+            if let Some(guest) = self.guests.iter().find(|it| it.row.place.host == *host) {
+                self.queue
+                    .want(Query::Config(guest.row.place.clone()), Lane::Slow, need);
+            }
+        }
+        if let Some(ha) = self.ha_groups.as_ref().filter(|_| with_labels) {
+            let is_due = now >= ha.asked + HA_INTERVAL;
+            // With `features.ha_group`, no Node can join until there is a first answer.
+            let may_pass = |failure: &Failure| failure.kind != FailureKind::Forbidden;
+            if is_due || ha.value.as_ref().is_err_and(may_pass) {
+                self.queue.want(Query::HaGroups, Lane::Cluster, need);
+            }
+            if is_due {
+                self.forget_oldest_addresses();
+            }
+        }
+    }
+
+    /// One guest a minute is asked again, however many there are.
+    fn forget_oldest_addresses(&mut self) {
+        let asked = |it: &CachedGuest| Some((it.addresses.as_ref()?.asked, it.row.place.vmid));
+        if let Some((_, vmid)) = self.guests.iter().filter_map(asked).min() {
+            self.guests.update(vmid, |guest| guest.addresses = None);
+        }
+    }
+
+    pub(super) fn take(&mut self, query: &Query, answer: Answer, now: Instant) -> Option<Woken> {
+        let flight = self.queue.land(query, now)?;
+        let (asked, mut askers, mut poll) = (flight.asked, flight.askers, None);
+        let is_silence = |failure: &Failure| failure.kind == FailureKind::Unreachable;
+        match answer {
+            Answer::Listing(Err(failure)) if *query == (Query::Listing { ask_quorum: true }) => {
+                self.listings.quorum_failure = Some(failure);
+            }
+            Answer::Listing(listing) => {
+                self.take_listing(listing, asked, now, &mut askers);
+                poll = self.unserved_poll.take_if(|poll| asked >= *poll);
+            }
+            Answer::HaGroups(groups) => {
+                let last_good = self.ha_groups.take().and_then(|last| last.value.ok());
+                let value = groups.or_else(|failure| last_good.ok_or(failure));
+                self.ha_groups = Some(Reading { asked, value });
+            }
+            Answer::RetriedUrl => {}
+            Answer::Config(place, value) => {
+                let is_failing = self
+                    .mute_hosts
+                    .is_failing(&place, value.is_err(), asked, now);
+                let failure = value
+                    .as_ref()
+                    .err()
+                    .filter(|it| is_failing || is_silence(it));
+                self.note_host(&place, failure, asked, now, &mut askers);
+                self.store(&place, |guest| {
+                    if let Ok(config) = &value {
+                        guest.last_uuid = config.uuid;
+                    }
+                    guest.config = Some(Reading { asked, value })
+                });
+                for scan in &mut self.scans {
+                    scan.tick_off(&place, asked, &mut askers);
+                }
+            }
+            Answer::Status(place, value) => {
+                let failure = value.as_ref().err().filter(|it| is_silence(it));
+                self.note_host(&place, failure, asked, now, &mut askers);
+                self.store(&place, |guest| {
+                    guest.status = Some(Reading { asked, value })
+                });
+            }
+            Answer::Addresses(place, value) => {
+                self.store(&place, |guest| {
+                    guest.addresses = Some(Reading { asked, value })
+                });
+            }
+            Answer::Probe(probe, value) => {
+                self.probes.insert(probe, (now, Reading { asked, value }));
+            }
+        }
+        Some(Woken { askers, poll })
+    }
+
+    fn store(&mut self, place: &Place, change: impl FnOnce(&mut CachedGuest)) {
+        if self
+            .guests
+            .get(place.vmid)
+            .is_some_and(|it| it.row.place == *place)
+        {
+            self.guests.update(place.vmid, change);
+        }
+    }
+
+    fn take_listing(
+        &mut self,
+        listing: Result<Listing, Failure>,
+        asked: Instant,
+        now: Instant,
+        woken: &mut Askers,
+    ) {
+        let had_failed = self.listings.membership().is_none();
+        let value = listing.map(|listing| {
+            let membership = Membership::of(&listing);
+            self.guests.take_listing(listing.guests, now);
+            membership
+        });
+        // Another URL may lead somewhere else, and a host that seemed mute may have been behind
+        // the URL that failed.
+        let other_url = self.listings.take(Reading { asked, value });
+        let Some(membership) = self.listings.membership() else {
+            return;
+        };
+        let hosts = membership.hosts.keys();
+        let offline = Vec::from_iter(hosts.filter(|it| membership.is_offline(it)).cloned());
+        if other_url {
+            self.guests.distrust_readings(now);
+        }
+        if other_url || had_failed {
+            self.mute_hosts.clear();
+        }
+        for host in &offline {
+            self.mute_hosts.remove(host);
+            self.abandon(host, woken);
+        }
+    }
+
+    /// `failure` is one that the whole host is to blame for.
+    fn note_host(
+        &mut self,
+        place: &Place,
+        failure: Option<&Failure>,
+        asked: Instant,
+        now: Instant,
+        woken: &mut Askers,
+    ) {
+        let is_current = self
+            .guests
+            .get(place.vmid)
+            .is_some_and(|it| asked >= it.changed);
+        match failure {
+            Some(failure) if is_current => {
+                self.mute_hosts.add(&place.host, failure, asked, now);
+                self.abandon(&place.host, woken);
+            }
+            Some(_) => {}
+            None => self.mute_hosts.remove(&place.host),
+        }
+    }
+
+    fn abandon(&mut self, host: &Host, woken: &mut Askers) {
+        woken.append(&mut self.queue.abandon(host));
+        for scan in &mut self.scans {
+            scan.skip_host(host, woken);
+        }
+    }
+}

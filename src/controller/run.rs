@@ -1,0 +1,63 @@
+//! The daemon's loop around the driver: the Node watch, and reloads.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{mpsc, watch};
+
+use super::driver::Driver;
+use super::engine::Engine;
+use super::regions::Regions;
+use crate::kubernetes::{Api, Change, Term};
+use crate::monitor::Monitor;
+
+/// The loop shows the watchdog that it turns, even with nothing to do.
+const LONGEST_SLEEP: Duration = Duration::from_secs(10);
+
+/// Runs until it is dropped. Nothing that it has learnt outlives it. Without a term it is a dry run.
+pub async fn control(
+    api: &Api,
+    term: Option<&Term>,
+    mut settings: watch::Receiver<Arc<Regions>>,
+    monitor: &Arc<Monitor>,
+) -> Infallible {
+    let mut driver = Driver::new(api, term, settings.borrow_and_update().clone(), monitor);
+    let (changed, mut changes) = mpsc::channel(64);
+    let mut watch = std::pin::pin!(api.follow_nodes(changed));
+    let pulse = monitor.pulse("controller");
+    loop {
+        pulse.beat();
+        driver.step();
+        let counts = driver.engine.counts().iter();
+        monitor.set_nodes(
+            counts
+                .map(|(state, count)| (state.name(), *count))
+                .collect(),
+        );
+        tokio::select! {
+            never = &mut watch => match never {},
+            Some(change) = changes.recv() => {
+                take_change(&mut driver.engine, change);
+                // Nodes that join together share one listing.
+                while let Ok(change) = changes.try_recv() {
+                    take_change(&mut driver.engine, change);
+                }
+            }
+            Ok(()) = settings.changed() => driver.configure(settings.borrow_and_update().clone()),
+            () = driver.wait(Instant::now() + LONGEST_SLEEP) => {}
+        }
+    }
+}
+
+fn take_change(engine: &mut Engine, change: Change) {
+    let now = Instant::now();
+    match change {
+        Change::Listed(nodes) => nodes
+            .into_iter()
+            .for_each(|node| engine.node_listed(node, now)),
+        Change::ListEnded(names) => engine.list_ended(&names),
+        Change::Changed(node) => engine.node_changed(*node, now),
+        Change::Deleted(name, uid) => engine.node_deleted(&name, &uid),
+    }
+}

@@ -1,0 +1,89 @@
+//! The addresses that a guest reports, and how often it is asked.
+
+use std::time::{Duration, Instant};
+
+use super::lookup::Lookup;
+use super::matching::Match;
+use super::stop::Stop;
+use crate::cache::{GuestId, Miss};
+use crate::model::{FailureKind, GuestAddress, InterfaceKind, Mac, NodeView};
+
+/// For this long a guest counts as booting, and its agent is asked on every poll.
+const BOOTING: Duration = Duration::from_secs(300);
+const ADDRESS_INTERVAL: Duration = Duration::from_secs(60);
+
+/// What the guest says of its addresses.
+#[derive(Clone, Debug, PartialEq)]
+pub enum AgentAddresses {
+    /// Not needed, or not answered yet.
+    NotAsked,
+    /// The routable ones, apart from those of Pods and Services. There may be none.
+    Reported(Vec<GuestAddress>),
+    /// It may well answer later.
+    Silent,
+    /// The VM's config has no agent.
+    NoAgent,
+    /// The token may not ask.
+    Forbidden,
+}
+
+/// `None` while the answer is on its way.
+pub fn addresses(lookup: &mut Lookup, guest: &Match) -> Result<Option<AgentAddresses>, Stop> {
+    let (node, config) = (lookup.node, lookup.config);
+    let network = &config.features.network;
+    // Beside a --node-ip, all that a guest can add is external addresses.
+    let adds = node.provided_ips.is_empty() || (network.discover && !network.external.is_empty());
+    if !(config.controllers.cloud_node && node.takes_addresses() && adds && guest.running) {
+        return Ok(Some(AgentAddresses::NotAsked));
+    }
+    if !guest.config.agent {
+        return Ok(Some(AgentAddresses::NoAgent));
+    }
+    let (seen, fresh) = (lookup.pace.seen, lookup.pace.fresh_since);
+    let oldest = fresh
+        .checked_sub(ADDRESS_INTERVAL)
+        .filter(|_| network.discover);
+    let mut answer = ask(lookup, guest, oldest.max(Some(seen)));
+    let is_young = guest.row.uptime < BOOTING.as_secs();
+    let is_partial = match &answer {
+        Some(AgentAddresses::Reported(addresses)) => {
+            addresses.is_empty() || (is_young && !are_complete(node, addresses, &guest.config.macs))
+        }
+        other => *other == Some(AgentAddresses::Silent),
+    };
+    if is_partial && (lookup.now < seen + BOOTING || (is_young && guest.row.uptime > 0)) {
+        answer = ask(lookup, guest, Some(fresh));
+    }
+    // Once the Node is initialised, its labels do not wait for a slow agent.
+    match answer {
+        None if node.is_uninitialized() => Err(Miss::Wait.into()),
+        answer => Ok(answer),
+    }
+}
+
+/// SLAAC, a VPN or another NIC is often quicker than DHCP.
+fn are_complete(node: &NodeView, addresses: &[GuestAddress], macs: &[Mac]) -> bool {
+    let has = |ip| addresses.iter().any(|address| address.ip == ip);
+    let is_lease = |it: &GuestAddress| it.ip.is_ipv4() && it.kind(macs) < InterfaceKind::Other;
+    addresses.iter().any(is_lease) && node.published_ips().next().is_none_or(has)
+}
+
+fn ask(lookup: &mut Lookup, guest: &Match, since: Option<Instant>) -> Option<AgentAddresses> {
+    let (need, GuestId(region, vmid)) = (lookup.fresh().since(since), &guest.id);
+    let answer = lookup
+        .cache
+        .region(region)
+        .and_then(|it| it.addresses(*vmid, need));
+    Some(match answer {
+        Ok(mut addresses) => {
+            let macs = &guest.config.macs;
+            addresses.retain(|it| it.is_routable() && it.kind(macs) != InterfaceKind::Internal);
+            AgentAddresses::Reported(addresses)
+        }
+        Err(Miss::Wait) => return None,
+        Err(Miss::Unreadable(_, why)) if why.kind == FailureKind::Forbidden => {
+            AgentAddresses::Forbidden
+        }
+        Err(_) => AgentAddresses::Silent,
+    })
+}
