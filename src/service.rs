@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use crate::model::Problem;
 use crate::model::text::quoted;
 
 pub const FOLDER: &str = "/etc/proxmox-ccm";
@@ -33,9 +34,9 @@ pub fn hostname() -> String {
     name.map_or_else(|_| "localhost".into(), |name| name.trim().into())
 }
 
-/// A warning with its remedy, if the file's owner and mode let others than root and the service
+/// A problem if the file's owner and mode let others than root and the service
 /// read it. Whoever runs this process counts as the service too.
-pub fn warn_if_exposed(path: &Path) -> Option<String> {
+pub fn warn_if_exposed(path: &Path) -> Option<Problem> {
     let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
     let process = fs::metadata("/proc/self").map_or(ROOT, |process| owner(&process));
     let path = quoted(&path.to_string_lossy());
@@ -46,16 +47,16 @@ pub fn is_in_its_folder(path: &Path) -> bool {
     std::path::absolute(path).is_ok_and(|path| path.starts_with(FOLDER))
 }
 
-/// A warning with its remedy, if the service cannot read the file. Root, who runs `check`, would
+/// A problem if the service cannot read the file. Root, who runs `check`, would
 /// not notice.
-pub fn warn_if_locked_out(path: &Path) -> Option<String> {
+pub fn warn_if_locked_out(path: &Path) -> Option<Problem> {
     let service = account()?;
     let path = fs::canonicalize(path).ok()?;
     let file = fs::metadata(&path).ok()?;
     lockout(&path, may_read(service, owner(&file), file.mode()))
 }
 
-fn lockout(path: &Path, may_read: bool) -> Option<String> {
+fn lockout(path: &Path, may_read: bool) -> Option<Problem> {
     let name = quoted(&path.to_string_lossy());
     if may_read && !HIDDEN.iter().any(|folder| path.starts_with(folder)) {
         return None;
@@ -65,7 +66,8 @@ fn lockout(path: &Path, may_read: bool) -> Option<String> {
     } else {
         format!("name a copy instead: install -m 640 {name} {FOLDER}/")
     };
-    Some(format!("the service's user cannot read {name}; {remedy}"))
+    let what = format!("the service's user cannot read {name}");
+    Some(Problem::new(what, remedy))
 }
 
 fn may_read(reader: Owner, file: Owner, mode: u32) -> bool {
@@ -89,7 +91,7 @@ fn warning(
     mode: u32,
     process: Owner,
     service: Option<Owner>,
-) -> Option<String> {
+) -> Option<Problem> {
     let trusted = [ROOT, process, service.unwrap_or(ROOT)];
     let readers = if mode & 0o004 != 0 {
         "every user".to_owned()
@@ -108,9 +110,8 @@ fn warning(
     } else {
         format!("chown {} {path} && chmod 600 {path}", process.user)
     };
-    Some(format!(
-        "{path} holds a secret and is readable by {readers}; run: {remedy}"
-    ))
+    let what = format!("{path} holds a secret and is readable by {readers}");
+    Some(Problem::new(what, format!("run: {remedy}")))
 }
 
 fn owner(metadata: &fs::Metadata) -> Owner {
@@ -140,7 +141,7 @@ mod tests {
 
     const PASSWD: &str = "proxmox-ccm2:x:5:5::/:\nproxmox-ccm:x:998:997::/:/usr/sbin/nologin\n";
 
-    fn as_root(user: u32, group: u32, mode: u32) -> Option<String> {
+    fn as_root(user: u32, group: u32, mode: u32) -> Option<Problem> {
         let service = service_account(PASSWD);
         warning("f", Owner { user, group }, mode, ROOT, service)
     }
@@ -169,10 +170,7 @@ mod tests {
 
     #[test]
     fn a_file_that_is_not_ours_to_share_is_to_be_copied() {
-        let remedy = |path: &str, may_read| {
-            let warning = lockout(Path::new(path), may_read)?;
-            Some(warning.split_once("; ").unwrap().1.to_owned())
-        };
+        let remedy = |path: &str, may_read| lockout(Path::new(path), may_read)?.fix;
         assert_eq!(remedy("/etc/ssl/ca.pem", true), None);
         assert_eq!(
             remedy("/etc/proxmox-ccm/ca", false).unwrap(),
@@ -197,7 +195,7 @@ mod tests {
                 "f holds a secret and is readable by {readers}; \
                  run: chown root:proxmox-ccm f && chmod 640 f"
             );
-            assert_eq!(as_root(user, group, mode), Some(expected));
+            assert_eq!(as_root(user, group, mode).unwrap().to_string(), expected);
         }
     }
 
@@ -206,7 +204,9 @@ mod tests {
         let (user, group) = (1000, 1000);
         let me = Owner { user, group };
         assert_eq!(
-            warning(&quoted("a'b"), me, 0o644, me, service_account(PASSWD)).unwrap(),
+            warning(&quoted("a'b"), me, 0o644, me, service_account(PASSWD))
+                .unwrap()
+                .to_string(),
             r"'a'\''b' holds a secret and is readable by every user; run: chmod 600 'a'\''b'"
         );
     }

@@ -31,7 +31,7 @@ The Go controller's other flags are accepted, and most are ignored.",
     error_code(2, "bad flags or a bad config")
 )]
 pub struct Flags {
-    /// use the config, kubeconfig and flags of the unit proxmox-ccm@NAME
+    /// use the config, kubeconfig and flags of the unit proxmox-ccm@NAME; "." is the main one
     #[argh(option)]
     instance: Option<String>,
     /// the config file (default /etc/proxmox-ccm/config.yaml)

@@ -4,23 +4,29 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use crate::config::text;
-use crate::service::{FOLDER, SERVICE};
+use crate::service::{DEFAULT_KUBECONFIG, FOLDER, SERVICE};
 
 /// Where each unit has its `ARGS`.
 pub const DEFAULTS: &str = "/etc/default";
 
-/// Those of `proxmox-ccm@NAME.service`, or without a name, of `proxmox-ccm.service`.
-pub fn flags(defaults: &Path, name: Option<&str>) -> Result<Vec<String>, String> {
+/// Stands for `proxmox-ccm.service` itself. No instance can be called so: its folder is the main one.
+pub const MAIN_INSTANCE: &str = ".";
+
+/// Those of `proxmox-ccm@NAME.service`.
+pub fn flags(defaults: &Path, name: &str) -> Result<Vec<String>, String> {
     let (mut flags, file) = match name {
-        None => (Vec::new(), SERVICE.into()),
-        Some(name) if is_valid(name) => (
+        MAIN_INSTANCE => (
+            vec![format!("--kubeconfig={DEFAULT_KUBECONFIG}")],
+            SERVICE.into(),
+        ),
+        name if is_valid(name) => (
             vec![
                 format!("--cloud-config={FOLDER}/{name}/config.yaml"),
                 format!("--kubeconfig={FOLDER}/{name}/kubeconfig"),
             ],
             format!("{SERVICE}@{name}"),
         ),
-        Some(name) => {
+        name => {
             return Err(format!(
                 "--instance {name:?}: write the NAME of {SERVICE}@NAME, in letters, digits, '-', \
                  '_' and '.'"

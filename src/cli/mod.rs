@@ -21,6 +21,7 @@ use crate::config::{self, Controllers, Election, Loaded};
 use crate::model::Problem;
 pub use commands::*;
 use flags::Flags;
+pub use instance::MAIN_INSTANCE;
 use syntax::Line;
 
 const PROGRAM: &str = "proxmox-ccm";
@@ -100,7 +101,7 @@ fn read(args: &[String], defaults: &Path) -> Result<Invocation, Exit> {
     let invocation = || {
         let command = command(&typed)?;
         let of_instance = match typed.get("--instance").filter(|name| !name.is_empty()) {
-            Some(name) => instance::flags(defaults, Some(name))?,
+            Some(name) => instance::flags(defaults, name)?,
             None => Vec::new(),
         };
         // The last value wins, so what is typed overrules the instance.
@@ -113,6 +114,12 @@ fn read(args: &[String], defaults: &Path) -> Result<Invocation, Exit> {
         })
     };
     invocation().map_err(Exit::mistake)
+}
+
+/// What systemd starts that unit with. `None` if its flags are unreadable or bad.
+pub fn options_of_service(instance: Option<&str>) -> Option<Options> {
+    let flag = format!("--instance={}", instance.unwrap_or(MAIN_INSTANCE));
+    Some(parse([flag.into()]).ok()?.options)
 }
 
 fn is_global(flag: &str) -> bool {

@@ -2,6 +2,7 @@
 
 pub mod check;
 pub mod host;
+mod in_use;
 mod layout;
 mod leader;
 pub mod output;

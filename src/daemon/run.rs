@@ -112,7 +112,7 @@ fn load(options: &Options) -> Result<Config, Problem> {
     loaded
         .warnings
         .iter()
-        .map(Problem::to_string)
+        .cloned()
         .chain(exposed)
         .for_each(|warning| warn!("{warning}"));
     Ok(loaded.config)

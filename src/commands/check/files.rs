@@ -7,10 +7,18 @@ use std::sync::Arc;
 use super::expiry;
 use super::report::{Check, Level, Report};
 use crate::cli::Options;
+use crate::commands::in_use::InUse;
 use crate::config::Config;
 use crate::kubernetes::kubeconfig::{Error, Source};
 use crate::kubernetes::{Api, Health};
 use crate::service;
+
+pub fn are_the_services(options: &Options, report: &Report) {
+    let in_use = InUse::new(options);
+    if let Some(mismatch) = in_use.mismatch {
+        report.add(Check("config.service", &in_use.config).warning(mismatch));
+    }
+}
 
 pub fn config(options: &Options, report: &Report) -> Option<Config> {
     let path = options.cloud_config.display().to_string();

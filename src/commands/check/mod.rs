@@ -19,6 +19,7 @@ use report::{Level, Report};
 
 pub async fn run(options: &Options, offline: bool, output: Output) -> ExitCode {
     let report = Report::new(output);
+    files::are_the_services(options, &report);
     let config = files::config(options, &report);
     let api = files::kubeconfig(options, offline, &report).await;
     if let Some(config) = config.as_ref().filter(|_| !offline) {

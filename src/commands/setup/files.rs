@@ -72,11 +72,12 @@ fn share(file: &File, mode: u32) -> io::Result<()> {
 }
 
 fn explain(verb: &str, path: &Path, error: &io::Error) -> Problem {
-    let what = format!("cannot {verb} {}: {error}", path.display());
-    match error.kind() {
-        ErrorKind::PermissionDenied => Problem::new(what, "run this as root"),
-        _ => Problem::without_fix(what),
-    }
+    let problem = match error.kind() {
+        ErrorKind::PermissionDenied => Problem::new(error, "run this as root"),
+        ErrorKind::InvalidData => text::explain(error),
+        _ => Problem::without_fix(error),
+    };
+    problem.within(format!("cannot {verb} {}", path.display()))
 }
 
 pub fn pem(certificates: &[impl AsRef<[u8]>]) -> String {

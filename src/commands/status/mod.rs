@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
+use super::in_use::InUse;
 use super::terminal::{Progress, Style};
 use super::{output, verdicts};
 use crate::cli::{Options, Output};
@@ -26,15 +27,18 @@ pub async fn run(options: &Options, node: Option<&str>, format: Output) -> ExitC
             .map_err(|why| (1, why)),
         Err(error) => Err((2, error.to_string())),
     };
-    let style = Style::of_stdout();
+    let (style, in_use) = (Style::of_stdout(), InUse::new(options));
+    if format == Output::Text {
+        in_use.announce(entries.is_ok());
+    }
     match (&entries, format) {
-        (Ok(entries), Output::Json) => output::print(&format!("{:#}", json!({"nodes": entries}))),
+        (Ok(entries), Output::Json) => output::print(&in_use.added_to(json!({"nodes": entries}))),
         (Ok(entries), Output::Text) => match (entries.as_slice(), node) {
             ([], _) => output::complain("the cluster has no Nodes"),
             ([entry], Some(_)) => output::print(&text::story(entry, style)),
             (entries, _) => output::print(&text::table(entries, style)),
         },
-        (Err((_, why)), Output::Json) => output::print(&format!("{:#}", json!({"error": why}))),
+        (Err((_, why)), Output::Json) => output::print(&in_use.added_to(json!({"error": why}))),
         (Err((_, why)), Output::Text) => output::complain(&escape(why)),
     }
     ExitCode::from(entries.map_or_else(|(status, _)| status, |_| 0))

@@ -17,6 +17,10 @@ const OPTIONAL: &str = "
 #  on_maintenance: true
 #  timeout: 3m
 
+# Free the Pods and volumes of the Nodes on a host that HA has fenced.
+#lifecycle:
+#  out_of_service_when_fenced: true
+
 # Approve the kubelets' requests for serving certificates.
 #certificates:
 #  approve: true

@@ -312,7 +312,7 @@ fn the_keys_that_a_new_config_shows_as_comments_are_valid() {
     let host = lab.host("pve1");
     host.setup(&APPLY);
     let mut text = host.read("config.yaml").replace("\n#  ", "\n  ");
-    for section in ["drain", "certificates"] {
+    for section in ["drain", "lifecycle", "certificates"] {
         assert!(text.contains(&format!("\n#{section}:\n  ")), "{text}");
         text = text.replace(&format!("\n#{section}:"), &format!("\n{section}:"));
     }
