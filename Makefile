@@ -1,6 +1,10 @@
 # Each target installs what it needs, or says what to install.
 
-TARGET := x86_64-unknown-linux-musl
+# amd64 or arm64, for `build`, `deb` and `install`.
+ARCH := amd64
+CPU_amd64 := x86_64
+CPU_arm64 := aarch64
+TARGET := $(or $(CPU_$(ARCH)),$(error ARCH must be amd64 or arm64))-unknown-linux-musl
 BINARY := target/$(TARGET)/release/proxmox-ccm
 SCRIPTS := tests/scripts
 PREFIX ?= /usr/local
@@ -12,22 +16,27 @@ SOAK_HISTORIES ?= 1000000
 
 .PHONY: build deb install test-package test demo test-kubelet soak bench lint linker control-plane
 
+# ring's C code needs only headers, so glibc's compiler will do, as long as it adds no calls of its own.
+export CC_aarch64_unknown_linux_musl := aarch64-linux-gnu-gcc
+export CFLAGS_aarch64_unknown_linux_musl := -U_FORTIFY_SOURCE
+export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_MUSL_LINKER := aarch64-linux-gnu-gcc
+
 # The static binary. The remapping keeps the builder's home out of it, for reproducible builds.
 build:
-	@$(SCRIPTS)/musl.sh
+	@$(SCRIPTS)/musl.sh $(TARGET)
 	cargo build --locked --release --target $(TARGET) --bin proxmox-ccm \
 		--config 'build.rustflags=["--remap-path-prefix=$(CARGO_HOME)=/cargo"]'
 
 deb: build
 	@$(SCRIPTS)/packages.sh dpkg:dpkg-deb jq:jq
-	packaging/build-deb $(BINARY) target/debian
+	ARCH=$(ARCH) TARGET=$(TARGET) packaging/build-deb $(BINARY) target/debian
 
 # Under sudo there is often no cargo; then it installs what `make build` has left.
 install: $(if $(shell command -v cargo),build)
 	DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' packaging/install $(BINARY)
 
 test: linker control-plane
-	@$(SCRIPTS)/packages.sh curl:curl openssl:openssl
+	@$(SCRIPTS)/packages.sh curl:curl openssl:openssl zsh:zsh
 	@$(SCRIPTS)/promtool.sh
 	cargo test --locked --no-fail-fast -- --test-threads=$(TEST_THREADS)
 
@@ -60,7 +69,7 @@ lint: linker
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --test kubelet --test package -- -D warnings
-	grep -rlE '^#!.*[/ ](ba)?sh\b' .ci packaging tests | xargs shellcheck --external-sources
+	grep -rlE '^#!.*[/ ](ba)?sh\b' .ci packaging tests | xargs shellcheck --external-sources packaging/completion.bash
 
 linker:
 	@$(SCRIPTS)/packages.sh build-essential:cc

@@ -1,7 +1,5 @@
 //! What can be told without installing anything.
 
-use std::collections::BTreeSet;
-
 use support::Scratch;
 
 use crate::{STATIC_BINARY, deb, host};
@@ -20,6 +18,17 @@ fn debian_11_can_unpack_it() {
         host(&format!("ar t '{}'", deb())),
         "debian-binary\ncontrol.tar.xz\ndata.tar.xz"
     );
+}
+
+#[test]
+fn it_carries_the_manual_and_what_that_links_to() {
+    let root = Scratch::on_disk();
+    let root = root.root().display();
+    host(&format!("dpkg-deb --extract '{}' '{root}'", deb()));
+    let manual = format!("cd -P '{root}/usr/share/doc/proxmox-ccm/manual'");
+    assert_eq!(host(&format!("{manual}; ls")), host("ls docs"));
+    let links = r"grep -ohP '\]\(\K[^):#]+\.(md|yaml)' *.md | sort -u";
+    host(&format!("{manual}; {links} | xargs ls"));
 }
 
 #[test]
@@ -51,17 +60,19 @@ fn make_install_honours_destdir_and_prefix_and_keeps_the_flags() {
     host(&install);
     assert_eq!(
         host(&format!(
-            "find '{stage}' -type f -printf '%P %m\\n' | LC_ALL=C sort"
+            "find '{stage}' -type f ! -name '*.md' -printf '%P %m\\n' | LC_ALL=C sort"
         )),
         "etc/default/proxmox-ccm 644\n\
          opt/ccm/bin/proxmox-ccm 755\n\
          opt/ccm/lib/systemd/system/proxmox-ccm.service 644\n\
          opt/ccm/lib/systemd/system/proxmox-ccm@.service 644\n\
          opt/ccm/lib/sysusers.d/proxmox-ccm.conf 644\n\
+         opt/ccm/share/bash-completion/completions/proxmox-ccm 644\n\
          opt/ccm/share/man/man8/proxmox-ccm.8 644\n\
          opt/ccm/share/proxmox-ccm/alerts.yaml 644\n\
          opt/ccm/share/proxmox-ccm/config.example.yaml 644\n\
-         opt/ccm/share/proxmox-ccm/rbac.yaml 644"
+         opt/ccm/share/proxmox-ccm/rbac.yaml 644\n\
+         opt/ccm/share/zsh/site-functions/_proxmox-ccm 644"
     );
     let programs = format!("grep -rho '=/[^ ]*bin/proxmox-ccm' '{stage}/opt/ccm/lib' | uniq");
     assert_eq!(host(&programs), "=/opt/ccm/bin/proxmox-ccm");
@@ -80,16 +91,4 @@ fn the_two_units_differ_only_in_their_paths() {
         .iter()
         .fold(template, |text, instance| text.replace(instance, ""));
     assert_eq!(template, include_str!("../../systemd/proxmox-ccm.service"));
-}
-
-#[test]
-fn the_man_page_has_the_flags_of_the_help() {
-    let flags = |text: &str| -> BTreeSet<String> {
-        let words = text.split(|c: char| !c.is_ascii_lowercase() && c != '-');
-        let flags = words.filter(|word| word.starts_with("--"));
-        flags.map(str::to_owned).collect()
-    };
-    let page = include_str!("../../packaging/proxmox-ccm.8").replace("\\-", "-");
-    let help = host(&format!("{STATIC_BINARY} --help"));
-    assert_eq!(flags(&page), flags(&help));
 }

@@ -1,10 +1,17 @@
 #!/bin/sh
+# Usage: musl.sh [TARGET]
+#
 # Installs what the static build needs: Rust's musl target, and a C compiler for ring.
 set -eu
 
-target=x86_64-unknown-linux-musl
+target=${1:-x86_64-unknown-linux-musl}
+packages=$(dirname "$0")/packages.sh
 
-"$(dirname "$0")/packages.sh" build-essential:cc musl-tools:musl-gcc
+case $target in
+x86_64-*) "$packages" build-essential:cc musl-tools:musl-gcc ;;
+"$(uname -m)"-*) "$packages" build-essential:cc ;;
+*) "$packages" build-essential:cc gcc-aarch64-linux-gnu:aarch64-linux-gnu-gcc libc6-dev-arm64-cross ;;
+esac
 
 if [ -d "$(rustc --print target-libdir --target "$target")" ]; then
     exit 0
