@@ -38,7 +38,7 @@ fn a_certificate_made_before_the_cluster_has_the_shipped_rights() {
     let files = launch.files();
     fs::copy(world.k8s.files().path("ca.pem"), files.path("ca.crt")).unwrap();
     fs::copy(world.k8s.files().path("ca.key"), files.path("ca.key")).unwrap();
-    let recipe = block("docs/install.md", "openssl req");
+    let recipe = block("docs/automation.md", "openssl req");
     let mut shell = Command::new("sh");
     shell.args(["-ec", &recipe]).current_dir(files.root());
     let signed = Process::spawn("openssl", &mut shell).finish();
