@@ -11,7 +11,8 @@ pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     close.min().map(|(_, candidate)| candidate)
 }
 
-pub(super) fn letters(name: &str) -> String {
+/// A name without its case and punctuation.
+pub fn letters(name: &str) -> String {
     let letters = name.chars().filter(char::is_ascii_alphanumeric);
     letters.take(64).map(|c| c.to_ascii_lowercase()).collect()
 }

@@ -46,22 +46,19 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// A remedy that depends on the Node or the config is added by `plan::notice::explain`.
     pub fn problem(&self) -> Problem {
         let plain = |what: String| Problem::without_fix(what);
         let caused = |why: &Failure, what: String| Problem::clone(&why.problem).within(what);
         match self {
             Self::Marked(mark) => plain(format!("it is marked {mark}")),
             Self::Foreign(id) => plain(format!("its providerID {id:?} is another provider's")),
-            Self::Malformed(id) => Problem::new(
-                format!(
-                    "its providerID {id:?} is neither proxmox://<region>/<vmid> nor proxmox://<uuid>"
-                ),
-                "correct the kubelet's --provider-id, delete the Node and restart the kubelet",
-            ),
-            Self::Unconfigured(region) => Problem::new(
-                format!("its region {region} is not in the config"),
-                "add it under clusters",
-            ),
+            Self::Malformed(id) => plain(format!(
+                "its providerID {id:?} is neither proxmox://<region>/<vmid> nor proxmox://<uuid>"
+            )),
+            Self::Unconfigured(region) => plain(format!(
+                "its providerID names the region {region}, which is not in the config"
+            )),
             Self::NoProviderId => Problem::without_fix("it has no Proxmox providerID"),
             Self::LifecycleOff => {
                 Problem::without_fix("cloud-node-lifecycle is not among the controllers")
@@ -70,17 +67,28 @@ impl Reason {
 
             Self::Region(region, why) => caused(why, format!("region {region} cannot be read")),
             Self::Unreadable(guest, why) => caused(why, format!("{guest} cannot be read")),
-            Self::HostOffline(guest, host) => {
-                plain(format!("{guest} is on host {host}, which is offline"))
-            }
+            Self::HostOffline(guest, host) => Problem::new(
+                format!("{guest} is on host {host}, which is offline"),
+                format!("bring {host} back online"),
+            ),
             Self::NoQuorum(region) => Problem::new(
                 format!(
-                    "the host that answers for {region} has no quorum, or shows too few hosts online to tell"
+                    "the host that answers for {region} has no quorum, or shows too few hosts \
+                     online to tell"
                 ),
-                "add the other hosts to urls, and give the token Sys.Audit so that it can read quorum",
+                "see `pvecm status` on that host, and list the other hosts under urls",
             ),
-            Self::Locked(guest, lock) => plain(format!("{guest} is locked ({lock})")),
-            Self::TooSlow => Problem::without_fix("Proxmox did not answer in time"),
+            Self::Locked(guest, lock) => Problem::new(
+                format!("{guest} is locked ({lock})"),
+                format!(
+                    "wait for that job, or end a stale lock with `qm unlock {}`",
+                    guest.1
+                ),
+            ),
+            Self::TooSlow => Problem::new(
+                "Proxmox did not answer in time",
+                "look for an overloaded host, and try again",
+            ),
 
             Self::NoGuest(uuid) => Problem::new(
                 format!("no guest has its UUID {uuid}, and none without a UUID has its name"),
@@ -92,13 +100,18 @@ impl Reason {
                  known to be its own",
                 "give its VM an smbios1 UUID that the kubelet can read",
             ),
-            Self::NotListed(guest) => {
-                plain(format!("{guest} is not listed, which alone proves nothing"))
-            }
-            Self::OtherMachine(guest) => plain(format!(
-                "{guest} does not have its UUID, and no running guest does"
-            )),
-            Self::NotRunning(guest) => plain(format!("{guest} matches it, but is not running")),
+            Self::NotListed(guest) => Problem::new(
+                format!("{guest} is not listed, so it was destroyed or the token cannot see it"),
+                "if it exists, give the token VM.Audit on it",
+            ),
+            Self::OtherMachine(guest) => Problem::new(
+                format!("{guest} does not have its UUID, and no running guest does"),
+                "if its VM exists, give the token VM.Audit on it",
+            ),
+            Self::NotRunning(guest) => Problem::new(
+                format!("{guest} matches it, but is not running"),
+                "start it. If that is only a copy, give the token VM.Audit on the VM that runs",
+            ),
             Self::Ambiguous(guests) => {
                 let guests = Vec::from_iter(guests.iter().map(GuestId::to_string)).join(", ");
                 Problem::new(
@@ -106,16 +119,16 @@ impl Reason {
                     "give each copy its own smbios1 UUID and name, or set the kubelet's --provider-id",
                 )
             }
-            Self::Stale(guest) => Problem::new(
-                format!(
-                    "its providerID is stale: the guest with its UUID is {guest}, and a providerID cannot change"
-                ),
-                "correct any --provider-id, delete the Node and restart its kubelet",
-            ),
+            Self::Stale(guest) => plain(format!(
+                "its providerID is stale: its VM is now {guest}, and a providerID cannot change"
+            )),
 
-            Self::NoHome => Problem::without_fix("nothing on the Node says which VMID it had"),
-            Self::KubeletAlive => Problem::without_fix(
+            Self::NoHome => Problem::without_fix(
+                "its guest is not found, and the Node does not say which VMID it had",
+            ),
+            Self::KubeletAlive => Problem::new(
                 "its guest is not found, but its kubelet still sends heartbeats",
+                "find where it runs, and give the token VM.Audit on that VM",
             ),
             Self::NoHeartbeat(why) => {
                 plain(format!("its kubelet's heartbeat cannot be read: {why}"))
@@ -127,12 +140,16 @@ impl Reason {
             Self::Rebuilt(guest) => plain(format!(
                 "{guest} was rebuilt under the Node's name, so its kubelet may be about to register"
             )),
-            Self::Namesake(guest) => plain(format!(
-                "{guest} runs under its name and has no UUID, so it may be a restored copy"
-            )),
-            Self::Contradicts(region) => plain(format!(
-                "{region} calls a VMID free that it also lists, so its word is not taken"
-            )),
+            Self::Namesake(guest) => Problem::new(
+                format!(
+                    "{guest} runs under its name and has no UUID, so it may be a restored copy"
+                ),
+                "if it is another machine, rename it",
+            ),
+            Self::Contradicts(region) => Problem::new(
+                format!("{region} calls a VMID free that it also lists, as a restarting host does"),
+                "if this lasts, see `systemctl status pve-cluster` on the host of its URL",
+            ),
             Self::NoWitness(region) => Problem::new(
                 format!(
                     "its guest is not found, but no other Node's guest shows that the URL of {region} leads to the right Proxmox cluster"

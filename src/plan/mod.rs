@@ -97,8 +97,9 @@ fn for_present(node: &NodeView, guest: &Guest, config: &Config) -> Plan {
     if config.controllers.lifecycle && is_ours {
         taints::follow_power(node, Some(guest), &mut update, &mut record.taints);
         if node.ready == Ready::Unknown && guest.power == Power::Running {
-            plan.notices.push(notice::held_back(format!(
-                "{guest} is running; check its kubelet and its network"
+            plan.notices.push(notice::held_back_by(Problem::new(
+                format_args!("{guest} is running"),
+                "check its kubelet and its network",
             )));
         }
     }
@@ -131,7 +132,7 @@ fn plan_addresses(
         if wanted.is_some() {
             let problem = addresses::why_none(guest, network).within("has no IP address");
             plan.notices
-                .push(Notice::event(EventReason::NoAddress, problem.to_string()));
+                .push(Notice::about(EventReason::NoAddress, problem));
         }
     }
     let changed = wanted.filter(|wanted| *wanted != node.addresses);
@@ -225,6 +226,8 @@ fn for_unknown(node: &NodeView, reason: Option<&Reason>, config: &Config) -> Pla
     let joining = config.controllers.cloud_node && node.is_uninitialized();
     let state = match reason {
         Some(Reason::Stale(_)) => State::Stale,
+        // Its providerID is meant for this controller, so no other will lift the taint.
+        Some(Reason::Malformed(_) | Reason::Unconfigured(_)) if joining => State::Uninitialized,
         _ if not_ours => State::Unmanaged,
         _ if joining => State::Uninitialized,
         None => State::Unknown,
@@ -232,7 +235,7 @@ fn for_unknown(node: &NodeView, reason: Option<&Reason>, config: &Config) -> Pla
         _ => State::Unknown,
     };
     let notices = reason.map_or(Vec::new(), |it| {
-        notice::about_unknown(node, it, joining, watched)
+        notice::about_unknown(node, it, config, joining, watched)
     });
     Plan {
         actions: update

@@ -1,28 +1,60 @@
 //! The words for what becomes of a Node.
 
-use std::fmt;
-
+use crate::config::{Config, spelling};
 use crate::evidence::{Guest, Reason};
-use crate::model::{EventReason, NodeView, Notice, Problem, ProviderId, Ready, Taint};
+use crate::model::{EventReason, NodeView, Notice, Problem, ProviderId, Ready, Region, Taint};
 
-pub fn held_back(why: impl fmt::Display) -> Notice {
-    Notice::event(
-        EventReason::DeletionHeldBack,
-        format!("not Ready, and not deleted: {why}"),
-    )
+const HELD_BACK: &str = "not Ready, and not deleted";
+
+pub fn held_back(why: String) -> Notice {
+    held_back_by(Problem::without_fix(why))
+}
+
+pub(super) fn held_back_by(why: Problem) -> Notice {
+    Notice::about(EventReason::DeletionHeldBack, why.within(HELD_BACK))
 }
 
 pub fn overdue() -> Notice {
-    held_back(
-        "Proxmox answers too slowly to tell what became of its guest; look for a slow host with proxmox-ccm check",
+    held_back_by(Problem::new(
+        "Proxmox answers too slowly to tell what became of its guest",
+        "look for a slow host with `proxmox-ccm check`",
+    ))
+}
+
+pub(super) fn cannot_initialize(why: Problem) -> Notice {
+    Notice::about(
+        EventReason::InitializationFailed,
+        why.within("cannot be initialised"),
     )
 }
 
-pub(super) fn cannot_initialize(why: impl fmt::Display) -> Notice {
-    Notice::event(
-        EventReason::InitializationFailed,
-        format!("cannot be initialised: {why}"),
-    )
+/// The reason, with the remedy that fits this Node and this config.
+pub fn explain(node: &NodeView, reason: &Reason, config: &Config) -> Problem {
+    match reason {
+        Reason::Stale(_) | Reason::Malformed(_) => reason.problem().or_fix(format_args!(
+            "correct any --provider-id of its kubelet, {}",
+            register_anew(node)
+        )),
+        Reason::Unconfigured(region) => unconfigured(node, region, reason.problem(), config),
+        _ => reason.problem(),
+    }
+}
+
+/// Listing one Proxmox cluster under two regions would give each Node two guests.
+fn unconfigured(node: &NodeView, region: &Region, problem: Problem, config: &Config) -> Problem {
+    let regions = config.clusters.iter().map(|it| it.region.as_str());
+    let anew = register_anew(node);
+    let is_same = |it: &&str| spelling::letters(it) == spelling::letters(region.as_str());
+    problem.or_fix(match regions.clone().find(is_same) {
+        Some(ours) => format!(
+            "the config spells it {ours}: write that in the kubelet's --provider-id, {anew}"
+        ),
+        None => format!(
+            "if {region} is another Proxmox cluster than {}, add it under clusters. If it is the \
+             same one, correct region in the config; or correct the kubelet's --provider-id, {anew}",
+            Vec::from_iter(regions).join(" and ")
+        ),
+    })
 }
 
 /// How a Node gets a new start, which a providerID needs in order to change.
@@ -34,8 +66,14 @@ pub fn register_anew(node: &NodeView) -> String {
     )
 }
 
-/// To follow any advice to delete the Node.
-pub fn etcd_warning(node: &NodeView) -> &'static str {
+fn way_out(node: &NodeView) -> String {
+    format!(
+        "if its machine is gone for good: kubectl delete node {}",
+        node.name
+    )
+}
+
+fn etcd_warning(node: &NodeView) -> &'static str {
     let has_role = |role| {
         node.labels
             .get(&format!("node-role.kubernetes.io/{role}"))
@@ -90,10 +128,12 @@ pub(super) fn joined_without_provider(node: &NodeView, guest: &Guest, adopted: b
 pub(super) fn about_unknown(
     node: &NodeView,
     reason: &Reason,
+    config: &Config,
     joining: bool,
     watched: bool,
 ) -> Vec<Notice> {
-    let left_alone = || format!("left alone: {reason}");
+    let problem = || explain(node, reason, config);
+    let left_alone = || format!("left alone: {}", problem());
     let silent = node.ready == Ready::Unknown;
     let notice = match reason {
         Reason::Stale(_) => Notice::event(EventReason::StaleProviderID, left_alone()),
@@ -102,13 +142,15 @@ pub(super) fn about_unknown(
             Notice::info(left_alone())
         }
         Reason::Foreign(_) | Reason::NoProviderId => return Vec::new(),
-        Reason::Marked(_) => Notice::info(format!("not Ready, and not deleted: {reason}")),
+        Reason::Marked(_) => Notice::info(format!("{HELD_BACK}: {reason}")),
         // A kubelet that is not Ready yet is no news; one that has fallen silent is.
-        _ if joining && !(watched && silent) => cannot_initialize(reason),
-        _ if watched && !node.is_ready() => held_back(format_args!(
-            "{reason}. If its machine is gone for good: kubectl delete node {}",
-            node.name
-        )),
+        _ if joining && !(watched && silent) => cannot_initialize(problem()),
+        _ if watched && !node.is_ready() => {
+            let Problem { what, fix } = problem();
+            let way_out = way_out(node);
+            let fix = fix.map_or(way_out.clone(), |fix| format!("{fix}. Or, {way_out}"));
+            held_back_by(Problem::new(what, fix))
+        }
         // An outage is said once for its region, not for each healthy Node.
         Reason::Region(..)
         | Reason::Unreadable(..)

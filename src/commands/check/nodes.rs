@@ -2,21 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use kube::ResourceExt;
-
 use super::kubernetes::failed;
 use super::report::{Check, Finding, Level, Report};
 use crate::commands::terminal::count;
 use crate::commands::verdicts::{self, Verdict};
-use crate::config::Config;
+use crate::config::{Config, spelling};
 use crate::evidence::{Presence, Reason};
 use crate::kubernetes::Api;
-use crate::model::{EventReason, NodeView, ProviderId, Uuid, label};
-use crate::plan::Action;
-
-const CSI_DRIVER: &str = "csi.proxmox.sinextra.dev";
-/// The driver runs on nearly every Node, so a few tell whether the cluster has it.
-const CSI_SAMPLE: usize = 8;
+use crate::model::{EventReason, Marks, NodeView, Problem, ProviderId, Uuid, label};
+use crate::plan::{Action, notice};
 
 pub async fn check(api: &Api, config: &Config, report: &Report) {
     let whole = Check("nodes.list", &api.server);
@@ -37,50 +31,39 @@ pub async fn check(api: &Api, config: &Config, report: &Report) {
         report.add(whole.ok(format!("{total}, {found} matched to a guest")));
     }
 
-    let zones = all
-        .iter()
-        .filter_map(|verdict| Some((verdict.node, zone(verdict)?)));
-    let zones: Vec<_> = zones.collect();
-    // A zone that the config asks for is a mistake only beside Proxmox CSI.
-    let is_chosen = config.features.ha_group
-        || !config.features.follow_migration
-        || config
-            .clusters
-            .iter()
-            .any(|cluster| !cluster.zones.is_empty());
-    let zones_matter = !is_chosen || has_csi(api, zones.iter().map(|(node, _)| *node)).await;
-
+    // A Node on which the kubelet has refused the driver does not show it.
+    let has_csi = nodes.values().any(|node| node.has_proxmox_csi);
     let findings = (all.iter().filter_map(joining))
-        .chain(all.iter().filter_map(identity))
+        .chain(all.iter().filter_map(|verdict| identity(verdict, config)))
         .chain(shared_uuids(&all))
         .chain(all.iter().flat_map(notices))
-        .chain(
-            zones
-                .into_iter()
-                .filter(|_| zones_matter)
-                .map(|(_, finding)| finding),
-        );
+        .chain(nodes.values().flat_map(misspelt_marks))
+        .chain(all.iter().flat_map(|verdict| topology(verdict, has_csi)));
     findings.for_each(|finding| report.add(finding));
 }
 
 fn joining(Verdict { node, .. }: &Verdict) -> Option<Finding> {
-    let (name, check) = (&node.name, Check("nodes.cloud_provider", &node.name));
-    match &node.provider_id {
-        ProviderId::Unset if !node.is_uninitialized() => Some(check.warning(format!(
-            "{name} joined without --cloud-provider=external, so it has no providerID and would \
-             outlive its VM; set features.adopt_nodes, or give its kubelet that flag, \
-             `kubectl delete node {name}` and restart the kubelet"
-        ))),
-        ProviderId::Distribution(_) => Some(check.warning(format!(
-            "{name} has its providerID from k3s or RKE2, so it gets labels only; start the servers \
-             with --disable-cloud-controller and the kubelet with --cloud-provider=external, \
-             `kubectl delete node {name}` and restart the kubelet"
-        ))),
-        _ => None,
-    }
+    let name = &node.name;
+    let problem = match &node.provider_id {
+        ProviderId::Unset if !node.is_uninitialized() => {
+            let Problem { what, fix } = notice::without_provider_id(node);
+            let what = format!("{name} {what}, so it has no providerID and would outlive its VM");
+            Problem { what, fix }
+        }
+        ProviderId::Distribution(_) => Problem::new(
+            format!("{name} has its providerID from k3s or RKE2, so it gets labels only"),
+            format!(
+                "start the servers with --disable-cloud-controller and the kubelet with \
+                 --cloud-provider=external, {}",
+                notice::register_anew(node)
+            ),
+        ),
+        _ => return None,
+    };
+    Some(Check("nodes.cloud_provider", name).warning(problem))
 }
 
-fn identity(Verdict { node, presence, .. }: &Verdict) -> Option<Finding> {
+fn identity(Verdict { node, presence, .. }: &Verdict, config: &Config) -> Option<Finding> {
     let Presence::Unknown(reason) = presence else {
         return None;
     };
@@ -93,22 +76,25 @@ fn identity(Verdict { node, presence, .. }: &Verdict) -> Option<Finding> {
     let (check, level) = match reason {
         Reason::NoProviderId => return None,
         Reason::Stale(_) | Reason::Malformed(_) => ("nodes.provider_id", Level::Failure),
-        Reason::Foreign(_) | Reason::Unconfigured(_) => ("nodes.provider_id", Level::Warning),
+        Reason::Unconfigured(_) => ("nodes.provider_id", level),
+        Reason::Foreign(_) => ("nodes.provider_id", Level::Warning),
         Reason::Ambiguous(_) => ("nodes.uuid", Level::Failure),
         _ => ("nodes.guest", level),
     };
-    let more = format!("run: proxmox-ccm status {name}");
     let problem = match reason {
-        Reason::Foreign(_) => format!(
-            "{reason}, so it is left alone; if that is meant, run: kubectl label node {name} \
-             proxmox-ccm/ignore=true"
+        Reason::Foreign(_) => Problem::new(
+            format!("{reason}, so it is left alone"),
+            format!(
+                "if that is meant, run: kubectl label node {name} {}=true",
+                Marks::IGNORE
+            ),
         ),
-        // The cause has a finding of its own.
-        Reason::Region(region, _) => format!("region {region} cannot be read; mend that first"),
-        _ if reason.to_string().contains("; ") => reason.to_string(),
-        _ => format!("{reason}; {more}"),
+        _ => notice::explain(node, reason, config),
     };
-    Some(Check(check, name).problem(level, format!("{name}: {problem}")))
+    let problem = problem
+        .within(name)
+        .or_fix(format!("run: proxmox-ccm status {name}"));
+    Some(Check(check, name).problem(level, problem))
 }
 
 fn shared_uuids(all: &[Verdict]) -> Vec<Finding> {
@@ -118,9 +104,10 @@ fn shared_uuids(all: &[Verdict]) -> Vec<Finding> {
     let twin = nodes.iter().filter_map(|(uuid, name)| {
         let first = *owners.entry(*uuid).or_insert(name);
         (first != &**name).then(|| {
-            Check("nodes.uuid", name).warning(format!(
-                "{name} has the same UUID as {first}, {uuid}; give a copied VM its own smbios1 \
-                 UUID, or delete the Node that a renamed machine left behind"
+            Check("nodes.uuid", name).warning(Problem::new(
+                format!("{name} has the same UUID as {first}, {uuid}"),
+                "give a copied VM its own smbios1 UUID, or delete the Node that a renamed \
+                 machine left behind",
             ))
         })
     });
@@ -141,48 +128,86 @@ fn notices<'a>(verdict: &'a Verdict) -> impl Iterator<Item = Finding> + 'a {
             EventReason::DeletionHeldBack => ("nodes.kubelet", Level::Warning, "is "),
             _ => return None,
         };
-        Some(Check(check, name).problem(level, format!("{name} {verb}{}", notice.message)))
+        let Problem { what, fix } = notice.problem.as_deref()?.clone();
+        let what = format!("{name} {verb}{what}");
+        Some(Check(check, name).problem(level, Problem { what, fix }))
     })
 }
 
-/// A zone that is not the host, and that the controller is not about to correct.
-fn zone(
+fn misspelt_marks(node: &NodeView) -> impl Iterator<Item = Finding> {
+    let name = &node.name;
+    node.misspelt_marks.iter().filter_map(move |key| {
+        let mark = spelling::nearest(key, Marks::ALL)?;
+        let marks = node.marks;
+        let is_set = [marks.ignore, marks.keep, marks.bare_metal];
+        if Marks::ALL
+            .into_iter()
+            .zip(is_set)
+            .any(|it| it == (mark, true))
+        {
+            return None;
+        }
+        Some(Check("nodes.mark", name).warning(Problem::new(
+            format!("{name} has {key}, which has no effect"),
+            format!("if you meant {mark}, run: kubectl label node {name} {mark}=true"),
+        )))
+    })
+}
+
+/// Region and zone labels that are not true, and that the controller is not about to correct.
+fn topology(verdict: &Verdict, has_csi: bool) -> Vec<Finding> {
+    let Verdict { node, plan, .. } = verdict;
+    let name = &node.name;
+    let foreign = plan.foreign_labels.iter().filter_map(|label| {
+        let check = match label {
+            _ if label.is_zone() => "nodes.zone",
+            _ if label.is_region() => "nodes.region",
+            _ => return None,
+        };
+        Some(Check(check, name).warning(label.problem(node).within(name)))
+    });
+    let csi = has_csi.then(|| zone_for_csi(verdict)).flatten();
+    foreign
+        .chain(csi.map(|it| Check("nodes.zone", name).warning(it)))
+        .collect()
+}
+
+fn zone_for_csi(
     Verdict {
         node,
         presence,
         plan,
         ..
     }: &Verdict,
-) -> Option<Finding> {
+) -> Option<Problem> {
     let Presence::Present(guest) = presence else {
         return None;
     };
-    let planned = plan.actions.iter().find_map(|action| match action {
-        Action::Update(update) => update.labels.get(label::ZONE)?.as_deref(),
-        _ => None,
-    });
-    let zone = planned.or(node.labels.get(label::ZONE))?;
-    let (name, host) = (&node.name, &*guest.place.host);
-    (zone != host).then(|| {
-        Check("nodes.zone", name).warning(format!(
-            "{name} has the zone {zone}, but Proxmox CSI needs that to be its host, {host}; with \
-             that driver, use neither zones nor features.ha_group, and set \
-             features.force_update_labels"
-        ))
-    })
-}
-
-async fn has_csi(api: &Api, nodes: impl Iterator<Item = &NodeView>) -> bool {
-    for node in nodes.take(CSI_SAMPLE) {
-        let nodes = api.nodes();
-        let whole = nodes.call("get", nodes.get(&node.name)).await.ok();
-        let annotations = whole.as_ref().map(ResourceExt::annotations);
-        let drivers = annotations.and_then(|all| all.get("csi.volume.kubernetes.io/nodeid"));
-        if node.labels.get(label::CSI_ZONE).is_some()
-            || drivers.is_some_and(|it| it.contains(CSI_DRIVER))
-        {
-            return true;
-        }
+    let value = |key| {
+        let planned = plan.actions.iter().find_map(|action| match action {
+            Action::Update(update) => update.labels.get(key)?.as_deref(),
+            _ => None,
+        });
+        planned.or(node.labels.get(key))
+    };
+    let (name, host, zone) = (&node.name, &*guest.place.host, value(label::ZONE)?);
+    let foreign = plan.foreign_labels.iter().find(|it| it.key == label::ZONE);
+    if foreign.map_or(zone, |it| &it.ours) != host {
+        return Some(Problem::new(
+            format!(
+                "{name} has the zone {zone}, but Proxmox CSI needs that to be its host, {host}"
+            ),
+            "with that driver, leave zone, zones, ha_group and follow_migration out of the config",
+        ));
     }
-    false
+    // Handing a foreign zone over moves the other label too.
+    let key = label::CSI_ZONE;
+    let other = value(key).filter(|it| *it != zone && foreign.is_none())?;
+    Some(Problem::new(
+        format!(
+            "{name} has the zone {zone} but {key}={other}, so its kubelet will refuse Proxmox \
+             CSI at the driver's next start"
+        ),
+        format!("run: kubectl label node {name} {key}={zone} --overwrite"),
+    ))
 }

@@ -10,6 +10,7 @@ use crate::commands::terminal::count;
 use crate::config::Config;
 use crate::config::Election;
 use crate::kubernetes::{Api, Rule};
+use crate::model::Problem;
 
 struct Need<'a> {
     rule: Rule<'a>,
@@ -50,9 +51,10 @@ pub async fn check(api: &Api, config: &Config, election: &Election, report: &Rep
             None => (Level::Failure, String::new()),
         };
         let flags = lease_flags(election);
-        let remedy =
-            format!("apply the manifest that `proxmox-ccm setup kubernetes{flags}` prints");
-        let problem = format!("the kubeconfig's user may not {rule}{loss}; {remedy}");
+        let problem = Problem::new(
+            format!("the kubeconfig's user may not {rule}{loss}"),
+            format!("apply the manifest that `proxmox-ccm setup kubernetes{flags}` prints"),
+        );
         report.add(Check("kubernetes.rights", &rule).problem(level, problem));
     }
 }

@@ -8,6 +8,7 @@ use crate::commands::verdicts::{Verdict, Verdicts};
 use crate::config::Config;
 use crate::evidence::{Power, Presence, Reason};
 use crate::model::{NodeView, ProviderId, Ready, Region, Taint, Update, Uuid, VmId, label};
+use crate::plan::notice::explain;
 use crate::plan::{Action, State};
 
 #[derive(Serialize)]
@@ -78,7 +79,10 @@ impl Entry {
                 false => plan.state,
             },
             summary: summary(verdict),
-            evidence: evidence(presence),
+            evidence: match presence {
+                Presence::Unknown(reason) => explain(node, reason, config).to_string(),
+                _ => evidence(presence),
+            },
             changes,
             notices: notices.collect(),
             deletion_rules: rules::of(verdict, verdicts, config),
@@ -168,7 +172,6 @@ fn summary(
         Action::Update(update) => deed(update),
     });
     let deeds: Vec<_> = deed.collect();
-    let first_clause = |text: &str| text.split("; ").next().unwrap_or_default().to_owned();
     match presence {
         _ if deeds.contains(&"initialise it") => "will initialise it".into(),
         _ if !deeds.is_empty() => format!("will {}", deeds.join(" and ")),
@@ -192,7 +195,7 @@ fn summary(
                 Reason::Hidden(_) => "the token cannot see its guest".into(),
                 Reason::Rebuilt(_) => "its VM was rebuilt".into(),
                 Reason::NoWitness(_) => "no witness for the URL".into(),
-                _ => first_clause(&evidence(presence)),
+                _ => reason.problem().what,
             };
             match plan.state {
                 State::Uninitialized => format!("cannot initialise: {why}"),
