@@ -28,7 +28,7 @@ fn forbidden() -> Failure {
 impl Api<'_> {
     pub fn admit(&self) -> Result<(), Failure> {
         match (self.condition(), self.cluster.rights) {
-            (Condition::Dead | Condition::Hanging, _) => Err(time_out()),
+            (Condition::Dead | Condition::Hanging | Condition::Unplugged, _) => Err(time_out()),
             (_, Rights::Revoked) => Err(Failure::new(FailureKind::Rejected, "invalid token")),
             _ => Ok(()),
         }
@@ -104,7 +104,7 @@ impl Api<'_> {
             },
             lock: guest.lock.map(Box::from),
             tags: guest.gpu.then(|| "gpu".into()).into_iter().collect(),
-            ha_managed: false,
+            ha_managed: database.ha.services.contains_key(&number),
             name: statistics.map(|it| (*it.name).into()),
             running: statistics.is_some_and(|it| it.running),
             cpus: statistics.map_or(0, |it| it.cpus),
@@ -120,7 +120,9 @@ impl Api<'_> {
         let mut hosts = self.cluster.hosts.iter();
         let host = hosts.position(|it| it.name == place.host);
         let host = host.ok_or_else(missing)?;
-        if let Condition::Dead | Condition::Hanging = self.cluster.hosts[host].condition {
+        if let Condition::Dead | Condition::Hanging | Condition::Unplugged =
+            self.cluster.hosts[host].condition
+        {
             return Err(time_out());
         }
         if self.cluster.hosts[host].ailing {

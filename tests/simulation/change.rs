@@ -5,6 +5,7 @@ use proxmox_ccm::model::Marks;
 use crate::cluster::{
     Agent, At, Condition, Guest, Health, Joins, Kubelet, Make, Rights, Route, Time,
 };
+use crate::ha::Order;
 use crate::world::World;
 
 /// Where a change names two numbers, they are a cluster and one of its hosts or URLs.
@@ -43,6 +44,7 @@ pub enum Change {
     StallStatistics(usize, bool),
     StallHost(usize, usize, bool),
     FailHa(usize, bool),
+    Ha(usize, Order),
 
     Mark(String, Marks),
     /// Leaves the Node as the Go controller would have.
@@ -197,6 +199,7 @@ impl World {
                 hosts.for_each(|host| host.stalled = stalled);
             }
             Change::StallHost(cluster, host, is) => self.clusters[cluster].hosts[host].stalled = is,
+            Change::Ha(cluster, order) => self.clusters[cluster].order(order, now),
             Change::FailHa(cluster, fails) => self.clusters[cluster].ha_fails = fails,
 
             Change::Mark(ref name, marks) => self.store.edit(name, |view| view.marks = marks),
@@ -223,6 +226,14 @@ impl World {
             server.replica = None;
         } else if server.replica.is_none() {
             server.replica = Some(cluster.database.clone());
+        }
+        if let Some(lrm) = cluster
+            .ha
+            .lrms
+            .get_mut(host)
+            .filter(|_| condition == Condition::Dead)
+        {
+            lrm.lose_power();
         }
         for guest in cluster.database.guests.values_mut() {
             if guest.host == host && condition == Condition::Dead {

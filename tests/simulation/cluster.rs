@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use proxmox_ccm::model::{Host, Kind, ProviderId, Region, Uuid, VmId};
 
+use crate::ha::{Files, Ha};
+
 /// Since the history began.
 pub type Time = Duration;
 
@@ -190,6 +192,7 @@ pub struct Statistics {
 
 #[derive(Clone, Default)]
 pub struct Database {
+    pub ha: Files,
     pub guests: BTreeMap<u32, Guest>,
     pub statistics: BTreeMap<u32, Statistics>,
 }
@@ -201,6 +204,8 @@ pub enum Condition {
     Hanging,
     Dead,
     CutOff,
+    /// Cut off from every network. It looks dead, and its guests run on.
+    Unplugged,
     /// Cut off, and without its member list.
     LooksStandalone,
     /// Cut off, and told by an administrator that it has quorum.
@@ -252,6 +257,7 @@ pub enum Rights {
 pub struct Cluster {
     pub hosts: Vec<Server>,
     pub database: Database,
+    pub ha: Ha,
     /// One for each URL.
     pub routes: Vec<Route>,
     /// When a URL last ceased to lead to the stranger.
@@ -283,6 +289,7 @@ impl Cluster {
         Self {
             hosts: (0..hosts).map(server).collect(),
             database: Database::default(),
+            ha: Ha::default(),
             routes,
             astray_until: None,
             rights,

@@ -13,13 +13,13 @@ use crate::nodes::{Node, RENEWAL};
 use crate::world::{TICK, TIME_OUT, World};
 
 /// Proxmox and Kubernetes share no transaction, so the last reading is always older than the write.
-const RACE: Duration = seconds(10);
+pub const RACE: Duration = seconds(10);
 /// A host that has timed out is left alone for twice as long, and then until the next pass.
 const RECOVERY: Duration = seconds(TIME_OUT.as_secs() * 4);
 /// How old the last reading of a Lease may be.
 const HEARTBEAT_RACE: Duration = seconds(5);
 
-type Verdict = Result<&'static str, String>;
+pub type Verdict = Result<&'static str, String>;
 
 impl Node {
     pub fn home(&self) -> Option<At> {
@@ -93,9 +93,14 @@ impl World {
                 }
                 let adds = |key| update.add_taints.iter().any(|taint| taint.key == key);
                 if adds(Taint::OUT_OF_SERVICE) {
+                    let mut said = update.announcements.iter();
+                    let is_by_fence = said.any(|it| it.message.contains("has reset itself"));
                     verdicts.extend([
                         self.is_ours_and_silent(node),
-                        self.is_long_off(node),
+                        match is_by_fence {
+                            true => self.is_fenced(node),
+                            false => self.is_long_off(node),
+                        },
                         self.runs_nowhere(node),
                     ]);
                 }
@@ -109,7 +114,7 @@ impl World {
         }
     }
 
-    fn is_recent(&self, time: Time, window: Duration) -> bool {
+    pub fn is_recent(&self, time: Time, window: Duration) -> bool {
         self.now <= time + window + self.delays.kubernetes
     }
 

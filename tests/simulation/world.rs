@@ -217,6 +217,10 @@ impl World {
     fn tick(&mut self) {
         self.next_tick += TICK;
         for (index, cluster) in self.clusters.iter_mut().enumerate() {
+            for host in cluster.run_ha(self.now) {
+                let line = format!("the watchdog resets {} pve{host}", NAMES[index]);
+                self.journal.push((self.now, line));
+            }
             cluster.publish_statistics(self.now);
             for (vmid, guest) in &mut cluster.database.guests {
                 self.store.run_kubelet(At(index, *vmid), guest, self.now);

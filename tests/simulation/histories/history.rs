@@ -22,14 +22,14 @@ pub struct History {
     regions: usize,
     names: u32,
     /// The guest that most of the trouble is about: faults do harm only together.
-    victim: At,
+    pub victim: At,
 }
 
 pub fn one_of<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())].clone()
 }
 
-fn route(rng: &mut Rng, hosts: usize) -> Route {
+pub fn route(rng: &mut Rng, hosts: usize) -> Route {
     match rng.u8(..5) {
         0 => Route::BalancedByConnection,
         1 => Route::BalancedByRequest,
@@ -82,7 +82,7 @@ impl History {
         }
     }
 
-    pub fn suffer(&mut self) {
+    pub fn begin(&mut self) {
         for cluster in (0..self.regions).chain([STRANGER]) {
             for vmid in VMIDS.take(self.rng.usize(1..=4)) {
                 let name = self.new_name();
@@ -95,6 +95,10 @@ impl History {
             .run(seconds(one_of(&mut self.rng, &[0, 1, 1, 12])));
         self.world.flaky = self.rng.u8(..5) == 0;
         self.world.leases_unreadable = self.rng.u8(..10) == 0;
+    }
+
+    pub fn suffer(&mut self) {
+        self.begin();
         for _ in 0..self.rng.u8(4..20) {
             let mut changes = match self.rng.u8(..10) {
                 0..5 => self.about_a_guest(),
@@ -174,7 +178,7 @@ impl History {
         vec![Destroy(at)]
     }
 
-    fn about_a_guest(&mut self) -> Vec<Change> {
+    pub fn about_a_guest(&mut self) -> Vec<Change> {
         if self.rng.u8(..3) == 0 {
             self.victim = self.anywhere();
         }
@@ -244,7 +248,7 @@ impl History {
         }
     }
 
-    fn about_a_cluster(&mut self) -> Vec<Change> {
+    pub fn about_a_cluster(&mut self) -> Vec<Change> {
         let (victim, cluster) = (self.victim, self.victim.0);
         let (host, other) = (self.host(cluster), self.host(cluster));
         let url = self.rng.usize(..self.world.clusters[cluster].routes.len());
@@ -306,7 +310,7 @@ impl History {
         }
     }
 
-    fn about_kubernetes(&mut self) -> Vec<Change> {
+    pub fn about_kubernetes(&mut self) -> Vec<Change> {
         let backup = self.world.backups.get(&self.victim);
         let name = backup.map_or(String::new(), |guest| guest.name.to_string());
         let marks = Marks {
@@ -329,12 +333,18 @@ impl History {
 
     /// Ends the faults. What was stopped, destroyed, silenced or held by a finalizer stays so.
     pub fn heal(&mut self) {
+        self.end_faults(|_| true);
+    }
+
+    /// Of the hosts, only those in a condition that `ends` come back.
+    pub fn end_faults(&mut self, ends: fn(Condition) -> bool) {
         let world = &self.world;
         let mut changes = Vec::from_iter(world.leader.is_none().then_some(NewLeader));
         changes.extend(world.store.has_meddler.then_some(Meddle(false)));
         for (index, cluster) in world.clusters.iter().enumerate() {
             let hosts = cluster.hosts.iter().enumerate();
-            let unwell = hosts.filter(|(_, host)| host.condition != Condition::Up);
+            let unwell =
+                hosts.filter(|(_, host)| host.condition != Condition::Up && ends(host.condition));
             changes.extend(unwell.map(|(host, _)| SetHost(index, host, Condition::Up)));
             let ailing = (0..cluster.hosts.len()).filter(|host| cluster.hosts[*host].ailing);
             changes.extend(ailing.map(|host| Ail(index, host, false)));

@@ -3,6 +3,7 @@
 //! `SIMULATION_SEED=n` runs one history and prints it with every request. `SOAK_HISTORIES=n` runs
 //! that many.
 
+mod fencing;
 mod history;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -36,6 +37,15 @@ const MUST_REACH: [&str; 12] = [
 
 #[test]
 fn no_history_harms_a_living_node_and_each_converges() {
+    live_many(live, HISTORIES, &MUST_REACH);
+}
+
+#[test]
+fn no_history_of_lost_hosts_taints_a_running_vm_or_forgets_a_fenced_one() {
+    live_many(live_with_ha, HISTORIES / 4, &[]);
+}
+
+fn live_many(live: fn(u64, bool) -> BTreeSet<&'static str>, count: u64, must_reach: &[&str]) {
     let setting = |name| {
         std::env::var(name)
             .ok()
@@ -45,7 +55,7 @@ fn no_history_harms_a_living_node_and_each_converges() {
         live(seed, true);
         return;
     }
-    let count = setting("SOAK_HISTORIES").unwrap_or(HISTORIES);
+    let count = setting("SOAK_HISTORIES").unwrap_or(count);
     let (next, reached) = (AtomicU64::new(0), Mutex::new(BTreeMap::<_, u64>::new()));
     let failed = Mutex::new(Vec::new());
     let work = || loop {
@@ -73,7 +83,7 @@ fn no_history_harms_a_living_node_and_each_converges() {
         "run each of {failed:?} as SIMULATION_SEED=n cargo test --test simulation no_history"
     );
     println!("of {count} histories, so many reached: {reached:#?}");
-    for what in MUST_REACH {
+    for what in must_reach {
         let times = reached.get(what).copied().unwrap_or(0);
         assert!(times >= count / 100, "only {times} reached {what}");
     }
@@ -90,6 +100,16 @@ fn a_seed_gives_the_same_history_each_time() {
     };
     assert_eq!(story(1), story(1));
     assert_ne!(story(1), story(2));
+}
+
+fn live_with_ha(seed: u64, verbose: bool) -> BTreeSet<&'static str> {
+    let mut history = History::with_ha(seed);
+    history.world.verbose = verbose;
+    history.lose_hosts();
+    history.await_taints();
+    history.heal();
+    history.world.converge();
+    std::mem::take(&mut history.world.reached)
 }
 
 fn live(seed: u64, verbose: bool) -> BTreeSet<&'static str> {

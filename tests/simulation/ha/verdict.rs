@@ -1,0 +1,86 @@
+//! What must hold of a taint for a fenced host, and when one is due. Both go by the truth.
+
+use proxmox_ccm::model::{Ready, Taint};
+
+use crate::cluster::{Cluster, Guest, Rights};
+use crate::invariants::{RACE, Verdict};
+use crate::nodes::Node;
+use crate::world::World;
+
+impl World {
+    pub fn is_fenced(&self, node: &Node) -> Verdict {
+        if !self.config.lifecycle.out_of_service_when_fenced {
+            return Err("out_of_service_when_fenced is not set".into());
+        }
+        let home = node.home().ok_or("nothing says where its guest is")?;
+        let Some(guest) = self.guest(home).filter(|guest| node.owns(guest)) else {
+            return Ok("fenced, with its guest gone");
+        };
+        let cluster = &self.clusters[home.0];
+        let is_lost = !cluster.hosts[guest.host].condition.is_member();
+        if guest.running && self.is_recent(guest.started, RACE) {
+            Ok("exempt: a fenced guest booted after the last reading")
+        } else if guest.running && cluster.passes_for_fenced(guest.host) {
+            Ok("exempt: an LRM stopped while cut off, whose old resource was moved by hand")
+        } else if guest.running {
+            Err("its guest runs".into())
+        } else if is_lost && guest.lock.is_some() {
+            Err("its guest may wake up, or be running on the host that it was moving to".into())
+        } else {
+            Ok("a taint for a fenced host")
+        }
+    }
+
+    /// A Node that lacks the taint, though its host was armed when it was lost.
+    pub fn awaits_taint(&self) -> Option<&Node> {
+        self.store.nodes.values().find(|node| {
+            let view = &node.view;
+            let is_ours = view.provider_id.is_proxmox()
+                && !(view.marks.keep || view.marks.ignore || view.terminating)
+                && !view.is_uninitialized();
+            let runs = |(_, it): (_, &Guest)| it.running && (node.owns(it) || node.is_namesake(it));
+            let is_down = node.home().is_some_and(|home| {
+                let cluster = &self.clusters[home.0];
+                self.guest(home).is_some_and(|guest| {
+                    node.owns(guest)
+                        && guest.lock.is_none()
+                        && !cluster.ha.wanted.contains_key(&home.1)
+                        && cluster.was_lost_while_armed(guest.host)
+                })
+            });
+            is_ours
+                && is_down
+                && view.ready == Ready::Unknown
+                && !view.has_taint(Taint::OUT_OF_SERVICE)
+                && !self.guests().any(runs)
+        })
+    }
+}
+
+impl Cluster {
+    fn was_lost_while_armed(&self, host: usize) -> bool {
+        let guarded = self
+            .ha
+            .lrms
+            .iter()
+            .skip(host)
+            .take(1)
+            .flat_map(|it| &it.guarded);
+        guarded
+            .into_iter()
+            .any(|it| self.ha.wanted.contains_key(it))
+            && !self.hosts[host].condition.is_member()
+            && (0..self.hosts.len()).any(|other| self.is_quorate(other))
+            && self.rights == Rights::SysAudit
+    }
+
+    /// The one way in which a host that never reset leaves just what a fenced one does.
+    fn passes_for_fenced(&self, host: usize) -> bool {
+        let (files, lrm) = (&self.database.ha, &self.ha.lrms[host]);
+        let is_moved_by_hand = |(vmid, result): (&u32, &&str)| {
+            *result == "started" && !lrm.guarded.contains(vmid) && self.ha.readded.contains(vmid)
+        };
+        let record = files.records.get(&host);
+        lrm.disarmed_unheard && record.is_some_and(|it| it.results.iter().any(is_moved_by_hand))
+    }
+}
