@@ -2,6 +2,7 @@
 
 mod action;
 mod addresses;
+pub mod certificates;
 mod labels;
 pub mod notice;
 mod state;

@@ -1,6 +1,7 @@
 //! One Node, its guest and a config, with plans applied as the API server would apply them.
 
 mod addresses;
+mod certificates;
 mod joining;
 mod labels;
 mod properties;
