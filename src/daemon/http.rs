@@ -1,12 +1,17 @@
 //! `--metrics-address`: the probes and the metrics, one request to a connection.
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use http::StatusCode;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use http::header::{ALLOW, CONTENT_TYPE};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
@@ -14,7 +19,6 @@ use crate::monitor::Monitor;
 
 const MAX_CONNECTIONS: usize = 32;
 const MAX_REQUEST_BYTES: usize = 8192;
-const MAX_HEADERS: usize = 64;
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(5);
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
@@ -61,69 +65,45 @@ async fn accept(listener: TcpListener, monitor: Arc<Monitor>) {
     }
 }
 
-async fn exchange(mut stream: TcpStream, monitor: Arc<Monitor>) -> io::Result<()> {
-    let mut request = Vec::new();
-    let response = loop {
-        let room = MAX_REQUEST_BYTES.saturating_sub(request.len());
-        request.reserve(512);
-        if (&mut stream)
-            .take(room as u64)
-            .read_buf(&mut request)
-            .await?
-            == 0
-        {
-            return Ok(());
-        }
-        if let Some(response) = respond(&request, &monitor) {
-            break response;
-        }
-    };
-    stream.write_all(response.as_bytes()).await?;
-    stream.shutdown().await?;
+async fn exchange(mut stream: TcpStream, monitor: Arc<Monitor>) {
+    let service =
+        service_fn(|request| std::future::ready(Ok::<_, Infallible>(respond(&request, &monitor))));
+    let mut server = http1::Builder::new();
+    server
+        .keep_alive(false)
+        .half_close(true)
+        .max_buf_size(MAX_REQUEST_BYTES);
+    // hyper has answered a bad request itself.
+    let _ = server
+        .serve_connection(TokioIo::new(&mut stream), service)
+        .await;
     // Closing with input unread resets the connection, which can cost the client its response.
     let mut unread = stream.take(MAX_REQUEST_BYTES as u64);
-    tokio::io::copy(&mut unread, &mut tokio::io::sink()).await?;
-    Ok(())
+    let _ = tokio::io::copy(&mut unread, &mut tokio::io::sink()).await;
 }
 
-/// `None` while the request's head is incomplete.
-fn respond(bytes: &[u8], monitor: &Monitor) -> Option<String> {
-    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
-    let mut request = httparse::Request::new(&mut headers);
-    let (status, body) = match request.parse(bytes) {
-        Ok(httparse::Status::Complete(_)) => match request.method {
-            Some("GET" | "HEAD") => {
-                route(request.path.unwrap_or_default(), monitor, Instant::now())
-            }
-            _ => (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into()),
-        },
-        Ok(httparse::Status::Partial) if bytes.len() < MAX_REQUEST_BYTES => return None,
-        Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
-            (StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, String::new())
-        }
-        Err(_) => (StatusCode::BAD_REQUEST, "this port is plain HTTP\n".into()),
+fn respond<B>(request: &Request<B>, monitor: &Monitor) -> Response<String> {
+    let (status, body) = match *request.method() {
+        Method::GET | Method::HEAD => route(request.uri().path(), monitor, Instant::now()),
+        _ => (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into()),
     };
-    let length = body.len();
-    let body = if request.method == Some("HEAD") {
-        ""
-    } else {
-        &body
-    };
-    Some(format!(
-        "HTTP/1.1 {status}\r\n\
-         Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n\
-         Content-Length: {length}\r\n\
-         Allow: GET, HEAD\r\n\
-         Connection: close\r\n\r\n{body}"
-    ))
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    let headers = [
+        (CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8"),
+        (ALLOW, "GET, HEAD"),
+    ];
+    let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value)));
+    response.headers_mut().extend(headers);
+    response
 }
 
-fn route(target: &str, monitor: &Monitor, now: Instant) -> (StatusCode, String) {
+fn route(path: &str, monitor: &Monitor, now: Instant) -> (StatusCode, String) {
     let probe = |problem: Option<String>| match problem {
         None => (StatusCode::OK, "ok\n".into()),
         Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, problem + "\n"),
     };
-    match target.split_once('?').map_or(target, |(path, _)| path) {
+    match path {
         "/metrics" => (StatusCode::OK, monitor.metrics()),
         "/healthz" | "/livez" => {
             let stuck = monitor.stuck(now);

@@ -1,205 +1,137 @@
-//! The metrics, in Prometheus' text format.
-//!
-//! A label's value is a constant or a [`Region`], so none needs escaping.
+//! The metrics. One that has labels shows only once it has a sample.
 
-use std::collections::BTreeMap;
-use std::fmt::{self, Formatter};
-use std::time::Duration;
+use prometheus::core::Collector;
+use prometheus::{
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
+    Registry, TextEncoder,
+};
 
-use super::{Reach, Role, State};
-use crate::model::Region;
+use super::state::{Reach, Role, State};
 
 /// In seconds. The Go controller's, so that its dashboards keep working.
 const BUCKETS: [f64; 8] = [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
 
 /// What has been counted since the start.
-#[derive(Default)]
-pub(super) struct Totals {
-    requests: BTreeMap<(Region, &'static str), Requests>,
+pub struct Totals {
+    registry: Registry,
+    pub request_durations: HistogramVec,
+    pub request_errors: IntCounterVec,
     pub initializations: Histogram,
-    pub deletions: u64,
-    pub held_back: u64,
+    pub deletions: IntCounter,
+    pub held_back: IntCounter,
 }
 
-#[derive(Default)]
-struct Requests {
-    durations: Histogram,
-    errors: u64,
-}
-
-impl Totals {
-    pub fn observe_request(
-        &mut self,
-        region: &Region,
-        request: &'static str,
-        took: Duration,
-        failed: bool,
-    ) {
-        let requests = self.requests.entry((region.clone(), request)).or_default();
-        requests.durations.observe(took);
-        requests.errors += u64::from(failed);
-    }
-
-    pub fn keep_only(&mut self, regions: &[Region]) {
-        self.requests
-            .retain(|(region, _), _| regions.contains(region));
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Histogram {
-    at_most: [u64; BUCKETS.len()],
-    count: u64,
-    seconds: f64,
-}
-
-impl Histogram {
-    pub fn observe(&mut self, took: Duration) {
-        let seconds = took.as_secs_f64();
-        for (count, bound) in self.at_most.iter_mut().zip(BUCKETS) {
-            *count += u64::from(seconds <= bound);
+impl Default for Totals {
+    fn default() -> Self {
+        let registry = Registry::new();
+        let counter = |name, help| add(&registry, IntCounter::new(name, help));
+        let seconds = |name, help| HistogramOpts::new(name, help).buckets(BUCKETS.into());
+        let by_request = &["region", "request"];
+        let request_durations = seconds(
+            "proxmox_api_request_duration_seconds",
+            "Duration of Proxmox API requests.",
+        );
+        let request_errors = Opts::new(
+            "proxmox_api_request_errors_total",
+            "Proxmox API requests that failed.",
+        );
+        let initializations = seconds(
+            "proxmox_ccm_node_initialization_duration_seconds",
+            "Time taken to initialize a Node.",
+        );
+        Self {
+            request_durations: add(&registry, HistogramVec::new(request_durations, by_request)),
+            request_errors: add(&registry, IntCounterVec::new(request_errors, by_request)),
+            initializations: add(&registry, Histogram::with_opts(initializations)),
+            deletions: counter(
+                "proxmox_ccm_node_deletions_total",
+                "Nodes deleted because their guest was gone.",
+            ),
+            held_back: counter(
+                "proxmox_ccm_node_deletions_held_back_total",
+                "Deletions that a rule held back.",
+            ),
+            registry,
         }
-        self.count += 1;
-        self.seconds += seconds;
     }
 }
 
-/// Displays as the body of `/metrics`.
-pub(super) struct Exposition<'a>(pub &'a State);
+/// Made afresh for each scrape, so that none outlives what it shows.
+fn gauges(state: &State) -> Registry {
+    let registry = Registry::new();
+    let flag = |name, help, on: bool| add(&registry, IntGauge::new(name, help)).set(on.into());
+    let by = |label, name, help| add(&registry, IntGaugeVec::new(Opts::new(name, help), &[label]));
 
-impl fmt::Display for Exposition<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write_daemon(f, self.0)?;
-        write_nodes(f, self.0)?;
-        write_proxmox(f, self.0)
-    }
-}
-
-fn write_daemon(f: &mut Formatter<'_>, state: &State) -> fmt::Result {
     let help = "Always 1; the label gives the version.";
-    Family::begin(f, "proxmox_ccm_build_info", "gauge", help)?
-        .sample(&[("version", env!("CARGO_PKG_VERSION"))], 1)?;
+    let build = by("version", "proxmox_ccm_build_info", help);
+    build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
 
     let help = "Whether this instance is the one that writes.";
-    Family::begin(f, "proxmox_ccm_leader", "gauge", help)?
-        .sample(&[], u8::from(state.role == Role::Leader))?;
-
+    flag("proxmox_ccm_leader", help, state.role == Role::Leader);
     let help = "Whether the Kubernetes API server answers and accepts the credentials.";
-    Family::begin(f, "proxmox_ccm_kubernetes_up", "gauge", help)?
-        .sample(&[], u8::from(state.not_ready().is_none()))?;
-
+    flag(
+        "proxmox_ccm_kubernetes_up",
+        help,
+        state.not_ready().is_none(),
+    );
     let help = "Whether the last reload failed, which left the old settings in use.";
-    Family::begin(f, "proxmox_ccm_reload_failed", "gauge", help)?
-        .sample(&[], u8::from(state.reload_failed))
-}
+    flag("proxmox_ccm_reload_failed", help, state.reload_failed);
 
-fn write_nodes(f: &mut Formatter<'_>, state: &State) -> fmt::Result {
     let help = "Nodes by state. A standby reports none.";
-    let mut family = Family::begin(f, "proxmox_ccm_nodes", "gauge", help)?;
+    let nodes = by("state", "proxmox_ccm_nodes", help);
     for (name, count) in &state.nodes {
-        family.sample(&[("state", name)], count)?;
+        nodes.with_label_values(&[name]).set(*count as i64);
     }
 
-    let name = "proxmox_ccm_node_initialization_duration_seconds";
-    Family::begin(f, name, "histogram", "Time taken to initialize a Node.")?
-        .histogram(&[], &state.totals.initializations)?;
-
-    let help = "Nodes deleted because their guest was gone.";
-    Family::begin(f, "proxmox_ccm_node_deletions_total", "counter", help)?
-        .sample(&[], state.totals.deletions)?;
-
-    let name = "proxmox_ccm_node_deletions_held_back_total";
-    Family::begin(f, name, "counter", "Deletions that a rule held back.")?
-        .sample(&[], state.totals.held_back)
-}
-
-fn write_proxmox(f: &mut Formatter<'_>, state: &State) -> fmt::Result {
-    let help = "Whether the region's Proxmox answered when it was last asked.";
-    let mut family = Family::begin(f, "proxmox_ccm_region_up", "gauge", help)?;
+    let help = "Whether the region's Proxmox answered, with quorum, when it was last asked.";
+    let regions = by("region", "proxmox_ccm_region_up", help);
     for (region, reach) in &state.regions {
         if *reach != Reach::NotAsked {
-            let up = u8::from(*reach == Reach::Up);
-            family.sample(&[("region", region.as_str())], up)?;
+            let up = regions.with_label_values(&[region.as_str()]);
+            up.set((*reach == Reach::Up).into());
         }
     }
+    registry
+}
 
-    let requests = state.totals.requests.iter();
-    let requests = requests.map(|((region, request), counted)| {
-        let labels = [("region", region.as_str()), ("request", *request)];
-        (labels, counted)
+fn add<M: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<M>) -> M {
+    let metric = metric.expect("a metric's name is a valid constant");
+    let added = registry.register(Box::new(metric.clone()));
+    added.expect("each metric has a name of its own");
+    metric
+}
+
+/// The body of `/metrics`, without the regions that are no longer configured.
+pub(super) fn expose(state: &State, totals: &Totals) -> String {
+    let is_configured = |name: &str| state.regions.keys().any(|it| it.as_str() == name);
+    let mut families = [gauges(state).gather(), totals.registry.gather()].concat();
+    families.retain_mut(|family| {
+        family.mut_metric().retain(|metric| {
+            let mut labels = metric.get_label().iter();
+            labels.all(|label| label.name() != "region" || is_configured(label.value()))
+        });
+        !family.get_metric().is_empty()
     });
-
-    let name = "proxmox_api_request_duration_seconds";
-    let mut family = Family::begin(f, name, "histogram", "Duration of Proxmox API requests.")?;
-    for (labels, counted) in requests.clone() {
-        family.histogram(&labels, &counted.durations)?;
-    }
-
-    let name = "proxmox_api_request_errors_total";
-    let mut family = Family::begin(f, name, "counter", "Proxmox API requests that failed.")?;
-    for (labels, counted) in requests {
-        family.sample(&labels, counted.errors)?;
-    }
-    Ok(())
-}
-
-type Labels<'a> = [(&'a str, &'a str)];
-
-/// Writes the samples of one metric.
-struct Family<'a, 'f> {
-    out: &'a mut Formatter<'f>,
-    name: &'static str,
-}
-
-impl<'a, 'f> Family<'a, 'f> {
-    fn begin(
-        out: &'a mut Formatter<'f>,
-        name: &'static str,
-        kind: &str,
-        help: &str,
-    ) -> Result<Self, fmt::Error> {
-        writeln!(out, "# HELP {name} {help}\n# TYPE {name} {kind}")?;
-        Ok(Self { out, name })
-    }
-
-    fn sample(&mut self, labels: &Labels, value: impl fmt::Display) -> fmt::Result {
-        self.line("", labels, &value)
-    }
-
-    fn histogram(&mut self, labels: &Labels, histogram: &Histogram) -> fmt::Result {
-        let bounds = BUCKETS.iter().map(f64::to_string).chain(["+Inf".into()]);
-        let counts = histogram.at_most.iter().chain([&histogram.count]);
-        for (bound, count) in bounds.zip(counts) {
-            self.line("_bucket", &[labels, &[("le", &bound)]].concat(), count)?;
-        }
-        self.line("_sum", labels, &histogram.seconds)?;
-        self.line("_count", labels, &histogram.count)
-    }
-
-    fn line(&mut self, suffix: &str, labels: &Labels, value: &dyn fmt::Display) -> fmt::Result {
-        write!(self.out, "{}{suffix}", self.name)?;
-        for (index, (label, text)) in labels.iter().enumerate() {
-            let before = if index == 0 { '{' } else { ',' };
-            write!(self.out, "{before}{label}=\"{text}\"")?;
-        }
-        let end = if labels.is_empty() { "" } else { "}" };
-        writeln!(self.out, "{end} {value}")
-    }
+    let text = TextEncoder::new().encode_to_string(&families);
+    text.unwrap_or_default()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use std::time::Duration;
+
+    use crate::monitor::Monitor;
 
     #[test]
     fn requests_are_exposed_as_the_go_controller_names_them() {
-        let mut state = State::default();
+        let monitor = Monitor::default();
         let east = "east".parse().unwrap();
+        monitor.set_regions(std::slice::from_ref(&east));
         for (millis, failed) in [(250, false), (2000, false), (31_000, true)] {
             let took = Duration::from_millis(millis);
-            state.totals.observe_request(&east, "listing", took, failed);
+            monitor.observe_request(&east, "listing", took, failed);
         }
-        let text = Exposition(&state).to_string();
+        let text = monitor.metrics();
         let samples: Vec<_> = text
             .lines()
             .filter_map(|line| line.strip_prefix("proxmox_api_request_"))

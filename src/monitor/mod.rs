@@ -1,6 +1,7 @@
 //! How the daemon is doing: the one source of the status line, the probes and the metrics.
 
 mod metrics;
+mod state;
 mod status_line;
 
 use std::collections::BTreeMap;
@@ -10,41 +11,14 @@ use std::time::{Duration, Instant};
 use jiff::{Timestamp, Zoned};
 use tokio::sync::Notify;
 
-use crate::model::{FailureKind, Region};
+use crate::model::Region;
 use crate::sync::lock;
 use metrics::Totals;
+use state::{Reach, State};
+pub use state::{RegionTrouble, Role};
 
 /// Longer than any call's deadline, so that an outage elsewhere is never taken for a deadlock.
 pub const STUCK_AFTER: Duration = Duration::from_secs(60);
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Role {
-    #[default]
-    Starting,
-    Standby {
-        /// The Lease's holder identity: `hostname_suffix`.
-        leader: Option<String>,
-    },
-    Leader,
-    DryRun,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Reach {
-    NotAsked,
-    Up,
-    Down { kind: FailureKind, since: Timestamp },
-}
-
-#[derive(Default)]
-struct State {
-    pub role: Role,
-    pub kubernetes_problem: Option<&'static str>,
-    pub regions: BTreeMap<Region, Reach>,
-    pub nodes: BTreeMap<&'static str, usize>,
-    pub reload_failed: bool,
-    pub totals: Totals,
-}
 
 #[derive(Default)]
 struct Pulses {
@@ -55,6 +29,7 @@ struct Pulses {
 #[derive(Default)]
 pub struct Monitor {
     state: Mutex<State>,
+    totals: Totals,
     pulses: Mutex<Pulses>,
     change: Notify,
 }
@@ -77,17 +52,16 @@ impl Monitor {
                 let entry = state.regions.entry(region.clone());
                 entry.or_insert(Reach::NotAsked);
             }
-            state.totals.keep_only(regions);
         });
     }
 
     /// The outcome of the latest contact. A region that is no longer configured is ignored.
-    pub fn set_region(&self, region: &Region, outcome: Result<(), FailureKind>) {
+    pub fn set_region(&self, region: &Region, outcome: Result<(), impl Into<RegionTrouble>>) {
         self.update(|state| {
             let Some(reach) = state.regions.get_mut(region) else {
                 return;
             };
-            *reach = match (outcome, *reach) {
+            *reach = match (outcome.map_err(Into::into), *reach) {
                 (Ok(()), _) => Reach::Up,
                 (Err(new), Reach::Down { kind, .. }) if new == kind => *reach,
                 (Err(kind), _) => Reach::Down {
@@ -114,22 +88,23 @@ impl Monitor {
         took: Duration,
         failed: bool,
     ) {
-        let mut state = lock(&self.state);
-        if state.regions.contains_key(region) {
-            state.totals.observe_request(region, request, took, failed);
-        }
+        let labels = [region.as_str(), request];
+        let durations = self.totals.request_durations.with_label_values(&labels);
+        durations.observe(took.as_secs_f64());
+        let errors = self.totals.request_errors.with_label_values(&labels);
+        errors.inc_by(failed.into());
     }
 
     pub fn observe_initialized(&self, took: Duration) {
-        lock(&self.state).totals.initializations.observe(took);
+        self.totals.initializations.observe(took.as_secs_f64());
     }
 
     pub fn count_deletion(&self) {
-        lock(&self.state).totals.deletions += 1;
+        self.totals.deletions.inc();
     }
 
     pub fn count_held_back(&self) {
-        lock(&self.state).totals.held_back += 1;
+        self.totals.held_back.inc();
     }
 
     /// Registers a loop or a blocking call, which must then beat within every [`STUCK_AFTER`].
@@ -165,7 +140,7 @@ impl Monitor {
     }
 
     pub fn metrics(&self) -> String {
-        metrics::Exposition(&lock(&self.state)).to_string()
+        metrics::expose(&lock(&self.state), &self.totals)
     }
 
     /// Ends once the status line may have changed. For one waiter.
@@ -176,13 +151,6 @@ impl Monitor {
     fn update(&self, change: impl FnOnce(&mut State)) {
         change(&mut lock(&self.state));
         self.change.notify_one();
-    }
-}
-
-impl State {
-    pub fn not_ready(&self) -> Option<&'static str> {
-        let starting = (self.role == Role::Starting).then_some("starting");
-        self.kubernetes_problem.or(starting)
     }
 }
 
@@ -247,7 +215,7 @@ mod tests {
         let regions = ["east".parse().unwrap()];
         let fail = || {
             monitor.set_regions(&regions);
-            monitor.set_region(&regions[0], Err(FailureKind::Unreachable));
+            monitor.set_region(&regions[0], Err(RegionTrouble::NoQuorum));
             lock(&monitor.state).regions.clone()
         };
         assert_eq!(fail(), fail());
@@ -258,7 +226,7 @@ mod tests {
         let monitor = Monitor::default();
         let east: Region = "east".parse().unwrap();
         let report = || {
-            monitor.set_region(&east, Ok(()));
+            monitor.set_region(&east, Ok::<_, RegionTrouble>(()));
             monitor.observe_request(&east, "listing", Duration::ZERO, true);
         };
         monitor.set_regions(std::slice::from_ref(&east));

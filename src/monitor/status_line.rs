@@ -2,7 +2,7 @@
 
 use jiff::Zoned;
 
-use super::{Reach, Role, State};
+use super::state::{Reach, RegionTrouble, Role, State};
 use crate::model::text::escape;
 use crate::model::{FailureKind, Region};
 
@@ -74,11 +74,14 @@ fn region_part(region: &Region, reach: Reach, now: &Zoned) -> Option<String> {
         Reach::Down { kind, since } => (kind, since.to_zoned(now.time_zone().clone())),
     };
     let problem = match kind {
-        FailureKind::Unreachable => "unreachable",
-        FailureKind::Tls => "TLS failing",
-        FailureKind::Rejected => "credentials rejected",
-        FailureKind::Forbidden => "privileges missing",
-        FailureKind::BadReply => "answering with errors",
+        RegionTrouble::NoQuorum => "has no quorum",
+        RegionTrouble::Failing(kind) => match kind {
+            FailureKind::Unreachable => "unreachable",
+            FailureKind::Tls => "TLS failing",
+            FailureKind::Rejected => "credentials rejected",
+            FailureKind::Forbidden => "privileges missing",
+            FailureKind::BadReply => "answering with errors",
+        },
     };
     let today = since.date() == now.date();
     let since = since.strftime(if today { "%H:%M" } else { "%F %H:%M" });
@@ -105,6 +108,7 @@ mod tests {
 
     fn west_fails(state: &mut State, kind: FailureKind, since: &str) {
         let since = since.parse().unwrap();
+        let kind = RegionTrouble::Failing(kind);
         let down = Reach::Down { kind, since };
         state.regions.insert("west".parse().unwrap(), down);
     }

@@ -1,0 +1,58 @@
+//! What the daemon last said of itself.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use crate::model::{FailureKind, Region};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    #[default]
+    Starting,
+    Standby {
+        /// The Lease's holder identity: `hostname_suffix`.
+        leader: Option<String>,
+    },
+    Leader,
+    DryRun,
+}
+
+/// Why a region's Proxmox cannot be relied on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RegionTrouble {
+    Failing(FailureKind),
+    NoQuorum,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    NotAsked,
+    Up,
+    Down {
+        kind: RegionTrouble,
+        since: Timestamp,
+    },
+}
+
+#[derive(Default)]
+pub struct State {
+    pub role: Role,
+    pub kubernetes_problem: Option<&'static str>,
+    pub regions: BTreeMap<Region, Reach>,
+    pub nodes: BTreeMap<&'static str, usize>,
+    pub reload_failed: bool,
+}
+
+impl State {
+    pub fn not_ready(&self) -> Option<&'static str> {
+        let starting = (self.role == Role::Starting).then_some("starting");
+        self.kubernetes_problem.or(starting)
+    }
+}
+
+impl From<FailureKind> for RegionTrouble {
+    fn from(kind: FailureKind) -> Self {
+        Self::Failing(kind)
+    }
+}
