@@ -1,24 +1,33 @@
 //! Logs: the journal's own protocol under systemd, readable lines anywhere else.
 //!
-//! The event fields `node`, `region` and `vmid` are for filtering the journal. They are no part of
-//! the text, so a message names its subject itself. Spans are not recorded.
+//! A thread of its own writes them, so that a reader that has stopped costs lines and nothing
+//! else. The fields `node`, `region` and `vmid` are for filtering the journal. They are no part of
+//! the text, so a message names its subject itself.
 
-use std::fmt::{self, Write as _};
+use std::collections::VecDeque;
+use std::fmt;
 use std::fs::File;
-use std::io::{self, Write as _};
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::Duration;
 
-use tracing::field::{Field, Value, Visit};
-use tracing::{Event, Level, Metadata, Subscriber};
+use tracing::field::{Field, Visit};
+use tracing::{Event, Level, Subscriber};
 use tracing_journald::{Priority, PriorityMappings};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
-use tracing_subscriber::registry::LookupSpan;
 
 use crate::model::text::escape;
+use crate::sync::lock;
 
-const JOURNAL_FIELDS: [&str; 3] = ["node", "region", "vmid"];
+const MOST_WAITING: usize = 1000;
+const PATIENCE: Duration = Duration::from_millis(200);
+
+/// The first entry is being written.
+static QUEUE: Mutex<VecDeque<Entry>> = Mutex::new(VecDeque::new());
+static QUEUE_CHANGED: Condvar = Condvar::new();
 
 /// Starts logging. `verbosity` is `--v`, on Kubernetes' scale, where 4 is the first debug level.
 pub fn init(verbosity: u8) {
@@ -29,10 +38,86 @@ pub fn init(verbosity: u8) {
     };
     // Libraries may log requests, and with them secrets.
     let only_ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    let sink = journal().map_or(Sink::Stderr, Sink::Journal);
-    let subscriber = tracing_subscriber::registry().with(only_ours).with(sink);
+    let subscriber = tracing_subscriber::registry().with(only_ours).with(Enqueue);
     // This fails only when logging has been started already.
-    let _ = tracing::subscriber::set_global_default(subscriber);
+    if tracing::subscriber::set_global_default(subscriber).is_ok() {
+        std::thread::spawn(|| match journal() {
+            Some(journal) => {
+                let journal = tracing_subscriber::registry().with(journal);
+                tracing::subscriber::with_default(journal, || write_all(to_journal))
+            }
+            None => write_all(to_stderr),
+        });
+    }
+}
+
+/// Waits a moment for what has been logged to be written.
+pub fn flush() {
+    drop(QUEUE_CHANGED.wait_timeout_while(lock(&QUEUE), PATIENCE, |queue| !queue.is_empty()));
+}
+
+struct Enqueue;
+
+impl<S: Subscriber> Layer<S> for Enqueue {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut entry = Entry::new(*event.metadata().level());
+        event.record(&mut entry);
+        let mut queue = lock(&QUEUE);
+        let was_idle = queue.is_empty();
+        if queue.len() > MOST_WAITING {
+            queue.pop_back();
+            entry = Entry::new(Level::WARN);
+            entry.text = "lines of this log were dropped here, as nothing was reading it".into();
+        }
+        queue.push_back(entry);
+        drop(queue);
+        QUEUE_CHANGED.notify_all();
+        // While the reader keeps up, a line is out before whatever follows it.
+        if was_idle {
+            flush();
+        }
+    }
+}
+
+fn write_all(write: fn(Entry)) {
+    loop {
+        let queue = QUEUE_CHANGED.wait_while(lock(&QUEUE), |queue| queue.is_empty());
+        let next = queue
+            .unwrap_or_else(PoisonError::into_inner)
+            .front()
+            .cloned();
+        next.into_iter().for_each(write);
+        lock(&QUEUE).pop_front();
+        QUEUE_CHANGED.notify_all();
+    }
+}
+
+fn to_stderr(
+    Entry {
+        level, text, time, ..
+    }: Entry,
+) {
+    let time = time.strftime("%F %T%.3f");
+    // A closed stderr leaves nowhere to complain.
+    let _ = io::stderr().write_all(format!("{time} {level:<5} {text}\n").as_bytes());
+}
+
+fn to_journal(
+    Entry {
+        level,
+        text,
+        node,
+        region,
+        vmid,
+        ..
+    }: Entry,
+) {
+    match level {
+        Level::ERROR => tracing::error!(node, region, vmid, "{text}"),
+        Level::WARN => tracing::warn!(node, region, vmid, "{text}"),
+        Level::INFO => tracing::info!(node, region, vmid, "{text}"),
+        _ => tracing::debug!(node, region, vmid, "{text}"),
+    }
 }
 
 /// The journal, if stderr leads there. `JOURNAL_STREAM` alone does not tell: terminals inherit it.
@@ -56,50 +141,28 @@ fn journal() -> Option<tracing_journald::Layer> {
     )
 }
 
-enum Sink {
-    Journal(tracing_journald::Layer),
-    Stderr,
+/// An event's values, escaped.
+#[derive(Clone)]
+struct Entry {
+    time: jiff::Zoned,
+    level: Level,
+    text: String,
+    node: Option<String>,
+    region: Option<String>,
+    vmid: Option<String>,
 }
 
-impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for Sink {
-    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
-        metadata.is_event()
-    }
-
-    fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
-        let mut entry = Entry::default();
-        event.record(&mut entry);
-        let metadata = event.metadata();
-        match self {
-            // The journal's layer sends values as they are, so it is given an escaped copy.
-            Self::Journal(journal) => {
-                let fields = metadata.fields();
-                let Some(message) = fields.field("message") else {
-                    return;
-                };
-                let mut values = [(&message, None::<&dyn Value>); 1 + JOURNAL_FIELDS.len()];
-                let [text, rest @ ..] = &mut values;
-                text.1 = Some(&entry.text);
-                for (slot, (field, value)) in rest.iter_mut().zip(&entry.fields) {
-                    *slot = (field, Some(value));
-                }
-                journal.on_event(&Event::new(metadata, &fields.value_set(&values)), context);
-            }
-            Self::Stderr => {
-                let time = jiff::Zoned::now().strftime("%F %T%.3f");
-                let line = format!("{time} {:<5} {}\n", metadata.level(), entry.text);
-                // A closed stderr leaves nowhere to complain.
-                let _ = io::stderr().write_all(line.as_bytes());
-            }
+impl Entry {
+    fn new(level: Level) -> Self {
+        Self {
+            time: jiff::Zoned::now(),
+            level,
+            text: String::new(),
+            node: None,
+            region: None,
+            vmid: None,
         }
     }
-}
-
-/// An event's values, escaped.
-#[derive(Default)]
-struct Entry {
-    text: String,
-    fields: Vec<(Field, String)>,
 }
 
 impl Visit for Entry {
@@ -107,10 +170,10 @@ impl Visit for Entry {
         let value = escape(value);
         match field.name() {
             "message" => self.text.insert_str(0, &value),
-            name if JOURNAL_FIELDS.contains(&name) => self.fields.push((field.clone(), value)),
-            name => {
-                let _ = write!(self.text, " {name}={value}");
-            }
+            "node" => self.node = Some(value),
+            "region" => self.region = Some(value),
+            "vmid" => self.vmid = Some(value),
+            name => self.text += &format!(" {name}={value}"),
         }
     }
 

@@ -2,10 +2,13 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use support::kubernetes::{ControlPlane, Rights};
 use support::proxmox::{Fault, Guest, Proxmox, TOKEN_SECRET};
-use support::{Controller, Launch, Port, REGION, World, config, wait_for, wait_for_eq, wait_until};
+use support::{
+    Controller, Launch, Port, Process, REGION, World, config, wait_for, wait_for_eq, wait_until,
+};
 
 use crate::{BINARY, world};
 
@@ -17,6 +20,29 @@ pub fn times_sent(controller: &Controller, notification: &str) -> usize {
 #[track_caller]
 pub fn wait_for_exact_status(controller: &Controller, line: &str) {
     wait_for_eq(|| controller.status().unwrap_or_default(), line);
+}
+
+/// Starts the daemon by a shell script, which gets its command line as `"$@"`.
+pub fn start_by_script(launch: &Launch, script: &str) -> Process {
+    let daemon = launch.command(&[]);
+    let mut command = Command::new("sh");
+    command.current_dir(launch.files().root());
+    command.args(["-c", script, "-"]).arg(daemon.get_program());
+    Process::spawn("proxmox-ccm", command.args(daemon.get_args()))
+}
+
+#[test]
+fn a_full_stderr_pipe_holds_up_neither_the_work_nor_the_stop() {
+    let world = world();
+    let launch = world.launch();
+    let script = r#"mkfifo full; exec 3<>full
+        dd if=/dev/zero of=full bs=4096 oflag=nonblock; exec "$@" 2>&3"#;
+    let controller = start_by_script(&launch, script);
+
+    world.initialised(Guest::vm(101, "worker-1"));
+
+    assert_eq!(controller.terminate(), Some(0));
+    assert_eq!(world.k8s.lease().unwrap().holder, "");
 }
 
 #[test]
