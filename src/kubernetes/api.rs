@@ -7,18 +7,24 @@ use std::time::Duration;
 use kube::Resource;
 use kube::api::{ApiResource, DynamicObject};
 use kube::core::NamespaceResourceScope;
+use rustls::pki_types::CertificateDer;
 
 use super::error::{ApiError, Rule};
 use super::health::Health;
 use super::term::Term;
+use super::transport::Transport;
+use crate::model::Problem;
 
 pub(super) const READ_TIMEOUT: Duration = Duration::from_secs(10);
+/// The API server gives its admission webhooks 30 s at most, and then answers.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(35);
 /// A page is held whole as text, so its size sets the peak of memory.
 const PAGE_SIZE: u32 = 50;
 
 #[derive(Clone)]
 pub struct Api {
-    pub(super) client: kube::Client,
+    client: kube::Client,
+    pub(super) transport: Arc<Transport>,
     /// The server's URL, for messages.
     pub server: Arc<str>,
     pub health: Arc<Health>,
@@ -39,6 +45,31 @@ pub struct Objects<K> {
 }
 
 impl Api {
+    /// It makes no request, but runs an exec plugin.
+    pub(super) async fn new(config: kube::Config, health: Arc<Health>) -> Result<Self, Problem> {
+        let url = &config.cluster_url;
+        let (Some(scheme), Some(authority)) = (url.scheme_str(), url.authority()) else {
+            return Err(Problem::new(
+                "its server is not a URL",
+                "write it as https://HOST:6443",
+            ));
+        };
+        let without_user = authority.as_str().rsplit('@').next().unwrap_or_default();
+        let server = format!("{scheme}://{without_user}").into();
+        let transport = Transport::new(config).await?;
+        Ok(Self {
+            client: transport.client(),
+            transport,
+            server,
+            health,
+        })
+    }
+
+    /// The one that the server showed on the newest connection. `None` before that, and without TLS.
+    pub fn server_certificate(&self) -> Option<CertificateDer<'static>> {
+        self.transport.server_certificate()
+    }
+
     /// A kind that has no namespace, or the objects of all namespaces.
     pub fn all<K: Resource<DynamicType = ()>>(&self) -> Objects<K> {
         self.objects(kube::Api::all(self.client.clone()), &())
@@ -89,7 +120,10 @@ impl Api {
     ) -> Result<T, ApiError> {
         match tokio::time::timeout(limit, request).await {
             Ok(reply) => reply.map_err(|error| ApiError::new(&error, rule, &self.server)),
-            Err(_) => Err(ApiError::timed_out(&self.server)),
+            Err(_) => {
+                self.transport.drop_connections();
+                Err(ApiError::timed_out(&self.server))
+            }
         }
     }
 }
@@ -125,7 +159,10 @@ impl<K> Objects<K> {
         verb: &str,
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, ApiError> {
-        let limit = self.limit.unwrap_or(READ_TIMEOUT);
+        let limit = self.limit.unwrap_or(match verb {
+            "get" | "list" => READ_TIMEOUT,
+            _ => WRITE_TIMEOUT,
+        });
         let reply = self.api.send(self.rule(verb), limit, request);
         Term::guard(self.term.as_ref(), reply).await
     }

@@ -3,18 +3,17 @@
 //! The times in the Lease are written but never read: a holder has expired when we have seen no
 //! change for its duration, by our own monotonic clock.
 
-use std::convert::Infallible;
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::api::PostParams;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout, timeout_at};
 
-use super::api::{Api, READ_TIMEOUT};
+use super::api::Api;
 use super::error::ApiError;
+use super::lease::{Handover, holder};
 use super::term::Term;
 use crate::backoff::Backoff;
 use crate::config::Election;
@@ -31,6 +30,7 @@ pub struct Elector {
     identity: String,
     /// The Lease as last read or written, and when its spec was first seen so.
     seen: Option<(Lease, Instant)>,
+    readings: watch::Sender<Lease>,
 }
 
 enum Attempt {
@@ -45,11 +45,17 @@ impl Elector {
             election,
             identity: format!("{}{IDENTITY_MARK}{unique:016x}", hostname()),
             seen: None,
+            readings: watch::Sender::default(),
         }
     }
 
     pub fn identity(&self) -> &str {
         &self.identity
+    }
+
+    /// The Lease, each time that it is read or written from now on.
+    pub fn readings(&self) -> watch::Receiver<Lease> {
+        self.readings.subscribe()
     }
 
     /// For another kubeconfig, which may lead to another cluster.
@@ -61,6 +67,7 @@ impl Elector {
     pub async fn acquire(&mut self, api: &Api, mut on_attempt: impl FnMut(Option<&str>)) -> Term {
         api.health.keep_only(SOURCE);
         let (election, changed) = (self.election.clone(), Notify::new());
+        let lease = api.lease_client(&election);
         let contend = async {
             let mut retries = Backoff::new(election.retry_period, LONGEST_RETRY);
             loop {
@@ -86,7 +93,7 @@ impl Elector {
         };
         tokio::select! {
             term = contend => term,
-            never = watch(api, &election, &changed) => match never {},
+            never = lease.watch(&changed) => match never {},
         }
     }
 
@@ -130,25 +137,32 @@ impl Elector {
         why
     }
 
-    /// Lets a standby take over at once. Call it only when all writing has stopped.
-    pub async fn release(&mut self, api: &Api) -> Result<bool, ApiError> {
-        // A takeover may have gone through though its reply was never read.
-        loop {
-            let mut lease = match self.request(api, "get", None).await {
-                Ok(lease) if holder(&lease) == self.identity => lease,
-                Ok(_) | Err(ApiError::NotFound) => return Ok(false),
-                Err(error) => return Err(error),
-            };
+    /// Lets any standby take over at once. Call it only when all writing has stopped.
+    pub async fn release(&self, api: &Api) -> Result<bool, ApiError> {
+        self.give_up(api, |lease| {
             let spec = lease.spec.get_or_insert_default();
             spec.holder_identity = Some(String::new());
             spec.lease_duration_seconds = Some(1);
             spec.acquire_time = now();
-            spec.renew_time = now();
-            match self.request(api, "update", Some(&lease)).await {
-                Err(ApiError::Conflict) => {}
-                other => return other.map(|_| true),
-            }
-        }
+        })
+        .await
+    }
+
+    /// Ends the term, and puts the Lease in the successor's name, so that no other gets in between.
+    pub async fn hand_over(&self, api: &Api, term: &Term, to: &str) -> Result<bool, ApiError> {
+        term.set_deadline(Instant::now());
+        self.give_up(api, |lease| change_holder(lease, to)).await
+    }
+
+    /// It reads first: a takeover may have gone through though its reply was never read.
+    async fn give_up(&self, api: &Api, change: impl Fn(&mut Lease)) -> Result<bool, ApiError> {
+        let if_ours = |lease: &mut Lease| {
+            let is_ours = holder(lease) == self.identity;
+            change(lease);
+            lease.spec.get_or_insert_default().renew_time = now();
+            is_ours
+        };
+        api.lease_client(&self.election).edit(if_ours).await
     }
 
     /// A leader renews `ours` without reading it again. Anyone else reads before it writes.
@@ -172,21 +186,21 @@ impl Elector {
 
     async fn try_to_lead(&mut self, api: &Api, ours: Option<Lease>) -> Result<Attempt, ApiError> {
         if let Some(lease) = ours.filter(|lease| holder(lease) == self.identity) {
-            match self.claim(api, "update", lease).await {
+            match self.claim(api, lease).await {
                 Err(ApiError::Conflict | ApiError::NotFound) => {}
                 renewed => return renewed,
             }
         }
-        let (verb, lease) = match self.request(api, "get", None).await {
+        let lease = match api.lease(&self.election).await {
             Ok(lease) => {
                 self.observe(lease.clone());
-                ("update", lease)
+                lease
             }
             // What was last seen still counts: the holder of a deleted Lease goes on writing.
             Err(ApiError::NotFound) => {
                 let mut lease = Lease::default();
                 lease.metadata.name = Some(self.election.name.clone());
-                ("create", lease)
+                lease
             }
             Err(error) => return Err(error),
         };
@@ -201,97 +215,40 @@ impl Elector {
                 });
             }
         }
-        self.claim(api, verb, lease).await
+        self.claim(api, lease).await
     }
 
-    async fn claim(
-        &mut self,
-        api: &Api,
-        verb: &str,
-        mut lease: Lease,
-    ) -> Result<Attempt, ApiError> {
-        let takes_over = holder(&lease) != self.identity;
-        let spec = lease.spec.get_or_insert_default();
-        if takes_over {
-            let transitions = spec.lease_transitions.unwrap_or(0);
-            spec.lease_transitions = Some(transitions.saturating_add((verb == "update").into()));
-            spec.holder_identity = Some(self.identity.clone());
-            spec.acquire_time = now();
+    async fn claim(&mut self, api: &Api, mut lease: Lease) -> Result<Attempt, ApiError> {
+        if holder(&lease) != self.identity {
+            change_holder(&mut lease, &self.identity);
         }
+        let spec = lease.spec.get_or_insert_default();
         let seconds = self.election.lease_duration.as_millis().div_ceil(1000);
         spec.lease_duration_seconds = Some(seconds.try_into().unwrap_or(i32::MAX));
         spec.renew_time = now();
-        let written = self.request(api, verb, Some(&lease)).await?;
+        let written = api.lease_client(&self.election).write(&lease).await?;
         self.observe(written);
         Ok(Attempt::Leading)
     }
 
     fn observe(&mut self, lease: Lease) {
+        self.readings.send_replace(lease.clone());
         let unchanged = self.seen.take().filter(|(seen, _)| seen.spec == lease.spec);
         self.seen = Some((
             lease,
             unchanged.map_or_else(Instant::now, |(_, since)| since),
         ));
     }
-
-    async fn request(
-        &self,
-        api: &Api,
-        verb: &str,
-        body: Option<&Lease>,
-    ) -> Result<Lease, ApiError> {
-        let Election {
-            namespace, name, ..
-        } = &self.election;
-        let limit = (self.election.renew_deadline / 2).clamp(Duration::from_secs(1), READ_TIMEOUT);
-        let (leases, params) = (
-            api.namespaced::<Lease>(namespace).within(limit),
-            PostParams::default(),
-        );
-        let request = async {
-            match body {
-                None => leases.get(name).await,
-                Some(lease) if verb == "create" => leases.create(&params, lease).await,
-                Some(lease) => leases.replace(name, &params, lease).await,
-            }
-        };
-        let lease = leases.call(verb, request).await?;
-        // Every field is optional, so any `{}` parses.
-        match lease.metadata.uid {
-            Some(_) => Ok(lease),
-            None => Err(ApiError::strange_reply(&api.server)),
-        }
-    }
 }
 
-impl Api {
-    pub async fn lease(&self, election: &Election) -> Result<Lease, ApiError> {
-        let leases = self.namespaced::<Lease>(&election.namespace);
-        leases.call("get", leases.get(&election.name)).await
-    }
-}
-
-/// Only prompts an attempt, so polling carries on alone where the role forbids watching.
-async fn watch(api: &Api, election: &Election, changed: &Notify) -> Infallible {
-    let leases = api.namespaced::<Lease>(&election.namespace);
-    let fields = format!("metadata.name={}", election.name);
-    loop {
-        let began = Instant::now();
-        let prompt = async |_| changed.notify_one();
-        let watched = leases.watch_once(&fields, &mut "0".into(), prompt).await;
-        let pause = if let Err(ApiError::Forbidden(_)) = watched {
-            Duration::from_secs(600)
-        } else {
-            election.retry_period
-        };
-        tokio::time::sleep_until((began + pause).into()).await;
-    }
-}
-
-fn holder(lease: &Lease) -> &str {
-    let spec = lease.spec.as_ref();
-    spec.and_then(|it| it.holder_identity.as_deref())
-        .unwrap_or_default()
+fn change_holder(lease: &mut Lease, to: &str) {
+    Handover::default().write_to(lease);
+    let existed = lease.metadata.uid.is_some();
+    let spec = lease.spec.get_or_insert_default();
+    let transitions = spec.lease_transitions.unwrap_or(0);
+    spec.lease_transitions = Some(transitions.saturating_add(existed.into()));
+    spec.holder_identity = Some(to.into());
+    spec.acquire_time = now();
 }
 
 fn now() -> Option<MicroTime> {

@@ -1,13 +1,15 @@
 //! Why a request to the API server failed, sorted by what to do about it.
 
 use std::error::Error;
-use std::fmt;
+use std::{fmt, io};
 
 use kube::core::Status;
 
 use crate::model::Problem;
+use crate::tls::{Distrust, Untrusted};
 
 const LONGEST_MESSAGE: usize = 400;
+const SETUP: &str = "`proxmox-ccm setup kubernetes --admin-kubeconfig FILE --apply --force`";
 
 /// What RBAC has to allow for a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +41,8 @@ pub enum ApiError {
     TooManyRequests(String),
     /// The credentials are not accepted.
     Rejected(Problem),
+    /// The server's certificate is not accepted.
+    Untrusted(Problem),
     /// RBAC lacks a rule.
     Forbidden(Problem),
     /// Validation, a policy or a webhook said no.
@@ -85,33 +89,62 @@ impl ApiError {
             500.. if is_status => Self::Failing(Problem::without_fix(format!(
                 "the API server {server} fails to {rule}: {message}"
             ))),
-            code => Self::unreachable(server, format_args!("it answers with status {code}"), None),
+            code => {
+                let is_page = message.starts_with('<');
+                let said = if is_page { "and a web page" } else { &message };
+                let why = format!("it answers with status {code} {said}");
+                let fix = "check that the kubeconfig's server is the API server, and not a proxy";
+                Self::unreachable(server, why.trim_end(), is_page.then_some(fix))
+            }
         }
     }
 
     fn of_transport(error: &kube::Error, server: &str) -> Self {
-        let causes = || std::iter::successors(Some(error as &dyn Error), |error| (*error).source());
         // The text of such an error can hold a plugin's output, token and all.
-        if causes().any(|cause| cause.is::<kube::client::AuthError>()) {
-            let why = "the kubeconfig's exec plugin or auth provider gave no credentials";
-            return Self::unreachable(server, why, Some("run the plugin by hand to see why"));
+        if causes(error).any(|it| it.is::<kube::client::AuthError>() || it.is::<Problem>()) {
+            return Self::Rejected(Problem::new(
+                "the kubeconfig's exec plugin or auth provider gave no credentials",
+                "run the plugin by hand to see why",
+            ));
         }
-        let cause = causes().last().map(ToString::to_string).unwrap_or_default();
-        if cause.contains("received fatal alert") {
-            Self::rejected(server)
-        } else if cause.contains("invalid peer certificate") {
-            let fix = "check the kubeconfig's server and certificate-authority";
-            Self::unreachable(server, cause, Some(fix))
-        } else {
-            Self::unreachable(server, cause, None)
+        if let Some(untrusted) = tls_error(error).and_then(Untrusted::find) {
+            return Self::untrusted(server, untrusted.why);
         }
+        if is_refused_handshake(error) {
+            return Self::rejected(server);
+        }
+        let cause = causes(error).last().map(ToString::to_string);
+        Self::unreachable(server, cause.unwrap_or_default(), None)
+    }
+
+    fn untrusted(server: &str, why: Distrust) -> Self {
+        let fix = match &why {
+            Distrust::Issuer => {
+                return Self::Untrusted(Problem::new(
+                    format!(
+                        "the cluster's CA has changed, or {server} is another cluster: the \
+                         kubeconfig's CA did not sign its certificate"
+                    ),
+                    format!("if the cluster was rebuilt, run {SETUP}"),
+                ));
+            }
+            Distrust::Name { names, .. } => format!(
+                "put one of its names in the kubeconfig, as server or as tls-server-name: {}",
+                names.join(", ")
+            ),
+            Distrust::Expired | Distrust::NotYetValid => {
+                "check this machine's clock, and renew the certificate if that is right".into()
+            }
+            _ => "give the API server a certificate with an RSA or P-256 key, signed with SHA-256"
+                .into(),
+        };
+        Self::Untrusted(Problem::new(format!("the API server {server}: {why}"), fix))
     }
 
     fn rejected(server: &str) -> Self {
         Self::Rejected(Problem::new(
             format!("credentials rejected by the API server {server}"),
-            "if they expired or the cluster was rebuilt, write a new kubeconfig with \
-             `proxmox-ccm setup kubernetes`",
+            format!("if they expired or the cluster was rebuilt, run {SETUP}"),
         ))
     }
 
@@ -141,6 +174,7 @@ impl ApiError {
                 Problem::without_fix(format!("the API server asks to try later: {message}"))
             }
             Self::Rejected(problem)
+            | Self::Untrusted(problem)
             | Self::Forbidden(problem)
             | Self::Invalid(problem)
             | Self::Failing(problem)
@@ -152,12 +186,32 @@ impl ApiError {
     pub fn summary(&self) -> &'static str {
         match self {
             Self::Rejected(_) => "credentials rejected",
+            Self::Untrusted(_) => "the API server's certificate is not trusted",
             Self::Forbidden(_) => "an RBAC rule is missing",
             Self::Unreachable(_) => "API server unreachable",
             Self::Failing(_) | Self::TooManyRequests(_) => "API server answers with errors",
             _ => "API server refuses requests",
         }
     }
+}
+
+/// As by a proxy that checks client certificates itself.
+pub(super) fn is_refused_handshake(error: &(dyn Error + 'static)) -> bool {
+    matches!(tls_error(error), Some(rustls::Error::AlertReceived(_)))
+}
+
+fn tls_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a rustls::Error> {
+    causes(error).find_map(|cause| cause.downcast_ref())
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    // An `io::Error` leaves out the error that it wraps.
+    std::iter::successors(Some(error), |&error| {
+        match error.downcast_ref::<io::Error>() {
+            Some(error) => error.get_ref().map(|inner| inner as _),
+            None => error.source(),
+        }
+    })
 }
 
 impl fmt::Display for ApiError {

@@ -25,13 +25,13 @@ impl Api {
         let Some(reason) = notice.event else { return };
         let event = node_event(node, uid, reason, notice);
         let events = self.namespaced::<Event>("default").during(term);
-        let (rule, params) = (events.rule("create"), PostParams::default());
+        let params = PostParams::default();
         for pause in RETRIES.take(TRIES) {
             match events.call("create", events.create(&params, &event)).await {
                 // A conflict is an earlier try that went through.
-                Ok(_) | Err(ApiError::Conflict) => return self.health.worked(rule),
+                Ok(_) | Err(ApiError::Conflict) => return self.health.event_answered(None),
                 Err(error @ (ApiError::Forbidden(_) | ApiError::Invalid(_))) => {
-                    return self.health.failed(rule, &error);
+                    return self.health.event_answered(Some(&error));
                 }
                 Err(ApiError::NotLeader) => return,
                 Err(_) => tokio::time::sleep(pause).await,

@@ -15,7 +15,7 @@ use super::error::ApiError;
 use crate::backoff::Backoff;
 
 /// The server ends each watch after this long, so one that goes on has gone silent.
-const WATCH_SECONDS: u32 = 25;
+const WATCH_SECONDS: u32 = 10;
 const WATCH_GRACE: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(8);
@@ -151,7 +151,10 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
         };
         let limit = Duration::from_secs(WATCH_SECONDS.into()) + WATCH_GRACE;
         let ended = tokio::time::timeout(limit, follow).await;
-        ended.unwrap_or(Err(ApiError::Expired))
+        ended.unwrap_or_else(|_| {
+            self.api.transport.drop_connections();
+            Err(ApiError::Expired)
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tracing::{info, warn};
 
@@ -12,6 +13,7 @@ use crate::sync::lock;
 pub struct Health {
     /// By the kind of request that met it.
     problems: Mutex<BTreeMap<String, ApiError>>,
+    events_are_refused: AtomicBool,
     publish: Box<dyn Fn(Option<&'static str>) + Send + Sync>,
 }
 
@@ -20,6 +22,7 @@ impl Health {
     pub fn new(publish: impl Fn(Option<&'static str>) + Send + Sync + 'static) -> Self {
         Self {
             problems: Mutex::default(),
+            events_are_refused: AtomicBool::new(false),
             publish: Box::new(publish),
         }
     }
@@ -44,6 +47,20 @@ impl Health {
                 info!("the API server answers again");
             }
             (self.publish)(problems.values().next().map(ApiError::summary));
+        }
+    }
+
+    pub(super) fn is_failing(&self, source: impl Display) -> bool {
+        lock(&self.problems).contains_key(&source.to_string())
+    }
+
+    /// Events are optional, so a refusal is said, and counts as no trouble.
+    pub(super) fn event_answered(&self, refusal: Option<&ApiError>) {
+        let was_refused = self
+            .events_are_refused
+            .swap(refusal.is_some(), Ordering::Relaxed);
+        if let (Some(error), false) = (refusal, was_refused) {
+            warn!("Nodes get no Events, and all else goes on: {error}");
         }
     }
 

@@ -6,17 +6,17 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError, LoadDataError};
+use kube::config::{Kubeconfig, KubeconfigError, LoadDataError};
 
 use super::api::Api;
 use super::health::Health;
 use crate::config::text;
+use crate::model::Problem;
 use crate::service::DEFAULT_KUBECONFIG;
 
 const REMEDY: &str = "write it with `proxmox-ccm setup kubernetes`";
-const PLUGIN_TIMEOUT: Duration = Duration::from_secs(20);
+const POD_CA: &str = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -26,12 +26,24 @@ pub enum Source {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", Problem::from(self.clone()))]
 pub enum Error {
     /// Its name, and whether it is absent or empty.
-    #[error("the kubeconfig {0}; {REMEDY}, or name another with --kubeconfig")]
     Missing(String),
-    #[error("the kubeconfig {0}: {1}")]
-    Broken(String, String),
+    /// With its name.
+    Broken(String, Problem),
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Missing(state) => Self::new(
+                format!("the kubeconfig {state}"),
+                format!("{REMEDY}, or name another with --kubeconfig"),
+            ),
+            Error::Broken(name, problem) => problem.within(format!("the kubeconfig {name}")),
+        }
+    }
 }
 
 impl Source {
@@ -68,30 +80,28 @@ impl Source {
         }
     }
 
-    fn broken(&self, problem: impl Into<String>) -> Error {
-        Error::Broken(self.name(), problem.into())
+    fn broken(&self, problem: Problem) -> Error {
+        Error::Broken(self.name(), problem)
     }
 
     /// The files, merged, with the paths in them made absolute.
     pub fn read(&self) -> Result<Kubeconfig, Error> {
         let mut merged: Option<Kubeconfig> = None;
         for path in self.paths() {
-            let text = match text::read(path) {
-                Ok(text) if !text.trim().is_empty() => text,
+            // kube would wait on a pipe, and read a file of any size.
+            match text::read(path) {
+                Ok(text) if !text.trim().is_empty() => {}
                 Err(error) if error.kind() != ErrorKind::NotFound => {
-                    return Err(
-                        self.broken(format!("cannot be read: {error}; check its owner and mode"))
-                    );
+                    let what = format!("cannot be read: {error}");
+                    return Err(self.broken(Problem::new(what, "check its owner and mode")));
                 }
                 _ => continue,
-            };
-            // A no-break space after a colon may parse, as a key that nobody reads.
-            if let Some(slip) = text.contains(":\u{a0}").then(|| self.slip()).flatten() {
-                return Err(slip);
             }
-            let mut next = Kubeconfig::from_yaml(&text)
-                .map_err(|error| self.slip().unwrap_or_else(|| self.explain(&error)))?;
-            resolve_paths(&mut next, path);
+            let mut next = Kubeconfig::read_from(path).map_err(|error| self.explain(&error))?;
+            // kube has made an empty path into that of the kubeconfig's folder.
+            for field in file_fields(&mut next) {
+                field.take_if(|path| path.is_empty() || path.ends_with('/'));
+            }
             merged = Some(match merged {
                 Some(first) => first.merge(next).map_err(|error| self.explain(&error))?,
                 None => next,
@@ -108,10 +118,12 @@ impl Source {
 
     /// The files that it names, such as a key or a token.
     pub fn named_files(&self) -> Vec<PathBuf> {
+        if *self == Self::Pod {
+            return vec![POD_CA.into()];
+        }
         let mut kubeconfig = self.read().unwrap_or_default();
-        file_fields(&mut kubeconfig)
-            .map(|path| path.as_str().into())
-            .collect()
+        let paths = file_fields(&mut kubeconfig).flatten();
+        paths.map(|path| path.as_str().into()).collect()
     }
 
     /// Its own files, and the keys and tokens that they name.
@@ -136,37 +148,19 @@ impl Source {
 
     /// The settings of the current context. It makes no request.
     pub async fn load(&self) -> Result<kube::Config, Error> {
-        let mut config = match self {
-            Self::Pod => {
-                kube::Config::incluster().map_err(|error| self.broken(error.to_string()))?
-            }
-            Self::Files(_) => {
-                let mut kubeconfig = self.read()?;
-                tidy::current_context(&mut kubeconfig)
-                    .map_err(|problem| self.slip().unwrap_or_else(|| self.broken(problem)))?;
-                let options = KubeConfigOptions::default();
-                let config = kube::Config::from_custom_kubeconfig(kubeconfig, &options).await;
-                let mut config = config.map_err(|error| self.explain(&error))?;
-                // kube would send the file's final newline as part of the token.
-                if let Some(path) = config.auth_info.token_file.take() {
-                    config.auth_info.token = Some(self.read_token(&path)?.into());
-                }
-                config
-            }
-        };
-        // kube's own retries outlast a Lease, and a proxy in the environment is meant for apt.
-        config.default_retry = false;
-        config.proxy_url = None;
-        // It names us in `managedFields` and in the audit log.
-        let name = concat!("proxmox-ccm/", env!("CARGO_PKG_VERSION"));
-        let name = http::HeaderValue::from_static(name);
-        config.headers.push((http::header::USER_AGENT, name));
+        if *self == Self::Pod {
+            let config = kube::Config::incluster();
+            return config.map_err(|error| self.broken(Problem::new(error, "mount the token")));
+        }
+        let mut kubeconfig = self.read()?;
+        tidy::current_context(&mut kubeconfig).map_err(|problem| self.broken(problem))?;
+        let mut config =
+            kube::Config::try_from(kubeconfig).map_err(|error| self.explain(&error))?;
+        // kube would send the file's final newline as part of the token.
+        if let Some(path) = config.auth_info.token_file.take() {
+            config.auth_info.token = Some(self.read_token(&path)?.into());
+        }
         Ok(config)
-    }
-
-    fn slip(&self) -> Option<Error> {
-        let mut texts = self.paths().iter().filter_map(|path| text::read(path).ok());
-        Some(self.broken(texts.find_map(|text| text::pasting_slip(&text, ..))?))
     }
 
     fn read_token(&self, path: &str) -> Result<String, Error> {
@@ -175,7 +169,10 @@ impl Source {
             Ok(_) => "it is empty".into(),
             Err(error) => error.to_string(),
         };
-        Err(self.broken(format!("tokenFile {path}: {problem}; put the token there")))
+        Err(self.broken(Problem::new(
+            format!("tokenFile {path}: {problem}"),
+            "put the token there",
+        )))
     }
 
     /// A client for the current context. It makes no request, but runs an exec plugin.
@@ -189,32 +186,8 @@ impl Source {
         config: kube::Config,
         health: Arc<Health>,
     ) -> Result<Api, Error> {
-        let url = &config.cluster_url;
-        let (Some(scheme), Some(authority)) = (url.scheme_str(), url.authority()) else {
-            return Err(self.broken("its server is not a URL; write it as https://HOST:6443"));
-        };
-        let without_user = authority.as_str().rsplit('@').next().unwrap_or_default();
-        let server = format!("{scheme}://{without_user}").into();
-        let build = tokio::task::spawn_blocking(|| kube::Client::try_from(config));
-        let problem = match tokio::time::timeout(PLUGIN_TIMEOUT, build).await {
-            Ok(Ok(Ok(client))) => {
-                return Ok(Api {
-                    client,
-                    server,
-                    health,
-                });
-            }
-            Ok(Ok(Err(kube::Error::RustlsTls(error))))
-                if format!("{error:?}").contains("UnsupportedCertVersion") =>
-            {
-                "its client certificate is X.509 version 1; issue one with extensions, which makes it version 3"
-            }
-            Ok(Ok(Err(kube::Error::RustlsTls(_)))) => {
-                "its certificates or its key cannot be used; check that they are PEM, whole, and belong together"
-            }
-            _ => "its user gives no credentials; check the token, or run the exec plugin by hand",
-        };
-        Err(self.broken(problem))
+        let api = Api::new(config, health).await;
+        api.map_err(|problem| self.broken(problem))
     }
 
     fn explain(&self, error: &KubeconfigError) -> Error {
@@ -222,23 +195,31 @@ impl Source {
             KubeconfigError::Parse(error) => {
                 let line = error
                     .location()
-                    .map(|at| format!(" at line {}", at.line()))
-                    .unwrap_or_default();
-                format!("it is not a valid kubeconfig{line}; mend it, or {REMEDY}")
+                    .map(|at| format!(" near line {}", at.line()));
+                Problem::new(
+                    format!("it is not a valid kubeconfig{}", line.unwrap_or_default()),
+                    format!(
+                        "look there for a tab, a no-break space or a ``` that came with pasting, \
+                         or {REMEDY}"
+                    ),
+                )
             }
             KubeconfigError::LoadCertificateAuthority(LoadDataError::DecodeBase64(_)) => {
-                "its certificate-authority-data is not base64; copy it again, whole".into()
+                Problem::new(
+                    "its certificate-authority-data is not base64",
+                    "copy it again, whole",
+                )
             }
             KubeconfigError::ParseCertificates(_) => {
-                format!("its certificate-authority is not PEM; {REMEDY}")
+                Problem::new("its certificate-authority is not PEM", REMEDY)
             }
             // The rest name a field or a file, and quote neither.
-            other => format!("{other}; mend it, or {REMEDY}"),
+            other => Problem::new(other, format!("mend it, or {REMEDY}")),
         })
     }
 }
 
-fn file_fields(kubeconfig: &mut Kubeconfig) -> impl Iterator<Item = &mut String> {
+fn file_fields(kubeconfig: &mut Kubeconfig) -> impl Iterator<Item = &mut Option<String>> {
     let clusters = kubeconfig
         .clusters
         .iter_mut()
@@ -257,12 +238,4 @@ fn file_fields(kubeconfig: &mut Kubeconfig) -> impl Iterator<Item = &mut String>
     clusters
         .map(|cluster| &mut cluster.certificate_authority)
         .chain(of_users)
-        .flatten()
-}
-
-/// As for kubectl, a relative path starts from the kubeconfig's folder.
-fn resolve_paths(kubeconfig: &mut Kubeconfig, file: &Path) {
-    for path in file_fields(kubeconfig).filter(|path| !path.is_empty()) {
-        *path = file.with_file_name(&*path).to_string_lossy().into_owned();
-    }
 }

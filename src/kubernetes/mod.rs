@@ -1,18 +1,22 @@
 //! The API server: Nodes, Events and the Lease. Every request has a deadline.
 
 mod api;
+mod dial;
 mod election;
 mod error;
 mod events;
 mod follow;
 mod health;
 pub mod kubeconfig;
+mod lease;
+mod login;
 mod nodes;
 mod pods;
 mod rights;
 mod signing_requests;
 mod slim;
 mod term;
+mod transport;
 mod wire;
 pub mod x509;
 
@@ -21,6 +25,7 @@ pub use election::{Elector, IDENTITY_MARK};
 pub use error::{ApiError, Rule};
 pub use follow::Watched;
 pub use health::Health;
+pub use lease::{Handover, LeaseClient, holder};
 pub use nodes::Change;
 pub use signing_requests::RequestChange;
 pub use slim::Slim;

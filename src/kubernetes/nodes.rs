@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
 use serde_json::json;
 use tokio::sync::mpsc::Sender;
 
@@ -65,6 +65,16 @@ impl Api {
     ) -> Result<(), ApiError> {
         let each = async |page| each(views(page)).await;
         self.nodes().list_pages("", each).await.map(drop)
+    }
+
+    pub async fn try_node_list(&self) -> Result<(), ApiError> {
+        let (nodes, params) = (self.nodes(), ListParams::default().limit(1));
+        nodes.call("list", nodes.list(&params)).await.map(drop)
+    }
+
+    /// By the latest try of [`Self::follow_nodes`].
+    pub fn fails_to_list_nodes(&self) -> bool {
+        self.health.is_failing(self.nodes().rule("list"))
     }
 
     pub async fn follow_nodes(&self, changes: Sender<Change>) -> Infallible {

@@ -1,6 +1,7 @@
 //! One instance leads, among our own kind and against client-go.
 
-use support::kubernetes::{ControllerManager, LEASE_NAME, Proxy, Request, Rights};
+use serde_json::json;
+use support::kubernetes::{ControllerManager, LEASE_NAME, LEASES, Proxy, Request, Rights};
 use support::proxmox::Guest;
 use support::{Controller, Launch, World, wait_until};
 
@@ -29,14 +30,14 @@ fn start_standby(world: &World, launch: Launch) -> (Controller, Proxy) {
 }
 
 /// The real client-go, contending for our Lease.
-fn start_rival(world: &World, flags: &[&str]) -> ControllerManager {
+pub fn start_rival(world: &World, flags: &[&str]) -> ControllerManager {
     let name = format!("--leader-elect-resource-name={LEASE_NAME}");
     let flags = [&["--leader-elect=true", &name], flags].concat();
     world.k8s.controller_manager("ttl", &flags)
 }
 
 /// Waits until the holder has renewed for longer than a short Lease lasts.
-fn assert_keeps_the_lease(world: &World) {
+pub fn assert_keeps_the_lease(world: &World) {
     let first = world.k8s.wait_for_leader();
     let time = |text: &str| text.parse::<jiff::Timestamp>().unwrap().as_second();
     let last = world
@@ -177,4 +178,14 @@ fn without_election_it_works_and_takes_no_lease() {
     world.initialised(Guest::vm(101, "worker-1"));
 
     assert_eq!(world.k8s.lease(), None);
+}
+
+#[test]
+fn a_lease_that_has_counted_all_the_transitions_it_can_is_still_taken() {
+    let world = world();
+    let lease = json!({"metadata": {"name": LEASE_NAME}, "spec": {"leaseTransitions": i32::MAX}});
+    world.k8s.api().create(LEASES, &lease);
+    let _controller = world.start();
+
+    world.initialised(Guest::vm(101, "worker-1"));
 }

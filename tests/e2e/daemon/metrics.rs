@@ -7,7 +7,7 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::time::Duration;
 
-use support::kubernetes::Ready;
+use support::kubernetes::{Ready, Rights};
 use support::proxmox::Guest;
 use support::{Controller, Launch, Port, Scratch, wait_for_eq, wait_until};
 
@@ -102,6 +102,15 @@ fn the_probes_tell_alive_from_ready() {
 }
 
 #[test]
+fn it_is_ready_without_the_right_to_create_events() {
+    let world = world();
+    let daemon = Scraped::start(world.launch().rights(Rights::Without("create", "events")));
+    world.initialised(Guest::vm(101, "worker-1"));
+    daemon.controller.wait_for_log("create events");
+    assert_eq!(daemon.get("/readyz").0, 200);
+}
+
+#[test]
 fn a_standby_is_ready_and_reports_nodes_only_once_it_leads() {
     let world = world();
     let leader = world.start();
@@ -184,7 +193,10 @@ fn an_outage_and_a_failed_reload_show_in_metrics_that_promtool_accepts() {
 #[test]
 fn the_manual_and_the_alert_rules_name_the_metrics_that_exist() {
     let world = world();
-    let (_, served) = Scraped::start(world.launch()).get("/metrics");
+    let daemon = Scraped::start(world.launch());
+    // A metric with labels shows once it has a sample.
+    world.initialised(Guest::vm(101, "worker-1"));
+    let (_, served) = daemon.get("/metrics");
     let served = served.lines().filter(|line| line.starts_with("# TYPE"));
     let served = metric_names(&served.collect::<String>());
     let manual = include_str!("../../../docs/operations.md");

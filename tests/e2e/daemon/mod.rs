@@ -1,5 +1,7 @@
 //! The process: starting, leading, reloading, and outliving faults.
 
+mod connections;
+mod credentials;
 mod dry_run;
 mod election;
 mod kubernetes_faults;

@@ -46,7 +46,7 @@ fn unfit(error: kubeconfig::Error) -> Problem {
     let what = match error {
         kubeconfig::Error::Missing(path) => format!("{path} is missing or empty"),
         kubeconfig::Error::Broken(path, problem) => {
-            format!("{path}: {}", problem.split("; ").next().unwrap_or_default())
+            format!("{path}: {}", problem.what)
         }
     };
     Problem::new(

@@ -48,13 +48,12 @@ fn offline(launch: &Launch) -> Report {
     report
 }
 
-/// A user with a certificate that ends in `year`, after `edit` has changed its DER.
-fn certified(year: i32, edit: fn(&mut [u8])) -> Value {
+/// A user with a certificate that ends in `year`.
+fn certified(year: i32) -> Value {
     let key = rcgen::KeyPair::generate().unwrap();
     let mut params = rcgen::CertificateParams::new(["user".to_owned()]).unwrap();
     params.not_after = rcgen::date_time_ymd(year, 1, 1);
-    let mut der = params.self_signed(&key).unwrap().der().to_vec();
-    edit(&mut der);
+    let der = params.self_signed(&key).unwrap().der().to_vec();
     let body = BASE64_STANDARD.encode(der);
     let pem = format!("-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n");
     json!({
@@ -141,31 +140,29 @@ fn unknown_keys_and_exposed_secrets_are_warnings() {
 #[test]
 fn a_broken_kubeconfig_fails_with_the_cause_and_is_never_quoted() {
     let good = kubeconfig(&json!({"token": SECRET}));
-    let version_1 = |der: &mut [u8]| {
-        let version = der.windows(5).position(|it| it == [0xa0, 3, 2, 1, 2]);
-        der[version.unwrap() + 4] = 0;
-    };
-    let mut pasted_key = certified(2999, |_| {});
+    let mut foreign_key = certified(2999);
+    foreign_key["client-key-data"] = certified(2999)["client-key-data"].take();
+    let mut pasted_key = certified(2999);
     pasted_key["client-key-data"] = json!(format!("-----{SECRET}"));
     for (text, cause) in [
-        (good.replace("\"}", "\""), "not a valid kubeconfig at line"),
+        (
+            good.replace("\"}", "\""),
+            "not a valid kubeconfig near line",
+        ),
         (
             kubeconfig(&json!(SECRET)),
-            "not a valid kubeconfig at line 8",
+            "not a valid kubeconfig near line 8",
         ),
-        (format!("```yaml\n{good}```\n"), "line 1: a Markdown fence"),
+        (
+            format!("```yaml\n{good}```\n"),
+            "not a valid kubeconfig near line",
+        ),
         (
             good.replace("    user", "\tuser"),
-            "line 8: indented with a tab",
+            "not a valid kubeconfig near line 7",
         ),
-        (
-            good.replace("name: u", "name:\u{a0}u"),
-            "line 7: holds a no-break space",
-        ),
-        (
-            good.replace("user: u", "user:\u{a0}u"),
-            "line 3: holds a no-break space",
-        ),
+        (good.replace("name: u", "name:\u{a0}u"), "a no-break space"),
+        (good.replace("user: u", "user:\u{a0}u"), "none of its users"),
         (good.replace("name: c", "name: d"), "none of its contexts"),
         (good.replace("name: k", "name: d"), "none of its clusters"),
         (good.replace("name: u", "name: d"), "none of its users"),
@@ -185,7 +182,7 @@ fn a_broken_kubeconfig_fails_with_the_cause_and_is_never_quoted() {
             kubeconfig(&json!({"tokenFile": "absent"})),
             "tokenFile absent",
         ),
-        (kubeconfig(&certified(2999, version_1)), "X.509 version 1"),
+        (kubeconfig(&foreign_key), "belong together"),
         (kubeconfig(&pasted_key), "key is not base64"),
     ] {
         let report = offline(&launch(&text));
@@ -237,7 +234,7 @@ fn credentials_that_expire_soon_are_a_warning() {
     for (user, said) in [
         (jwt(29), "the token in kubeconfig expires on"),
         (
-            certified(2020, |_| {}),
+            certified(2020),
             "certificate in kubeconfig expired on 2020-01-01",
         ),
     ] {
@@ -245,7 +242,7 @@ fn credentials_that_expire_soon_are_a_warning() {
         assert_eq!(report.problems(""), ["warning kubeconfig.expiry"]);
         report.assert_says("kubeconfig.expiry", said);
     }
-    for user in [jwt(31), certified(2999, |_| {})] {
+    for user in [jwt(31), certified(2999)] {
         assert_eq!(offline(&launch(&kubeconfig(&user))).problems(""), [""; 0]);
     }
 }

@@ -14,6 +14,7 @@ mod rights;
 mod runtime;
 mod servers;
 mod tools;
+mod tunnel;
 mod views;
 mod workload;
 
@@ -28,6 +29,7 @@ pub use proxy::{Hold, Proxy, Request};
 pub use rights::Rights;
 pub use runtime::serve_container_runtime;
 pub use tools::tool;
+pub use tunnel::Tunnel;
 pub use views::{Event, Lease, NodeState};
 pub use workload::Workload;
 

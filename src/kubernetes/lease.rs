@@ -1,0 +1,136 @@
+//! The leader's Lease: reading and writing it, and the annotation by which it is handed over.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::ResourceExt;
+use kube::api::PostParams;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+
+use super::api::{Api, Objects, READ_TIMEOUT};
+use super::error::ApiError;
+use crate::config::Election;
+
+const HANDOVER: &str = "proxmox-ccm/handover";
+/// Where the role forbids watching.
+const WATCH_RETRY: Duration = Duration::from_secs(600);
+
+pub struct LeaseClient<'a> {
+    leases: Objects<Lease>,
+    election: &'a Election,
+}
+
+impl Api {
+    pub async fn lease(&self, election: &Election) -> Result<Lease, ApiError> {
+        self.lease_client(election).get().await
+    }
+
+    pub fn lease_client<'a>(&self, election: &'a Election) -> LeaseClient<'a> {
+        let limit = (election.renew_deadline / 2).clamp(Duration::from_secs(1), READ_TIMEOUT);
+        let leases = self.namespaced(&election.namespace).within(limit);
+        LeaseClient { leases, election }
+    }
+}
+
+impl LeaseClient<'_> {
+    pub(super) async fn get(&self) -> Result<Lease, ApiError> {
+        self.call("get", self.leases.get(&self.election.name)).await
+    }
+
+    /// Creates a Lease that was not read, and updates one that was.
+    pub(super) async fn write(&self, lease: &Lease) -> Result<Lease, ApiError> {
+        let (name, params) = (&self.election.name, PostParams::default());
+        match lease.metadata.uid {
+            None => {
+                self.call("create", self.leases.create(&params, lease))
+                    .await
+            }
+            Some(_) => {
+                self.call("update", self.leases.replace(name, &params, lease))
+                    .await
+            }
+        }
+    }
+
+    /// Reads the Lease, and writes it back if `change` says so. Returns whether it did.
+    pub async fn edit(&self, change: impl Fn(&mut Lease) -> bool) -> Result<bool, ApiError> {
+        for _ in 0..5 {
+            let mut lease = self.get().await?;
+            if !change(&mut lease) {
+                return Ok(false);
+            }
+            match self.write(&lease).await {
+                Err(ApiError::Conflict) => {}
+                written => return written.map(|_| true),
+            }
+        }
+        Err(ApiError::Conflict)
+    }
+
+    /// Only prompts an attempt, so polling carries on alone where the role forbids watching.
+    pub(super) async fn watch(&self, changed: &Notify) -> Infallible {
+        let fields = format!("metadata.name={}", self.election.name);
+        loop {
+            let (began, prompt) = (Instant::now(), async |_| changed.notify_one());
+            let pause = match self
+                .leases
+                .watch_once(&fields, &mut "0".into(), prompt)
+                .await
+            {
+                Err(ApiError::Forbidden(_)) => WATCH_RETRY,
+                Err(_) => self.election.retry_period,
+                Ok(()) => Duration::from_secs(1),
+            };
+            tokio::time::sleep_until((began + pause).into()).await;
+        }
+    }
+
+    async fn call(
+        &self,
+        verb: &str,
+        request: impl Future<Output = kube::Result<Lease>>,
+    ) -> Result<Lease, ApiError> {
+        let lease = self.leases.call(verb, request).await?;
+        // Every field is optional, so any `{}` parses.
+        match lease.metadata.uid {
+            Some(_) => Ok(lease),
+            None => Err(ApiError::strange_reply(&self.leases.api.server)),
+        }
+    }
+}
+
+pub fn holder(lease: &Lease) -> &str {
+    let spec = lease.spec.as_ref();
+    spec.and_then(|it| it.holder_identity.as_deref())
+        .unwrap_or_default()
+}
+
+/// A leader's request to be relieved. Other controllers keep an annotation, and do not read it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Handover {
+    pub leader: String,
+    /// Such as `region east`.
+    pub cannot_use: BTreeSet<String>,
+    /// A standby that has found itself better off.
+    pub successor: Option<String>,
+}
+
+impl Handover {
+    /// That of the present holder. One that an earlier holder left counts for nothing.
+    pub fn of(lease: &Lease) -> Option<Self> {
+        let found: Self = serde_json::from_str(lease.annotations().get(HANDOVER)?).ok()?;
+        (found.leader == holder(lease)).then_some(found)
+    }
+
+    /// With nothing in `cannot_use`, it takes the annotation off.
+    pub fn write_to(&self, lease: &mut Lease) {
+        lease.annotations_mut().remove(HANDOVER);
+        if let (false, Ok(text)) = (self.cannot_use.is_empty(), serde_json::to_string(self)) {
+            lease.annotations_mut().insert(HANDOVER.into(), text);
+        }
+    }
+}
