@@ -11,14 +11,14 @@ use crate::model::Problem;
 
 const MAX_WRAPPERS: usize = 4;
 
-pub struct Found {
+pub struct Unwrapped {
     /// The top-level keys of the config.
     pub config: Yaml,
     /// All that was unwrapped, the unused parts too.
     pub documents: Vec<Yaml>,
 }
 
-pub fn find(text: &str, notes: &mut Notes) -> Result<Found, Problem> {
+pub fn find(text: &str, notes: &mut Notes) -> Result<Unwrapped, Problem> {
     let mut search = Search {
         notes,
         parser: Parser::new(),
@@ -30,7 +30,7 @@ pub fn find(text: &str, notes: &mut Notes) -> Result<Found, Problem> {
     let config = Yaml::Map(search.sections);
     match search.lacks.into_iter().min() {
         Some(lack) if config.get("clusters").is_empty() => Err(lack.explain()),
-        _ => Ok(Found {
+        _ => Ok(Unwrapped {
             config,
             documents: search.documents,
         }),

@@ -40,7 +40,8 @@ fn search(parent: &Field, holds_names: bool, config: &Yaml) -> Result<(), Proble
         }
         let is_in_effect = key == controllers::KEY && config.find(key) == Some(node);
         if is_one_of(&[controllers::KEY]) && !is_in_effect {
-            let fix = "write enabledControllers once, at the top level";
+            let fix = "write enabledControllers once: at the top level, or in spec.values of this \
+                       controller's `kind: HelmRelease`";
             return Err(field.problem(IGNORED, fix));
         }
         search(&field, NAME_LISTS.contains(&key.as_str()), config)?;

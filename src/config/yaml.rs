@@ -82,7 +82,7 @@ impl Parser {
         let reading = || serde_yaml::Deserializer::from_str(text);
         let read = |document, shape: &Yaml| {
             let budget = &self.budget;
-            let node = Reader { shape, budget }.deserialize(document);
+            let node = TreeBuilder { shape, budget }.deserialize(document);
             node.map_err(|error| self.explain(&error))
         };
         let mut documents = Vec::new();
@@ -113,8 +113,8 @@ impl Parser {
         };
         Problem::new(
             format!("line {line}: not valid YAML ({cause})"),
-            "use plain spaces, not tabs or no-break spaces, and put a value that has special \
-             characters in quotes",
+            "look for a tab, a no-break space or a ``` line left from pasting, and put a value \
+             that has special characters in quotes",
         )
     }
 }
@@ -140,13 +140,13 @@ fn refuse_deep_brackets(text: &str) -> Result<(), Problem> {
 }
 
 #[derive(Clone, Copy)]
-struct Reader<'a> {
+struct TreeBuilder<'a> {
     /// What the first reading found here; `Null` during that reading.
     shape: &'a Yaml,
     budget: &'a Cell<usize>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> TreeBuilder<'a> {
     fn child(self, shape: Option<&'a Yaml>) -> Self {
         let shape = shape.unwrap_or(&Yaml::Null);
         Self { shape, ..self }
@@ -161,7 +161,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Reader<'_> {
+impl<'de> DeserializeSeed<'de> for TreeBuilder<'_> {
     type Value = Yaml;
 
     fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Yaml, D::Error> {
@@ -182,7 +182,7 @@ macro_rules! visit_as_scalar {
     )*};
 }
 
-impl<'de> de::Visitor<'de> for Reader<'_> {
+impl<'de> de::Visitor<'de> for TreeBuilder<'_> {
     type Value = Yaml;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::auth::Auth;
-use super::endpoint::{Endpoint, Shared};
-use super::fault::{Cause, Fault};
+use super::endpoint::{Endpoint, RegionAccess};
+use super::fault::{Fault, FaultKind};
 use super::request::{DEADLINE, Request};
 use super::session::Observer;
 use super::wire::{self, Parsed};
@@ -75,7 +75,7 @@ fn no_url() -> Failure {
 
 impl Client {
     pub fn new(cluster: &Cluster, observer: Observer) -> Self {
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(RegionAccess {
             auth: Auth::new(cluster.credentials.clone()),
             tls: tls::client_config(&cluster.trust, None).map(Arc::new),
             observer,
@@ -140,7 +140,7 @@ impl Client {
             return Ok(outcome?);
         }
         let refusal = match ask(current) {
-            Err(fault) if matches!(fault.cause, Cause::Status(595..=599)) => fault.failure,
+            Err(fault) if matches!(fault.kind, FaultKind::Status(595..=599)) => fault.failure,
             outcome => return Ok(outcome?),
         };
         let others = working.into_iter().filter(|index| *index != current);

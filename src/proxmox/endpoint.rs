@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use rustls::ClientConfig;
 
 use super::auth::Auth;
-use super::fault::{Cause, Fault};
-use super::link::{Link, Reply};
+use super::fault::{Fault, FaultKind};
+use super::link::{HttpLink, HttpReply};
 use super::request::Request;
 use super::session::{Observer, Session};
 use super::wire::{self, Parsed, Privileges};
@@ -23,7 +23,7 @@ const MAX_IDLE_LINKS: usize = 2;
 const REMEMBER_HA_SOURCE: Duration = Duration::from_secs(3600);
 
 /// What the endpoints of one region have in common.
-pub(super) struct Shared {
+pub(super) struct RegionAccess {
     pub auth: Auth,
     pub tls: Result<Arc<ClientConfig>, rustls::Error>,
     pub observer: Observer,
@@ -32,8 +32,8 @@ pub(super) struct Shared {
 /// One of a region's URLs. Its calls never turn to another.
 pub struct Endpoint {
     url: Url,
-    shared: Arc<Shared>,
-    idle: Mutex<Vec<(Link, Instant)>>,
+    shared: Arc<RegionAccess>,
+    idle: Mutex<Vec<(HttpLink, Instant)>>,
     ha_source: Mutex<Option<(HaSource, Instant)>>,
 }
 
@@ -45,7 +45,7 @@ enum HaSource {
 }
 
 impl Endpoint {
-    pub(super) fn new(url: &str, shared: Arc<Shared>) -> Self {
+    pub(super) fn new(url: &str, shared: Arc<RegionAccess>) -> Self {
         Self {
             url: url.into(),
             shared,
@@ -115,8 +115,9 @@ impl Endpoint {
         let known = known.map(|(source, _)| source);
         let learn = |source| *lock(&self.ha_source) = Some((source, Instant::now()));
         // A handler's own 500 has a body; the one for a cluster database that is down has none.
-        let migrated = |reply: &Reply| reply.status == 500 && wire::message(&reply.body).is_some();
-        let absent = |reply: &Reply| reply.status == 501;
+        let migrated =
+            |reply: &HttpReply| reply.status == 500 && wire::message(&reply.body).is_some();
+        let absent = |reply: &HttpReply| reply.status == 501;
         let groups = || self.get_unless(&Request::ha_groups(), wire::ha_groups, migrated);
 
         if known == Some(HaSource::Groups)
@@ -160,7 +161,7 @@ impl Endpoint {
         &self,
         request: &Request,
         parse: impl Fn(&[u8]) -> Parsed<T>,
-        unavailable: impl Fn(&Reply) -> bool,
+        unavailable: impl Fn(&HttpReply) -> bool,
     ) -> Result<Option<T>, Failure> {
         Ok(self.call(|session| {
             session.ask(request, |reply| match reply.status {
@@ -180,10 +181,10 @@ impl Endpoint {
     /// if a ticket was rejected.
     fn with_retries<T>(
         &self,
-        mut link: Option<Link>,
+        mut link: Option<HttpLink>,
         work: impl Fn(&mut Session<'_>) -> Result<T, Fault>,
     ) -> Result<(T, Session<'_>), Fault> {
-        let Shared { auth, observer, .. } = &*self.shared;
+        let RegionAccess { auth, observer, .. } = &*self.shared;
         let (mut reconnected, mut renewed) = (false, false);
         loop {
             let mut session = Session {
@@ -195,9 +196,9 @@ impl Endpoint {
             };
             match work(&mut session) {
                 Ok(value) => return Ok((value, session)),
-                Err(fault) => match fault.cause {
-                    Cause::Closed if !reconnected => reconnected = true,
-                    Cause::Status(401) if !renewed && session.ticket.is_some() => {
+                Err(fault) => match fault.kind {
+                    FaultKind::Closed if !reconnected => reconnected = true,
+                    FaultKind::Status(401) if !renewed && session.ticket.is_some() => {
                         auth.drop_ticket();
                         renewed = true;
                     }
@@ -207,20 +208,20 @@ impl Endpoint {
         }
     }
 
-    fn new_link(&self) -> Result<Link, Fault> {
+    fn new_link(&self) -> Result<HttpLink, Fault> {
         match &self.shared.tls {
-            Ok(tls) => Ok(Link::new(tls.clone())),
+            Ok(tls) => Ok(HttpLink::new(tls.clone())),
             Err(error) => Err(Fault::tls(&self.url, error)),
         }
     }
 
-    fn take_idle(&self) -> Option<Link> {
+    fn take_idle(&self) -> Option<HttpLink> {
         let mut idle = lock(&self.idle);
         idle.retain(|(_, since)| since.elapsed() < KEEP_IDLE);
         idle.pop().map(|(link, _)| link)
     }
 
-    fn keep(&self, link: Link) {
+    fn keep(&self, link: HttpLink) {
         let mut idle = lock(&self.idle);
         if idle.len() == MAX_IDLE_LINKS {
             idle.remove(0);

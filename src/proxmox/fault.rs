@@ -15,12 +15,12 @@ const CHECK_URL: &str = "check that the URL is that of the Proxmox API, on port 
 
 /// A [`Failure`], with what the client itself needs to decide on a second try.
 pub struct Fault {
-    pub cause: Cause,
+    pub kind: FaultKind,
     pub failure: Failure,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Cause {
+pub enum FaultKind {
     /// A connection that had worked was closed.
     Closed,
     Status(u16),
@@ -41,7 +41,7 @@ fn short(url: &str) -> &str {
 impl Fault {
     pub fn new(url: &str, kind: FailureKind, problem: Problem) -> Self {
         Self {
-            cause: Cause::Other,
+            kind: FaultKind::Other,
             failure: Failure::with(kind, problem.within(short(url))),
         }
     }
@@ -52,7 +52,7 @@ impl Fault {
             "if a proxy stands in between, turn on its keep-alive, or list the hosts themselves \
              in `urls`",
         );
-        Self::new(url, Unreachable, problem).because(Cause::Closed)
+        Self::new(url, Unreachable, problem).because(FaultKind::Closed)
     }
 
     pub fn bad_reply(url: &str, request: &Request, flaw: Flaw) -> Self {
@@ -100,9 +100,14 @@ impl Fault {
                 new(Unreachable, gave, fix)
             }
             (300..=399 | 404, _) => new(BadReply, gave, CHECK_URL),
-            _ => Self::new(url, BadReply, Problem::without_fix(gave)),
+            (_, None) => {
+                let fix = "on that host, run: systemctl status pve-cluster pveproxy";
+                new(BadReply, gave, fix)
+            }
+            // About one guest, so Proxmox's own words say it best.
+            (_, Some(_)) => Self::new(url, BadReply, Problem::without_fix(gave)),
         };
-        fault.because(Cause::Status(status))
+        fault.because(FaultKind::Status(status))
     }
 
     /// An error page that Proxmox did not write, so no right of the token's can mend it.
@@ -171,12 +176,12 @@ impl Fault {
     fn forwarded(what: String, url: &str, fix: String) -> Self {
         let problem = Problem::new(format!("{what} (asked through {})", short(url)), fix);
         Self {
-            cause: Cause::Other,
+            kind: FaultKind::Other,
             failure: Failure::with(Unreachable, problem),
         }
     }
 
-    fn because(self, cause: Cause) -> Self {
-        Self { cause, ..self }
+    fn because(self, kind: FaultKind) -> Self {
+        Self { kind, ..self }
     }
 }

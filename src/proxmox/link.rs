@@ -22,7 +22,7 @@ use crate::tls::Certificate;
 
 const BUFFER: usize = 16 * 1024;
 
-pub struct Link {
+pub struct HttpLink {
     agent: Agent,
     seen: Arc<Mutex<Seen>>,
     answered: bool,
@@ -37,7 +37,7 @@ struct Seen {
     status_line: Option<String>,
 }
 
-pub struct Reply {
+pub struct HttpReply {
     pub status: u16,
     /// Before version 8.3, Proxmox says only here what went wrong.
     pub reason: String,
@@ -50,7 +50,7 @@ pub enum LinkError {
     Http(Error),
 }
 
-impl Link {
+impl HttpLink {
     /// Connects with the first request.
     pub fn new(tls: Arc<ClientConfig>) -> Self {
         let config = Config::builder()
@@ -88,7 +88,7 @@ impl Link {
         base: &str,
         request: &Request,
         header: Option<(&str, &str)>,
-    ) -> Result<Reply, LinkError> {
+    ) -> Result<HttpReply, LinkError> {
         let url = format!("{base}{}", request.path);
         let deadline = Some(request.deadline);
         let sent = match &request.form {
@@ -120,7 +120,7 @@ impl Link {
             Err(error) => return Err(LinkError::Http(error)),
         };
         let line = lock(&self.seen).status_line.take().unwrap_or_default();
-        Ok(Reply {
+        Ok(HttpReply {
             status,
             reason: line.splitn(3, ' ').nth(2).unwrap_or_default().into(),
             body,

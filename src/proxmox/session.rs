@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::auth::{Auth, redact};
 use super::fault::Fault;
-use super::link::{Link, LinkError, Reply};
+use super::link::{HttpLink, HttpReply, LinkError};
 use super::request::Request;
 use super::wire::{self, Parsed};
 use crate::config::Credentials;
@@ -18,7 +18,7 @@ pub struct Session<'a> {
     pub url: &'a str,
     pub auth: &'a Auth,
     pub observer: &'a Observer,
-    pub link: Link,
+    pub link: HttpLink,
     /// The one that this session sends, once it has needed one.
     pub ticket: Option<Secret>,
 }
@@ -39,7 +39,7 @@ impl Session<'_> {
     pub fn ask<T>(
         &mut self,
         request: &Request,
-        read: impl Fn(&Reply) -> Option<Parsed<T>>,
+        read: impl Fn(&HttpReply) -> Option<Parsed<T>>,
     ) -> Result<T, Fault> {
         let (name, value) = match &self.auth.credentials {
             Credentials::Token { id, secret } => {
@@ -60,7 +60,8 @@ impl Session<'_> {
         let ticket = match known.or_else(|| self.auth.ticket(Instant::now())) {
             Some(ticket) => ticket,
             None => {
-                let read = |reply: &Reply| (reply.status == 200).then(|| wire::ticket(&reply.body));
+                let read =
+                    |reply: &HttpReply| (reply.status == 200).then(|| wire::ticket(&reply.body));
                 let ticket = self.exchange(&Request::login(username, password), None, read)?;
                 self.auth.keep_ticket(ticket.clone());
                 ticket
@@ -73,7 +74,7 @@ impl Session<'_> {
         &mut self,
         request: &Request,
         header: Option<(&str, &str)>,
-        read: impl Fn(&Reply) -> Option<Parsed<T>>,
+        read: impl Fn(&HttpReply) -> Option<Parsed<T>>,
     ) -> Result<T, Fault> {
         let started = Instant::now();
         let outcome = match self.link.send(self.url, request, header) {
@@ -94,7 +95,7 @@ impl Session<'_> {
         outcome
     }
 
-    fn refusal(&self, request: &Request, reply: &Reply) -> Fault {
+    fn refusal(&self, request: &Request, reply: &HttpReply) -> Fault {
         let mut said = wire::message(&reply.body).unwrap_or_else(|| reply.reason.clone());
         if let Some(ticket) = &self.ticket {
             said = redact(&said, ticket);

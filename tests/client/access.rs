@@ -89,7 +89,10 @@ fn an_echoed_secret_stays_out_of_the_message() {
         let message = format!("{}{TOKEN_SECRET}\u{1b}[2J", "x".repeat(padding));
         pve.inject(Fault::body(500, json!({ "message": message }).to_string()).times(1));
         let said = words(client(&pve).listing(false));
-        assert!(said.ends_with(end) && said.len() < 300, "{said}");
+        assert!(
+            said.contains(&format!("{end};")) && said.len() < 400,
+            "{said}"
+        );
     }
     pve.inject(Fault::json(json!({ "data": TOKEN_SECRET })));
     assert!(!words(client(&pve).listing(false)).contains(TOKEN_SECRET));
@@ -164,4 +167,20 @@ fn credentials_expire_with_the_token_or_its_user_whichever_is_first() {
         let expires = client(&pve).endpoints()[0].credentials_expire().unwrap();
         assert_eq!(expires.map(|time| time.as_second()), expected);
     }
+}
+
+#[test]
+fn a_request_names_us_in_its_user_agent() {
+    use std::io::BufRead;
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/api2/json", listener.local_addr().unwrap());
+    let client = client_at(&start(Proxmox::builder()), vec![url]);
+    let caller = std::thread::spawn(move || drop(client.listing(false)));
+    let lines = std::io::BufReader::new(listener.accept().unwrap().0).lines();
+    let mut head = lines
+        .map(Result::unwrap)
+        .take_while(|line| !line.is_empty());
+    assert!(head.any(|line| line.to_lowercase().starts_with("user-agent: proxmox-ccm/")));
+    drop(head);
+    caller.join().unwrap();
 }

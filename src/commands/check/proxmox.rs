@@ -10,7 +10,7 @@ use super::report::{Check, Finding, Level, Report};
 use crate::commands::terminal::count;
 use crate::config::{Cluster, Credentials, Features, Trust};
 use crate::model::text::quoted;
-use crate::model::{Failure, FailureKind, HostState, Listing, Quorum};
+use crate::model::{Failure, FailureKind, HostState, Listing, Problem, Quorum};
 use crate::proxmox::{Client, Endpoint, Privileges, major_version};
 use crate::tls::Certificate;
 
@@ -63,9 +63,9 @@ impl Probe<'_> {
         let check = Check("proxmox.connection", url);
         report.add(check.ok(format!("{url} is Proxmox VE {version}, logged in")));
         if major_version(&version).is_none_or(|major| major < OLDEST_VERSION) {
-            report.add(Check("proxmox.version", url).warning(format!(
-                "{url} runs a version that is not supported; upgrade it to Proxmox VE \
-                 {OLDEST_VERSION} or later"
+            report.add(Check("proxmox.version", url).warning(Problem::new(
+                format!("{url} runs a version that is not supported"),
+                format!("upgrade it to Proxmox VE {OLDEST_VERSION} or later"),
             )));
         }
         if let Some(problem) = distrust(url, &self.cluster.trust, certificate) {
@@ -87,9 +87,12 @@ impl Probe<'_> {
             .split_once('!')
             .map(|(_, token)| format!(" && pveum user token modify {user} {token} --expire 0"));
         let check = Check("proxmox.expiry", self.cluster.region.as_str());
-        self.report.add(check.warning(format!(
-            "{id} {when}; on a Proxmox host, run: pveum user modify {user} --expire 0{}",
-            token.unwrap_or_default()
+        self.report.add(check.warning(Problem::new(
+            format!("{id} {when}"),
+            format!(
+                "on a Proxmox host, run: pveum user modify {user} --expire 0{}",
+                token.unwrap_or_default()
+            ),
         )));
         Some(())
     }
@@ -102,29 +105,40 @@ fn failed(url: &str, failure: &Failure) -> Finding {
         FailureKind::Rejected => "proxmox.login",
         FailureKind::Forbidden => "proxmox.privileges",
     };
-    const READ_LOG: &str = "on that host, run: journalctl -u pveproxy -u pve-cluster";
-    let fix = failure.problem.fix.as_deref().unwrap_or(READ_LOG);
-    Check(check, url).finding(Level::Failure, &failure.problem.what, Some(fix))
+    let problem = Problem::clone(&failure.problem);
+    Check(check, url).failure(problem.or_fix("on that host, run: journalctl -u pveproxy"))
 }
 
-fn distrust(url: &str, trust: &Trust, certificate: Option<Certificate>) -> Option<String> {
-    const USE_CA: &str = "set ca_file to a copy of the cluster's /etc/pve/pve-root-ca.pem";
+fn distrust(url: &str, trust: &Trust, certificate: Option<Certificate>) -> Option<Problem> {
+    const USE_CA: &str = "set ca_file to a copy of the cluster's /etc/pve/pve-root-ca.pem, or of \
+                          the CA that signed the host's custom certificate";
     let Some(certificate) = certificate else {
-        return Some(format!(
-            "{url} has no TLS, so the credentials travel in the clear; use https"
-        ));
+        let what = format!("{url} has no TLS, so the credentials travel in the clear");
+        return Some(Problem::new(what, "use https://"));
     };
-    let is_shown = |pin| certificate.has_fingerprint(pin);
     match trust {
-        Trust::Insecure => Some(format!(
-            "the certificate of {url} is not verified; remove `insecure`, and {USE_CA}"
+        Trust::Insecure => Some(Problem::new(
+            format!("the certificate of {url} is not verified"),
+            format!("remove `insecure`, and {USE_CA}"),
         )),
-        // Only a pin does not survive a renewal, which ACME makes a month before the end.
-        Trust::Own { fingerprints, .. } if fingerprints.iter().any(is_shown) => Some(format!(
-            "the pinned certificate of {url} {}, and its successor will not match; {USE_CA}",
-            expiry::within(expiry::MONTH * 2, certificate.expires?)?
-        )),
-        _ => None,
+        Trust::System => None,
+        Trust::Own {
+            roots,
+            fingerprints,
+        } => {
+            let is_pinned = fingerprints
+                .iter()
+                .any(|pin| certificate.has_fingerprint(pin))
+                || roots
+                    .iter()
+                    .any(|root| Certificate::new(root) == certificate);
+            // A pin does not survive a renewal, which ACME makes a month before the end.
+            let end = certificate.expires.filter(|_| is_pinned)?;
+            let when = expiry::within(expiry::MONTH * 2, end)?;
+            let what =
+                format!("the pinned certificate of {url} {when}, and its successor will not match");
+            Some(Problem::new(what, USE_CA))
+        }
     }
 }
 
@@ -150,17 +164,16 @@ fn quorum(url: &str, listing: &Listing) -> Finding {
         Quorum::NotAsked | Quorum::Unreadable => "sees a majority",
     };
     if !listing.has_quorum() {
-        check.failure(format!(
-            "{url} has no quorum ({online}), so no Node is tainted or deleted on its word; on \
-             that host, run: pvecm status"
+        check.failure(Problem::new(format!(
+            "{url} has no quorum ({online}), so what it says may be out of date, and no Node is \
+             tainted or deleted because of it"), "bring more hosts online (`pvecm status` on that host shows which it sees)"
         ))
     } else if offline.is_empty() {
         let guests = count(listing.guests.len(), "guest");
         check.ok(format!("{url} {has}: {online}, {guests}"))
     } else {
-        check.warning(format!(
-            "{url} {has}, but cannot read the guests on {}; bring every host back online",
-            offline.join(", ")
+        check.warning(Problem::new(format!("{url} {has}, but cannot read the guests on {}", offline.join(", ")),
+            "bring every host back online, or remove one that is gone for good with `pvecm delnode`"
         ))
     }
 }
@@ -184,10 +197,14 @@ fn privileges(cluster: &Cluster, features: &Features, held: &Privileges) -> Vec<
     );
     let mut findings = Vec::new();
     if !anywhere("VM.Audit") {
-        return vec![check.failure(format!("{id} lacks VM.Audit, so it sees no guest; {grant}"))];
+        return vec![check.failure(Problem::new(
+            format!("{id} lacks VM.Audit, so it sees no guest"),
+            grant,
+        ))];
     } else if !on("/", "VM.Audit") && !on("/vms", "VM.Audit") {
-        findings.push(check.warning(format!(
-            "{id} has VM.Audit on only some guests, and a Node in any other is not found; {grant}"
+        findings.push(check.warning(Problem::new(
+            format!("{id} has VM.Audit on only some guests, and a Node in any other is not found"),
+            &grant,
         )));
     }
     if !on("/", "Sys.Audit") {
@@ -195,7 +212,7 @@ fn privileges(cluster: &Cluster, features: &Features, held: &Privileges) -> Vec<
             true => (Level::Failure, "features.ha_group cannot work"),
             false => (Level::Warning, "it reads neither quorum nor HA groups"),
         };
-        let problem = format!("{id} lacks Sys.Audit on /, so {loss}; {grant}");
+        let problem = Problem::new(format!("{id} lacks Sys.Audit on /, so {loss}"), &grant);
         findings.push(check.problem(level, problem));
     }
     let agent = [
@@ -204,9 +221,12 @@ fn privileges(cluster: &Cluster, features: &Features, held: &Privileges) -> Vec<
         "VM.Monitor",
     ];
     if features.network.discover && !agent.into_iter().any(anywhere) {
-        findings.push(check.warning(format!(
-            "{id} may not ask guest agents for addresses, as features.network.mode wants; grant \
-             VM.GuestAgent.Audit (before Proxmox VE 9 VM.Monitor, which means root in the guests)"
+        findings.push(check.warning(Problem::new(
+            format!(
+                "{id} may not ask guest agents for addresses, which features.network.mode needs"
+            ),
+            "add VM.GuestAgent.Audit to its role (before Proxmox VE 9 VM.Monitor, which means root \
+             in the guests), as `proxmox-ccm setup proxmox --guest-addresses` does",
         )));
     }
     if findings.is_empty() {

@@ -184,16 +184,16 @@ pub fn host_addresses(body: &[u8]) -> Parsed<HostAddresses> {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Member {
+pub struct MemberRow {
     r#type: Scalar,
     name: Scalar,
     ip: Scalar,
 }
 
 impl Fold for HostAddresses {
-    type Row = Member;
+    type Row = MemberRow;
 
-    fn add(&mut self, row: Member) -> Parsed<()> {
+    fn add(&mut self, row: MemberRow) -> Parsed<()> {
         if row.r#type.text() == Some("node") {
             let host = host_name(&row.name).ok_or(NOT_THE_API)?;
             self.insert(host.into(), row.ip.strictly(|ip| ip.parse().ok())?);
@@ -212,7 +212,7 @@ pub fn free(body: &[u8], vmid: VmId) -> Parsed<()> {
 /// Whether a 400 from `nextid` says that the VMID is in use, and not that it is malformed.
 pub fn taken(body: &[u8], vmid: VmId) -> bool {
     #[derive(Deserialize)]
-    struct Refusal {
+    struct NextIdError {
         errors: Errors,
     }
     #[derive(Deserialize)]
@@ -220,7 +220,7 @@ pub fn taken(body: &[u8], vmid: VmId) -> bool {
         vmid: String,
     }
     let exists = format!(" {vmid} already exists");
-    object::<Refusal>(body).is_ok_and(|refusal| refusal.errors.vmid.contains(&exists))
+    object::<NextIdError>(body).is_ok_and(|refusal| refusal.errors.vmid.contains(&exists))
 }
 
 /// The hosts of `pve1:2,pve2`, without their priorities.
@@ -246,7 +246,7 @@ pub fn ha_groups(body: &[u8]) -> Parsed<HaGroups> {
 pub fn ha_rules(body: &[u8]) -> Parsed<HaGroups> {
     #[derive(Default, Deserialize)]
     #[serde(default)]
-    struct Rule {
+    struct RuleRow {
         rule: Scalar,
         r#type: Scalar,
         nodes: Scalar,
@@ -254,7 +254,7 @@ pub fn ha_rules(body: &[u8]) -> Parsed<HaGroups> {
         disable: Scalar,
     }
     let mut groups = HaGroups::new();
-    for rule in data::<Vec<Rule>>(body)? {
+    for rule in data::<Vec<RuleRow>>(body)? {
         let name = rule.rule.text().ok_or(NOT_THE_API)?;
         let attracts = rule.r#type.text().ok_or(NOT_THE_API)? == "node-affinity"
             && rule.affinity.text().is_none_or(|text| text == "positive");

@@ -13,9 +13,9 @@ use crate::model::{GuestConfig, Kind, LiveStatus, VmId};
 const MAX_NICS: u8 = 32;
 const DEFAULT_MEMORY_MIB: u64 = 512;
 
-struct Options(BTreeMap<String, Scalar>);
+struct GuestKeys(BTreeMap<String, Scalar>);
 
-impl Options {
+impl GuestKeys {
     fn get(&self, key: &str) -> &Scalar {
         self.0.get(key).unwrap_or(&Scalar::Absent)
     }
@@ -46,7 +46,7 @@ impl Options {
 }
 
 pub fn config(body: &[u8], kind: Kind) -> Parsed<GuestConfig> {
-    let options = Options(data(body)?);
+    let options = GuestKeys(data(body)?);
     // The one key that is always there: without it, `{}` would pass for a guest with no UUID.
     options.get("digest").text().ok_or(NOT_THE_API)?;
 
@@ -98,7 +98,7 @@ fn sku(smbios: &str) -> Option<Box<str>> {
 }
 
 pub fn status(body: &[u8], vmid: VmId) -> Parsed<LiveStatus> {
-    let status = Options(data(body)?);
+    let status = GuestKeys(data(body)?);
     let echo = status.get("vmid").strictly(|text| text.parse().ok())?;
     if echo.is_some_and(|echo: VmId| echo != vmid) {
         return Err(flaw("is about another guest"));

@@ -34,10 +34,10 @@ pub fn data<T: DeserializeOwned>(body: &[u8]) -> Parsed<T> {
 /// The explanation in the body of an error, as it came.
 pub fn message(body: &[u8]) -> Option<String> {
     #[derive(Deserialize)]
-    struct Error {
+    struct ErrorBody {
         message: String,
     }
-    object::<Error>(body).ok().map(|error| error.message)
+    object::<ErrorBody>(body).ok().map(|error| error.message)
 }
 
 /// Whether the body of an error is someone else's: Proxmox sends its JSON, or nothing.

@@ -9,15 +9,15 @@ use super::{NOT_THE_API, Parsed, printable};
 use crate::model::{HaHost, HaResource, LrmStatus, ManagerStatus, VmId};
 
 #[derive(Deserialize)]
-struct Reply {
-    quorum: Quorum,
+struct ManagerReply {
+    quorum: ManagerQuorum,
     manager_status: Manager,
     #[serde(default)]
     lrm_status: BTreeMap<String, Lrm>,
 }
 
 #[derive(Deserialize)]
-struct Quorum {
+struct ManagerQuorum {
     node: Scalar,
     quorate: Scalar,
 }
@@ -44,19 +44,19 @@ struct Lrm {
     state: Scalar,
     mode: Scalar,
     timestamp: Scalar,
-    results: BTreeMap<String, Command>,
+    results: BTreeMap<String, LrmResult>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Command {
+struct LrmResult {
     sid: Scalar,
     state: Scalar,
     exit_code: Scalar,
 }
 
 pub fn manager_status(body: &[u8]) -> Parsed<ManagerStatus> {
-    let Reply {
+    let ManagerReply {
         quorum,
         manager_status: manager,
         mut lrm_status,
