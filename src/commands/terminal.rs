@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::io::{self, IsTerminal, Write};
 
+use super::output;
 use crate::model::text::escape;
 
 pub const WIDTH: usize = 80;
@@ -43,7 +44,7 @@ impl Style {
     }
 
     /// Escaped text that starts in column `indent`. A command in backquotes, or after `run:`,
-    /// stays on one line, so that it can be copied.
+    /// can still be copied: it stays on one line, or goes on after a backslash.
     pub fn paragraph(self, indent: usize, text: &str) -> String {
         let text = escape(text);
         if !self.wraps {
@@ -59,7 +60,10 @@ impl Style {
                 wrapped.push(' ');
                 column += 1;
             }
-            wrapped += word;
+            match word.starts_with("run: ") && !word.contains(['\'', '"']) {
+                true => wrapped += &continued(indent, word),
+                false => wrapped += word,
+            }
             column += length;
         }
         wrapped
@@ -80,11 +84,34 @@ impl Progress {
         }
     }
 
+    /// For a wait so long that silence would look like a hang.
+    pub fn show_even_in_a_pipe(&self, text: &str) {
+        if !(io::stdout().is_terminal() && io::stderr().is_terminal()) {
+            output::complain(&escape(text));
+        }
+    }
+
     pub fn clear(&self) {
         if self.shown.take() {
             overwrite("");
         }
     }
+}
+
+fn continued(indent: usize, command: &str) -> String {
+    if indent + command.len() <= WIDTH {
+        return command.into();
+    }
+    let mut lines: Vec<String> = Vec::new();
+    for word in command.split(' ') {
+        match lines.last_mut() {
+            Some(line) if indent + line.len() + word.len() + 3 <= WIDTH => {
+                *line += &format!(" {word}")
+            }
+            _ => lines.push(word.into()),
+        }
+    }
+    lines.join(&format!(" \\\n{:indent$}", ""))
 }
 
 fn overwrite(line: &str) {
@@ -118,7 +145,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn prose_is_wrapped_but_a_command_is_not() {
+    fn prose_is_wrapped_and_a_command_can_still_be_copied() {
         let style = Style {
             colours: false,
             wraps: true,
@@ -132,7 +159,8 @@ mod tests {
                 "three",
                 "`a b c d e f`",
                 "or",
-                "run: g h i j k l"
+                "run: g h \\",
+                "i j k l"
             ]
         );
     }

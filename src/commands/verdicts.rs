@@ -20,6 +20,8 @@ const DEADLINE: Duration = Duration::from_secs(60);
 const FOR_EACH_GUEST: Duration = Duration::from_millis(500);
 /// A search that is over by then is not worth a report in two parts.
 const SHORT_SEARCH: Duration = Duration::from_secs(2);
+/// Nor is one with so few guests left.
+const FEW_GUESTS: usize = 50;
 const TICK: Duration = Duration::from_millis(250);
 
 pub struct Verdict<'a> {
@@ -47,21 +49,7 @@ pub async fn list_nodes(api: &Api) -> Result<Nodes, ApiError> {
     Ok(nodes)
 }
 
-/// Judges the `wanted` Nodes. The others still serve as witnesses.
-pub async fn reach<'a>(
-    api: &Api,
-    config: &Config,
-    nodes: &'a Nodes,
-    wanted: impl Fn(&NodeView) -> bool,
-    progress: &Progress,
-) -> Verdicts<'a> {
-    let mut judge = Judge::new(api, config, nodes, wanted);
-    judge.finish(progress).await;
-    judge.verdicts()
-}
-
-/// `reach` in steps, for a caller that shows some verdicts early, sets its own time-out, or wants
-/// to know more of what was read.
+/// Judges the wanted Nodes. The others still serve as witnesses.
 pub struct Judge<'a> {
     driver: Driver,
     config: Arc<Config>,
@@ -109,10 +97,15 @@ impl<'a> Judge<'a> {
     pub async fn finish_but_for_searches(&mut self, progress: &Progress) -> Vec<&'a NodeView> {
         let only_searches = |this: &Self| {
             let mut left = this.engine().unjudged();
-            this.began.elapsed() > SHORT_SEARCH && left.all(|(_, it)| it == Awaited::Scan)
+            this.began.elapsed() > SHORT_SEARCH
+                && unread(this.engine().cache()) > FEW_GUESTS
+                && left.all(|(_, it)| it == Awaited::Scan)
         };
         self.run_until(progress, only_searches).await;
         let left = BTreeMap::from_iter(self.engine().unjudged());
+        if !left.is_empty() {
+            progress.show_even_in_a_pipe(&self.waiting_for());
+        }
         self.wanted
             .iter()
             .copied()

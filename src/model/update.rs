@@ -70,10 +70,9 @@ impl Update {
         let changes = self.is_visible() || self.record.is_some() || self.instance_id.is_some();
         changes.then(|| Box::new(self))
     }
-}
 
-impl fmt::Display for Update {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    /// Each change in a few words.
+    pub fn steps(&self) -> Vec<String> {
         let mut changes = Vec::new();
         changes.extend(
             self.provider_id
@@ -104,6 +103,12 @@ impl fmt::Display for Update {
             let key = (self.drain.as_ref()).map_or(Record::ANNOTATION, |_| Drain::ANNOTATION);
             changes.push(format!("update the annotation {key}"));
         }
-        f.write_str(&changes.join(", "))
+        changes
+    }
+}
+
+impl fmt::Display for Update {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.steps().join(", "))
     }
 }

@@ -10,9 +10,10 @@
     Eq,
     PartialOrd,
     Ord,
-    strum::EnumIter,
+    serde::Serialize,
     strum::IntoStaticStr,
 )]
+#[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum State {
     Ok,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::kubernetes::failed;
 use super::report::{Check, Finding, Level, Report};
 use crate::commands::terminal::count;
-use crate::commands::verdicts::{self, Verdict};
+use crate::commands::verdicts::{self, Judge, Verdict};
 use crate::config::{Config, spelling};
 use crate::evidence::{Presence, Reason};
 use crate::kubernetes::Api;
@@ -19,27 +19,38 @@ pub async fn check(api: &Api, config: &Config, report: &Report) {
         Err(error) => return report.add(failed(whole, &error)),
     };
     let is_ours = |node: &NodeView| !node.marks.ignore && !node.marks.bare_metal;
-    let all = verdicts::reach(api, config, &nodes, is_ours, &report.progress)
-        .await
-        .all;
-    let is_found = |verdict: &&Verdict| matches!(verdict.presence, Presence::Present(_));
-    let (found, total) = (
-        all.iter().filter(is_found).count(),
-        count(nodes.len(), "Node"),
-    );
-    if found > 0 || all.is_empty() {
-        report.add(whole.ok(format!("{total}, {found} matched to a guest")));
-    }
-
     // A Node on which the kubelet has refused the driver does not show it.
     let has_csi = nodes.values().any(|node| node.has_proxmox_csi);
-    let findings = (all.iter().filter_map(joining))
-        .chain(all.iter().filter_map(|verdict| identity(verdict, config)))
-        .chain(shared_uuids(&all))
-        .chain(all.iter().flat_map(notices))
-        .chain(nodes.values().flat_map(misspelt_marks))
-        .chain(all.iter().flat_map(|verdict| topology(verdict, has_csi)));
-    findings.for_each(|finding| report.add(finding));
+    let add_findings = |all: &[Verdict]| {
+        let findings = (all.iter().filter_map(joining))
+            .chain(all.iter().filter_map(|verdict| identity(verdict, config)))
+            .chain(all.iter().flat_map(notices))
+            .chain(all.iter().flat_map(|verdict| topology(verdict, has_csi)));
+        findings.for_each(|finding| report.add(finding));
+    };
+    let marks = nodes.values().flat_map(misspelt_marks);
+    marks.for_each(|finding| report.add(finding));
+
+    let mut judge = Judge::new(api, config, &nodes, is_ours);
+    let slow = judge.finish_but_for_searches(&report.progress).await;
+    let is_slow = |verdict: &Verdict| slow.iter().any(|node| node.name == verdict.node.name);
+    let mut quick = judge.verdicts().all;
+    quick.retain(|verdict| !is_slow(verdict));
+    add_findings(&quick);
+
+    judge.finish(&report.progress).await;
+    let mut all = judge.verdicts().all;
+    shared_uuids(&all)
+        .into_iter()
+        .for_each(|finding| report.add(finding));
+    let is_found = |verdict: &&Verdict| matches!(verdict.presence, Presence::Present(_));
+    let found = all.iter().filter(is_found).count();
+    if found > 0 || all.is_empty() {
+        let total = count(nodes.len(), "Node");
+        report.add(whole.ok(format!("{total}, {found} matched to a guest")));
+    }
+    all.retain(is_slow);
+    add_findings(&all);
 }
 
 fn joining(Verdict { node, .. }: &Verdict) -> Option<Finding> {

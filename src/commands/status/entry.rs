@@ -4,12 +4,13 @@ use serde::Serialize;
 
 use super::rules::{self, RuleEntry};
 use crate::cache::GuestId;
+use crate::commands::leader::Leader;
 use crate::commands::verdicts::{Verdict, Verdicts};
 use crate::config::Config;
 use crate::evidence::{Power, Presence, Reason};
 use crate::model::{NodeView, ProviderId, Ready, Region, Taint, Update, Uuid, VmId, label};
 use crate::plan::notice::explain;
-use crate::plan::{Action, State};
+use crate::plan::{Action, ForeignLabel, Plan, State};
 
 #[derive(Serialize)]
 pub struct Entry {
@@ -21,7 +22,6 @@ pub struct Entry {
     pub vmid: Option<VmId>,
     pub host: Option<String>,
     pub guest_state: &'static str,
-    #[serde(serialize_with = "by_name")]
     pub state: State,
     pub summary: String,
     pub evidence: String,
@@ -33,15 +33,13 @@ pub struct Entry {
 #[derive(Serialize)]
 pub struct Change {
     action: &'static str,
-    pub description: String,
-}
-
-fn by_name<S: serde::Serializer>(state: &State, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(state.name())
+    description: String,
+    #[serde(skip)]
+    pub steps: Vec<String>,
 }
 
 impl Entry {
-    pub fn new(verdict: &Verdict, verdicts: &Verdicts, config: &Config) -> Self {
+    pub fn new(verdict: &Verdict, verdicts: &Verdicts, config: &Config, leader: &Leader) -> Self {
         let Verdict {
             node,
             presence,
@@ -54,6 +52,7 @@ impl Entry {
         let notices = plan.notices.iter().map(|notice| notice.message.clone());
         // What is said about any other Node repeats the evidence.
         let notices = notices.filter(|_| matches!(presence, Presence::Present(_)));
+        let labels = topology(plan).map(|label| label.problem(node).to_string());
         Self {
             name: node.name.to_string(),
             ready: match node.ready {
@@ -78,13 +77,13 @@ impl Entry {
                 true => State::Uninitialized,
                 false => plan.state,
             },
-            summary: summary(verdict),
+            summary: summary(verdict, if leader.is_at_work { "will" } else { "would" }),
             evidence: match presence {
                 Presence::Unknown(reason) => explain(node, reason, config).to_string(),
                 _ => evidence(presence),
             },
             changes,
-            notices: notices.collect(),
+            notices: notices.chain(labels).collect(),
             deletion_rules: rules::of(verdict, verdicts, config),
         }
     }
@@ -100,6 +99,10 @@ impl Change {
         };
         Self {
             action: name,
+            steps: match action {
+                Action::Update(update) => update.steps(),
+                _ => vec![description.clone()],
+            },
             description,
         }
     }
@@ -165,6 +168,7 @@ fn summary(
         plan,
         ..
     }: &Verdict,
+    will: &str,
 ) -> String {
     let deed = plan.actions.iter().map(|action| match action {
         Action::Delete(_) => "delete the Node",
@@ -173,8 +177,8 @@ fn summary(
     });
     let deeds: Vec<_> = deed.collect();
     match presence {
-        _ if deeds.contains(&"initialise it") => "will initialise it".into(),
-        _ if !deeds.is_empty() => format!("will {}", deeds.join(" and ")),
+        _ if deeds.contains(&"initialise it") => format!("{will} initialise it"),
+        _ if !deeds.is_empty() => format!("{will} {}", deeds.join(" and ")),
         _ if node.terminating => "deleted, but a finalizer holds it".into(),
         Presence::Unknown(reason) => {
             let why = match reason {
@@ -194,7 +198,7 @@ fn summary(
                 Reason::NoHeartbeat(_) => "its heartbeat cannot be read".into(),
                 Reason::Hidden(_) => "the token cannot see its guest".into(),
                 Reason::Rebuilt(_) => "its VM was rebuilt".into(),
-                Reason::NoWitness(_) => "no witness for the URL".into(),
+                Reason::NoWitness(_) => "no other Node confirms the URL".into(),
                 _ => reason.problem().what,
             };
             match plan.state {
@@ -209,11 +213,18 @@ fn summary(
         _ if plan.state == State::Uninitialized => "cannot initialise: it has no zone".into(),
         _ if is_stopped(presence) && !node.is_ready() => "kept: its guest is only stopped".into(),
         _ if node.ready == Ready::Unknown => "held back: its guest is running".into(),
-        _ if node.takes_addresses() && node.published_ips().next().is_none() => {
-            "it has no IP address".into()
-        }
-        _ => "up to date".into(),
+        _ if plan.state == State::NoAddress => "it has no IP address".into(),
+        _ => match topology(plan).next() {
+            Some(label) => format!("{} should be {}", label.key, label.ours),
+            None => "up to date".into(),
+        },
     }
+}
+
+/// The region and zone labels that somebody else set to another value.
+fn topology(plan: &Plan) -> impl Iterator<Item = &ForeignLabel> {
+    let labels = plan.foreign_labels.iter();
+    labels.filter(|label| label.is_region() || label.is_zone())
 }
 
 fn is_stopped(presence: &Presence) -> bool {

@@ -10,8 +10,10 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::in_use::InUse;
+use super::leader::Leader;
+use super::output;
 use super::terminal::{Progress, Style};
-use super::{output, verdicts};
+use super::verdicts::{self, Judge};
 use crate::cli::{Options, Output};
 use crate::config::{Config, spelling};
 use crate::kubernetes::Health;
@@ -21,34 +23,55 @@ use crate::model::{NodeView, Nodes};
 use entry::Entry;
 
 pub async fn run(options: &Options, node: Option<&str>, format: Output) -> ExitCode {
-    let entries = match options.load_config() {
-        Ok(loaded) => gather(options, &loaded.config, node)
+    let (style, in_use) = (Style::of_stdout(), InUse::new(options));
+    let (is_text, mut shown) = (format == Output::Text, 0);
+    let show_early = |entries: &[Entry]| {
+        if is_text && !entries.is_empty() {
+            output::print(&format!("{}\n", text::table(entries, style)));
+            shown = entries.len();
+        }
+    };
+    let status = match options.load_config() {
+        Ok(loaded) => gather(options, &loaded.config, node, show_early)
             .await
             .map_err(|why| (1, why)),
         Err(error) => Err((2, error.to_string())),
     };
-    let (style, in_use) = (Style::of_stdout(), InUse::new(options));
-    if format == Output::Text {
-        in_use.announce(entries.is_ok());
+    if is_text {
+        in_use.announce(status.is_ok());
     }
-    match (&entries, format) {
-        (Ok(entries), Output::Json) => output::print(&in_use.added_to(json!({"nodes": entries}))),
-        (Ok(entries), Output::Text) => match (entries.as_slice(), node) {
-            ([], _) => output::complain("the cluster has no Nodes"),
-            ([entry], Some(_)) => output::print(&text::story(entry, style)),
-            (entries, _) => output::print(&text::table(entries, style)),
-        },
-        (Err((_, why)), Output::Json) => output::print(&in_use.added_to(json!({"error": why}))),
-        (Err((_, why)), Output::Text) => output::complain(&escape(why)),
+    let (mut entries, leader) = match status {
+        Ok(status) => status,
+        Err((code, why)) => {
+            match format {
+                Output::Json => output::print(&in_use.added_to(json!({"error": why}))),
+                Output::Text => output::complain(&escape(&why)),
+            }
+            return ExitCode::from(code);
+        }
+    };
+    match (entries.as_slice(), node) {
+        _ if !is_text => {
+            entries.sort_by(|a, b| a.name.cmp(&b.name));
+            output::print(&in_use.added_to(json!({"leader": leader, "nodes": entries})));
+        }
+        ([], _) => output::complain("the cluster has no Nodes"),
+        ([entry], Some(_)) => output::print(&text::story(entry, &leader, style)),
+        (all, _) => {
+            output::print(&text::table(&all[shown..], style));
+            output::print(&text::footer(all, &leader, style));
+        }
     }
-    ExitCode::from(entries.map_or_else(|(status, _)| status, |_| 0))
+    ExitCode::SUCCESS
 }
 
+/// If some Nodes wait for a long search, the others come first, and go to `show_early` at once.
 async fn gather(
     options: &Options,
     config: &Config,
     name: Option<&str>,
-) -> Result<Vec<Entry>, String> {
+    show_early: impl FnOnce(&[Entry]),
+) -> Result<(Vec<Entry>, Leader), String> {
     let source = Source::find(options.kubeconfig.as_deref());
     let api = source.connect(Arc::new(Health::new(|_| {}))).await;
     let api = api.map_err(|error| error.to_string())?;
@@ -67,11 +90,28 @@ async fn gather(
     let compete = not_ready().any(is_named)
         && not_ready().count() > config.lifecycle.max_deletions_per_minute as usize;
     let wanted = |node: &NodeView| is_named(node) || (compete && !node.is_ready());
-    let verdicts = verdicts::reach(&api, config, &nodes, wanted, &progress).await;
-    let named = verdicts.all.iter().filter(|verdict| is_named(verdict.node));
-    Ok(named
-        .map(|verdict| Entry::new(verdict, &verdicts, config))
-        .collect())
+    let leader = Leader::find(&api, options)
+        .await
+        .unwrap_or_else(|error| Leader::idle(error.problem().within("who leads is not known")));
+
+    let mut judge = Judge::new(&api, config, &nodes, wanted);
+    let slow = judge.finish_but_for_searches(&progress).await;
+    let is_slow = |node: &NodeView| slow.iter().any(|it| it.name == node.name);
+    let entries_of = |judge: &Judge, slow: bool| {
+        let verdicts = judge.verdicts();
+        let chosen = verdicts
+            .all
+            .iter()
+            .filter(|it| is_named(it.node) && is_slow(it.node) == slow);
+        Vec::from_iter(chosen.map(|verdict| Entry::new(verdict, &verdicts, config, &leader)))
+    };
+    let mut entries = entries_of(&judge, false);
+    if slow.iter().any(|node| is_named(node)) {
+        show_early(&entries);
+        judge.finish(&progress).await;
+        entries.extend(entries_of(&judge, true));
+    }
+    Ok((entries, leader))
 }
 
 fn no_such_node(name: &str, nodes: &Nodes) -> String {

@@ -4,11 +4,14 @@ use std::fmt::Display;
 
 use super::entry::Entry;
 use super::rules::{RuleEntry, RuleResult};
-use crate::commands::terminal::{Colour, Style};
+use crate::commands::leader::Leader;
+use crate::commands::terminal::{Colour, Style, WIDTH};
 use crate::model::text::escape;
 use crate::plan::State;
 
 const HEADINGS: [&str; 6] = ["NODE", "READY", "REGION", "VMID", "HOST", "VM"];
+/// With less room than this, the last column goes on a line of its own.
+const NARROWEST: usize = 20;
 /// Where the values of a story start.
 const MARGIN: usize = 13;
 /// Where what is said under a rule starts.
@@ -18,8 +21,8 @@ fn or_dash(value: &Option<impl Display>) -> String {
     value.as_ref().map_or("-".into(), ToString::to_string)
 }
 
-fn summary(entry: &Entry, style: Style) -> String {
-    let summary = escape(&entry.summary);
+fn summary(entry: &Entry, indent: usize, style: Style) -> String {
+    let summary = style.paragraph(indent, &entry.summary);
     match entry.state {
         State::Ok | State::Unmanaged => summary,
         State::Gone | State::Stale => style.paint(Colour::Red, &summary),
@@ -28,7 +31,7 @@ fn summary(entry: &Entry, style: Style) -> String {
 }
 
 pub fn table(entries: &[Entry], style: Style) -> String {
-    let row = |entry: &Entry| {
+    let cells = |entry: &Entry| {
         let cells = [
             &entry.name,
             entry.ready,
@@ -37,36 +40,50 @@ pub fn table(entries: &[Entry], style: Style) -> String {
             &or_dash(&entry.host),
             entry.guest_state,
         ];
-        (cells.map(escape), summary(entry, style))
+        cells.map(escape)
     };
-    let mut rows = vec![(HEADINGS.map(String::from), "CONTROLLER".to_owned())];
-    rows.extend(entries.iter().map(row));
+    let headings = HEADINGS.map(String::from);
+    let rows: Vec<_> = entries.iter().map(cells).collect();
     let mut widths = [0; HEADINGS.len()];
-    for (cells, _) in &rows {
+    for cells in rows.iter().chain([&headings]) {
         for (width, cell) in widths.iter_mut().zip(cells) {
-            *width = cell.chars().count().max(*width);
+            *width = (cell.chars().count() + 2).max(*width);
         }
     }
-    let line = |(cells, last): &([String; 6], String)| {
-        let padded = cells.iter().zip(widths);
+    let indent: usize = widths.iter().sum();
+    let words = entries.iter().flat_map(|entry| entry.summary.split(' '));
+    let longest_word = words.map(str::len).fold(NARROWEST, usize::max);
+    let line = |cells: &[String; 6], last: &dyn Fn(usize) -> String| {
         // Not `{:width$}`, which panics on a width above 65,535.
         let pad = |(cell, width): (&String, usize)| {
-            cell.clone() + &" ".repeat(width - cell.chars().count() + 2)
+            cell.clone() + &" ".repeat(width - cell.chars().count())
         };
-        padded.map(pad).collect::<String>() + last
+        let start: String = cells.iter().zip(widths).map(pad).collect();
+        match !style.is_terminal() || indent + longest_word <= WIDTH {
+            true => start + &last(indent),
+            false => format!("{}\n  {}", start.trim_end(), last(2)),
+        }
     };
-    let mut lines: Vec<_> = rows.iter().map(line).collect();
+    let mut lines = vec![line(&headings, &|_| "CONTROLLER".into())];
+    let row = |(cells, entry)| line(cells, &|indent| summary(entry, indent, style));
+    lines.extend(rows.iter().zip(entries).map(row));
+    lines.join("\n")
+}
+
+pub fn footer(entries: &[Entry], leader: &Leader, style: Style) -> String {
+    let leader = format!("Leader: {}", leader.problem());
+    let mut lines = vec![format!("\n{}", style.paragraph(0, &leader))];
     let is_odd = |entry: &&Entry| !matches!(entry.state, State::Ok | State::Unmanaged);
     if let Some(odd) = entries.iter().find(is_odd).filter(|_| style.is_terminal()) {
         let name = escape(&odd.name);
         lines.push(format!(
-            "\nFor the whole reasoning: proxmox-ccm status {name}"
+            "For the whole reasoning: proxmox-ccm status {name}"
         ));
     }
     lines.join("\n")
 }
 
-pub fn story(entry: &Entry, style: Style) -> String {
+pub fn story(entry: &Entry, leader: &Leader, style: Style) -> String {
     let field =
         |name: &str, value: &str| format!("{name:MARGIN$}{}", style.paragraph(MARGIN, value));
     let mut lines = vec![
@@ -79,17 +96,14 @@ pub fn story(entry: &Entry, style: Style) -> String {
         field("Host:", &or_dash(&entry.host)),
         field("VM:", entry.guest_state),
         field("Evidence:", &entry.evidence),
-        format!("{:MARGIN$}{}", "Controller:", summary(entry, style)),
+        format!("{:MARGIN$}{}", "Controller:", summary(entry, MARGIN, style)),
+        field("Leader:", &leader.problem().to_string()),
     ];
     lines.extend(entry.notices.iter().map(|notice| field("Notice:", notice)));
     if !entry.changes.is_empty() {
         lines.push("\nChanges that a running controller makes:".into());
-        let changes = entry.changes.iter().map(|change| &change.description);
-        let steps = changes.flat_map(|change| match change.starts_with("set addresses") {
-            true => vec![change.as_str()],
-            false => change.split(", ").collect(),
-        });
-        lines.extend(steps.map(|step| format!("  {}", escape(step))));
+        let steps = entry.changes.iter().flat_map(|change| &change.steps);
+        lines.extend(steps.map(|step| format!("  {}", style.paragraph(2, step))));
     }
     if let Some(rules) = &entry.deletion_rules {
         lines.push("\nA Node is deleted only when all six rules are met:".into());

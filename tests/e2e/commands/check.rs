@@ -57,7 +57,7 @@ impl Report {
 
 /// What the command writes to a pseudo-terminal.
 fn on_a_terminal(launch: &Launch, argument: &str, environment: &str) -> String {
-    let inner = launch.command(&[argument]);
+    let inner = launch.command(&Vec::from_iter(argument.split(' ')));
     let words = std::iter::once(inner.get_program()).chain(inner.get_args());
     let words: Vec<_> = words.map(|word| format!("'{}'", word.display())).collect();
     let line = format!("env -i {environment} {}", words.join(" "));
@@ -181,7 +181,7 @@ fn a_terminal_is_told_what_is_being_waited_for() {
     for text in [
         "Listening 15 s for a heartbeat from sick",
         "Asking Proxmox twice, 5 s apart, about sick",
-        "will delete the Node",
+        "would delete the Node",
     ] {
         assert!(shown.contains(text), "{shown}");
     }
@@ -202,5 +202,30 @@ fn a_closed_pipe_ends_them_quietly() {
             .output()
             .unwrap();
         assert_eq!((outcome.status.code(), outcome.stderr), (Some(0), vec![]));
+    }
+}
+
+#[test]
+fn status_fits_a_terminal_of_80_columns() {
+    let world = world();
+    let name = "talos-worker-gpu-1";
+    let node = world.boot(Guest::vm(101, name));
+    world
+        .k8s
+        .join(&node.label("topology.kubernetes.io/zone", "pve3"));
+    let lost = world.boot(Guest::vm(102, "lost"));
+    world.k8s.join(&lost.provider_id("proxmox://Cluster-1/102"));
+
+    for command in ["status", &format!("status {name}"), "status lost"] {
+        let shown = on_a_terminal(&world.launch(), command, "NO_COLOR=1");
+        assert!(shown.contains("initialise"), "{shown}");
+        // The line about the files in use names this test's own, which are long.
+        let lines = shown
+            .split(['\r', '\n'])
+            .filter(|line| !line.contains(".yaml"));
+        assert_eq!(
+            Vec::from_iter(lines.filter(|line| line.len() > 80)),
+            [""; 0]
+        );
     }
 }

@@ -1,9 +1,11 @@
 //! `proxmox-ccm status`. What it shares with `check` is tested there.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use support::kubernetes::{Node, Ready};
-use support::proxmox::Guest;
-use support::{Launch, World, wait_for_eq};
+use support::proxmox::{Fault, Guest};
+use support::{Launch, Process, World, wait_for_eq};
 
 use crate::world;
 
@@ -74,20 +76,24 @@ fn the_table_says_what_the_controller_then_does() {
 NODE     READY    REGION     VMID  HOST  VM       CONTROLLER
 cut-off  Unknown  cluster-1  104   pve3  unknown  held back: host pve3 is offline
 fine     True     cluster-1  101   pve1  running  up to date
-gone     Unknown  cluster-1  102   pve2  gone     will delete the Node
+gone     Unknown  cluster-1  102   pve2  gone     would delete the Node
 hung     Unknown  cluster-1  106   pve1  running  held back: its guest is running
-moved    True     cluster-1  105   pve2  running  will update its labels
-new      False    cluster-1  107   pve1  running  will initialise it
+moved    True     cluster-1  105   pve2  running  would update its labels
+new      False    cluster-1  107   pve1  running  would initialise it
 other    True     -          -     -     unknown  left alone: another provider's
-stopped  Unknown  cluster-1  103   pve2  stopped  will taint it as shut down
-";
-    assert_eq!(world.launch().run(&["status"]).stdout, expected);
+stopped  Unknown  cluster-1  103   pve2  stopped  would taint it as shut down
+
+Leader: nobody holds the Lease, so no controller is at work";
+    let shown = world.launch().run(&["status"]).stdout;
+    assert!(shown.starts_with(expected), "{shown}");
 
     let _controller = world.start();
     let left = [
         "cut-off", "fine", "hung", "moved", "new", "other", "stopped",
     ];
     wait_for_eq(|| world.k8s.node_names(), left);
+    let shown = world.launch().run(&["status"]).stdout;
+    assert!(shown.contains("\nLeader: proxmox-ccm on "), "{shown}");
 }
 
 #[test]
@@ -174,6 +180,11 @@ fn one_node_gets_the_whole_reasoning() {
 
     let why = entries(&world.launch(), &["last"])[0]["evidence"].clone();
     let why = why.as_str().unwrap();
+    let story = world.launch().run(&["status", "last"]).stdout;
+    let leader = story
+        .lines()
+        .find_map(|line| line.strip_prefix("Leader:      "));
+    let leader = leader.filter(|it| it.starts_with("nobody holds")).unwrap();
     let expected = format!(
         "\
 Node:        last
@@ -185,7 +196,8 @@ VMID:        101
 Host:        -
 VM:          unknown
 Evidence:    {why}
-Controller:  held back: no witness for the URL
+Controller:  held back: no other Node confirms the URL
+Leader:      {leader}
 
 A Node is deleted only when all six rules are met:
   1  met          It is ours
@@ -201,7 +213,7 @@ A Node is deleted only when all six rules are met:
 If its machine is gone for good: kubectl delete node last
 "
     );
-    assert_eq!(world.launch().run(&["status", "last"]).stdout, expected);
+    assert_eq!(story, expected);
 }
 
 #[test]
@@ -237,7 +249,7 @@ fn a_record_with_an_endless_host_does_not_break_the_table() {
         .k8s
         .join(&node.annotation("proxmox-ccm/record", &record.to_string()));
     let outcome = world.launch().run(&["status"]);
-    assert_eq!((outcome.code, outcome.stdout.lines().count()), (Some(0), 2));
+    assert_eq!((outcome.code, outcome.stdout.lines().count()), (Some(0), 4));
 }
 
 #[test]
@@ -254,4 +266,35 @@ fn a_misspelt_node_and_a_bad_config_are_errors_in_either_format() {
     let outcome = world.launch().config("").run(&["status", "-o", "json"]);
     let error: Value = serde_json::from_str(&outcome.stdout).unwrap();
     assert_eq!((outcome.code, error["error"].is_string()), (Some(2), true));
+}
+
+#[test]
+fn the_nodes_that_need_no_search_are_shown_while_it_runs() {
+    let world = world();
+    veteran(&world, Guest::vm(101, "fine"), Ready::True);
+    veteran(&world, Guest::vm(102, "stopped"), Ready::Unknown);
+    world.pve.stop(102);
+    for vmid in 200..400 {
+        world.pve.create(Guest::vm(vmid, &format!("other-{vmid}")));
+    }
+    world
+        .pve
+        .inject(Fault::latency(Duration::from_secs(2)).on("/qemu/2"));
+    world
+        .pve
+        .inject(Fault::latency(Duration::from_secs(2)).on("/qemu/3"));
+    let launch = world.launch();
+    let status = Process::spawn("status", &mut launch.command(&["status"]));
+
+    let early = status.wait_while_running("the first table", || match status.stdout() {
+        text if text.contains("\nfine ") => Ok(text),
+        text => Err(text),
+    });
+    assert!(!early.contains("stopped"), "{early}");
+    world.pve.heal();
+
+    let outcome = status.finish();
+    let rows = ["\nfine ", "\nstopped "].map(|row| outcome.stdout.matches(row).count());
+    assert_eq!(rows, [1, 1], "{outcome:#?}");
+    assert!(outcome.stderr.contains("Searching"), "{outcome:#?}");
 }

@@ -163,8 +163,8 @@ fn the_commands_offered_for_labels_marks_and_a_lifted_taint_cure_them() {
 #[test]
 fn proxmox_csis_label_alone_is_no_sign_of_the_driver() {
     let world = world();
-    world.pve.ha_group("rack", "pve1", &[]);
     let node = world.boot(Guest::vm(101, "worker-1"));
+    world.pve.ha_group("rack", "pve1", &[101]);
     world
         .k8s
         .join(&node.label("topology.proxmox.sinextra.dev/node", "pve1"));
