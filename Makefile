@@ -60,9 +60,11 @@ test-package: deb control-plane
 soak: linker
 	SOAK_HISTORIES=$(SOAK_HISTORIES) cargo test --locked --profile fast --test simulation -- --nocapture no_history
 
-# CONTROLLER=path measures another controller that takes the same flags. ONLY="joins churn" picks parts.
+# CONTROLLER=path measures another controller that takes the same flags. ONLY="joins churn" picks parts,
+# NODES="10 100" sizes, and FLAGS="--kube-api-qps=500" goes to the controller.
 bench: $(if $(CONTROLLER),,build) linker control-plane
-	cargo run --locked --profile fast --example bench -- $(or $(CONTROLLER),target/$(TARGET)/release/proxmox-ccm) $(ONLY)
+	cargo run --locked --profile fast --example bench -- $(or $(CONTROLLER),target/$(TARGET)/release/proxmox-ccm) $(ONLY) \
+		$(FLAGS:%=--flag %) $(NODES:%=--nodes %)
 
 lint: linker
 	@$(SCRIPTS)/packages.sh shellcheck:shellcheck

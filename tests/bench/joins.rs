@@ -1,20 +1,22 @@
 //! From a Node's creation to its taint being lifted, one Node at a time, among 500 guests.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
+use support::kubernetes::NODES;
+
 use crate::floor::Floor;
-use crate::stage::{CONDITIONS, Observer, Stage};
-use crate::{median, ratio, row, table, time};
+use crate::observer::Shortfall;
+use crate::stage::{CONDITIONS, Contender, Stage};
+use crate::table::{median, ratio, row, table, time};
 
 const GUESTS: u32 = 500;
 /// The floor and the controller take turns, so that both meet the same machine.
-const TURNS: u32 = 20;
-const JOINS_PER_TURN: u32 = 10;
+const TURNS: u32 = 10;
+const JOINS_PER_TURN: usize = 10;
 /// Lets the last Node's Event be written before the next Node joins.
 const PAUSE: Duration = Duration::from_millis(50);
 
-pub fn measure(binary: &Path) {
+pub fn measure(contender: &Contender) {
     table(&[
         "One Node joins",
         "Median",
@@ -24,43 +26,44 @@ pub fn measure(binary: &Path) {
         "First after a start",
     ]);
     for conditions in CONDITIONS {
-        let stage = Stage::new(binary, conditions, GUESTS);
-        let (observer, floor) = (stage.observe(), Floor::new(&stage));
-        let mut indexes = 0..GUESTS;
-        let (mut floors, mut firsts, mut joins, mut requests) = (vec![], vec![], vec![], vec![]);
-        for _ in 0..TURNS {
-            for index in indexes.by_ref().take(JOINS_PER_TURN as usize) {
-                floors.push(join(&stage, &observer, index, || {
-                    floor.initialise_one(index)
-                }));
-            }
-            let _controller = stage.start_leading();
-            firsts.push(join(&stage, &observer, indexes.next().unwrap(), || ()));
-            for index in indexes.by_ref().take(JOINS_PER_TURN as usize) {
-                stage.world.pve.log().clear();
-                joins.push(join(&stage, &observer, index, || ()));
-                requests.push(stage.world.pve.log().count(""));
-            }
-        }
-        requests.sort();
-        let (join, floor) = (median(joins), median(floors));
-        let requests = requests[requests.len() / 2].to_string();
-        row(&[
-            conditions.name.into(),
-            time(join),
-            time(floor),
-            ratio(join, floor),
-            requests,
-            time(median(firsts)),
-        ]);
+        let cells = figures(&Stage::new(contender, conditions, GUESTS));
+        let cells = cells.unwrap_or_else(|shortfall| vec![shortfall.to_string()]);
+        row(&[vec![conditions.name.into()], cells].concat());
     }
 }
 
-fn join(stage: &Stage, observer: &Observer, index: u32, initialise: impl FnOnce()) -> Duration {
-    stage.join(index);
-    let joined = Instant::now();
-    initialise();
-    let took = observer.wait_for(1).saturating_duration_since(joined);
-    std::thread::sleep(PAUSE);
-    took
+fn figures(stage: &Stage) -> Result<Vec<String>, Shortfall> {
+    let (observer, floor) = (stage.observe(), Floor::new(stage));
+    let join = |index, initialise: &dyn Fn()| {
+        stage.join(index);
+        let joined = Instant::now();
+        initialise();
+        let took = observer.wait_for(1, joined);
+        std::thread::sleep(PAUSE);
+        took
+    };
+    let mut indexes = 0..GUESTS;
+    let (mut floors, mut firsts, mut joins, mut requests) = (vec![], vec![], vec![], vec![]);
+    for _ in 0..TURNS {
+        // A controller may visit every Node when it starts, which is not what is measured here.
+        stage.world.k8s.api().delete(NODES);
+        for index in indexes.by_ref().take(JOINS_PER_TURN) {
+            floors.push(join(index, &|| floor.initialise_one(index))?);
+        }
+        let _controller = stage.start_leading();
+        firsts.push(join(indexes.next().unwrap(), &|| ())?);
+        for index in indexes.by_ref().take(JOINS_PER_TURN) {
+            stage.world.pve.log().clear();
+            joins.push(join(index, &|| ())?);
+            requests.push(stage.requests());
+        }
+    }
+    let (join, floor) = (median(joins), median(floors));
+    Ok(vec![
+        time(join),
+        time(floor),
+        ratio(join, floor),
+        median(requests).to_string(),
+        time(median(firsts)),
+    ])
 }

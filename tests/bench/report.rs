@@ -2,80 +2,86 @@
 //! `docs/performance.md` has the method.
 
 mod churn;
+mod crowds;
 mod floor;
 mod handover;
 mod joins;
+mod observer;
 mod reactions;
+mod rest;
 mod scale;
 mod stage;
+mod table;
 mod usage;
 
-use std::path::Path;
-use std::time::Duration;
+use std::path::PathBuf;
 
-type Part = (&'static str, fn(&Path));
+use argh::FromArgs;
 
-const PARTS: [Part; 6] = [
+use stage::Contender;
+
+type Part = (&'static str, fn(&Contender));
+
+const PARTS: [Part; 9] = [
     ("size", size),
     ("joins", joins::measure),
     ("scale", scale::measure),
+    ("bursts", scale::measure_under_conditions),
     ("churn", churn::measure),
+    ("rest", rest::measure),
+    ("crowds", crowds::measure),
     ("handover", handover::measure),
     ("reactions", reactions::measure),
 ];
 
+/// Measures a cloud controller manager.
+#[derive(FromArgs)]
+struct Arguments {
+    /// its binary
+    #[argh(positional)]
+    controller: PathBuf,
+    /// the parts to run; default: all
+    #[argh(positional, from_str_fn(part))]
+    parts: Vec<Part>,
+    /// one more flag for the controller
+    #[argh(option)]
+    flag: Vec<String>,
+    /// a number of Nodes for `scale`; default: 10, 100, 1000 and 5000
+    #[argh(option)]
+    nodes: Vec<u32>,
+}
+
+fn part(name: &str) -> Result<Part, String> {
+    let part = PARTS.into_iter().find(|(its, _)| *its == name);
+    part.ok_or_else(|| format!("choose from {}", PARTS.map(|(name, _)| name).join(" ")))
+}
+
+fn or_all<T: Clone>(chosen: Vec<T>, all: &[T]) -> Vec<T> {
+    if chosen.is_empty() {
+        all.to_vec()
+    } else {
+        chosen
+    }
+}
+
 fn main() {
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let names = PARTS.map(|(name, _)| name);
-    let known = |(_, only): &(&String, &[String])| only.iter().all(|part| names.contains(&&**part));
-    let Some((binary, only)) = arguments.split_first().filter(known) else {
-        eprintln!("usage: bench CONTROLLER [{}]...", names.join("|"));
-        std::process::exit(2);
+    let arguments: Arguments = argh::from_env();
+    let contender = Contender {
+        binary: arguments.controller,
+        flags: arguments.flag,
+        node_counts: or_all(arguments.nodes, &[10, 100, 1000, 5000]),
     };
-    println!("{binary} on {}", usage::hardware());
-    for (name, measure) in PARTS {
-        if only.is_empty() || only.iter().any(|part| part == name) {
-            measure(Path::new(binary));
-        }
+    let (binary, flags) = (contender.binary.display(), contender.flags.join(" "));
+    println!("{binary} {flags}\non {}", usage::hardware());
+    for (_, measure) in or_all(arguments.parts, &PARTS) {
+        measure(&contender);
     }
 }
 
-fn size(binary: &Path) {
-    let bytes = std::fs::metadata(binary)
-        .expect("the controller's binary")
-        .len();
-    println!("\nBinary: {:.2} MiB", bytes as f64 / f64::from(1 << 20));
-}
-
-fn table(columns: &[&str]) {
+fn size(contender: &Contender) {
+    let file = std::fs::metadata(&contender.binary).expect("the controller's binary");
     println!(
-        "\n| {} |\n|{}",
-        columns.join(" | "),
-        "---|".repeat(columns.len())
+        "\nBinary: {:.2} MiB",
+        file.len() as f64 / f64::from(1 << 20)
     );
-}
-
-fn row(cells: &[String]) {
-    println!("| {} |", cells.join(" | "));
-}
-
-fn spread(name: &str, samples: Vec<Duration>) {
-    let worst = *samples.iter().max().unwrap();
-    row(&[name.into(), time(median(samples)), time(worst)]);
-}
-
-fn median(mut samples: Vec<Duration>) -> Duration {
-    samples.sort();
-    samples[samples.len() / 2]
-}
-
-fn time(duration: Duration) -> String {
-    match duration.as_secs_f64() {
-        seconds if seconds < 1.0 => format!("{:.1} ms", seconds * 1000.0),
-        seconds => format!("{seconds:.1} s"),
-    }
-}
-
-fn ratio(measured: Duration, baseline: Duration) -> String {
-    format!("{:.2}", measured.div_duration_f64(baseline))
 }

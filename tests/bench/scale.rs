@@ -1,42 +1,39 @@
 //! Many Nodes at once, and then what it costs to keep them.
 
-use std::path::Path;
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use support::kubernetes::{EVENTS, NODES};
 use support::{Controller, wait_until};
 
 use crate::floor::Floor;
-use crate::stage::{CONDITIONS, Conditions, PLAIN, Stage, in_parallel, node_name};
-use crate::{ratio, row, table, time, usage};
+use crate::stage::{CONDITIONS, Conditions, Contender, PLAIN, Stage, in_parallel, node_name};
+use crate::table::{ratio, row, table, time};
+use crate::usage;
 
-const COUNTS: [u32; 4] = [10, 100, 1000, 5000];
 const COMPARED: u32 = 1000;
 const HEARTBEATS: u32 = 500;
-const MINUTE: Duration = Duration::from_secs(60);
+const BURST_COLUMNS: [&str; 6] = [
+    "Nodes joined at once",
+    "Until all are initialised",
+    "Floor",
+    "Ratio",
+    "CPU",
+    "Peak memory",
+];
 
-pub fn measure(binary: &Path) {
-    table(&[
-        "Nodes joined at once",
-        "Until all are initialised",
-        "Floor",
-        "Ratio",
-        "CPU",
-        "Peak memory",
-    ]);
-    let mut at_rest = Vec::new();
-    let mut compared = String::new();
-    for nodes in COUNTS {
-        let (stage, controller) = burst(binary, PLAIN, nodes);
-        at_rest.push(rest(&stage, &controller, nodes));
-        if nodes == COMPARED {
-            compared = beside_client_go(&stage, &controller);
-        }
-    }
-    for conditions in &CONDITIONS[1..] {
-        burst(binary, *conditions, COMPARED);
-    }
+/// A controller that has initialised so many Nodes.
+struct Site {
+    controller: Controller,
+    stage: Stage,
+    nodes: u32,
+}
+
+pub fn measure(contender: &Contender) {
+    table(&BURST_COLUMNS);
+    let counts = contender.node_counts.iter();
+    let sites = Vec::from_iter(counts.filter_map(|nodes| burst(contender, PLAIN, *nodes)));
     table(&[
         "Nodes at rest",
         "Resident memory",
@@ -45,30 +42,51 @@ pub fn measure(binary: &Path) {
         "Node and Event writes",
         "CPU for a heartbeat",
     ]);
-    at_rest.iter().for_each(|cells| row(cells));
-    println!("\n{compared}");
+    // They all rest in the same minute.
+    let minutes = std::thread::scope(|scope| {
+        let threads = Vec::from_iter(sites.iter().map(|site| scope.spawn(|| site.rest())));
+        Vec::from_iter(threads.into_iter().map(|thread| thread.join().unwrap()))
+    });
+    for (site, mut cells) in sites.iter().zip(minutes) {
+        cells.push(format!("{} µs", site.cpu_for_a_heartbeat().as_micros()));
+        row(&cells);
+    }
+    if let Some(site) = sites.iter().find(|site| site.nodes == COMPARED) {
+        println!("\n{}", beside_client_go(&site.stage, &site.controller));
+    }
 }
 
-fn with_waiting_nodes(binary: &Path, conditions: Conditions, nodes: u32) -> Stage {
-    let stage = Stage::new(binary, conditions, nodes);
+pub fn measure_under_conditions(contender: &Contender) {
+    table(&BURST_COLUMNS);
+    let most = contender.node_counts.iter().max().unwrap_or(&COMPARED);
+    for conditions in &CONDITIONS[1..] {
+        burst(contender, *conditions, COMPARED.min(*most));
+    }
+}
+
+fn with_waiting_nodes(contender: &Contender, conditions: Conditions, nodes: u32) -> Stage {
+    let stage = Stage::new(contender, conditions, nodes);
     in_parallel(4, nodes, |index| stage.join(index));
     stage
 }
 
 /// The Nodes are there first, since creating them takes longer than initialising them.
-fn burst(binary: &Path, conditions: Conditions, nodes: u32) -> (Stage, Controller) {
+fn burst(contender: &Contender, conditions: Conditions, nodes: u32) -> Option<Site> {
     let floor = {
-        let stage = with_waiting_nodes(binary, conditions, nodes);
+        let stage = with_waiting_nodes(contender, conditions, nodes);
         let (observer, began) = (stage.observe(), Instant::now());
         Floor::new(&stage).initialise_all(nodes);
-        observer.wait_for(nodes) - began
+        observer.wait_for(nodes, began).expect("the floor's writes")
     };
-    let stage = with_waiting_nodes(binary, conditions, nodes);
+    let stage = with_waiting_nodes(contender, conditions, nodes);
     let (observer, began) = (stage.observe(), Instant::now());
     let controller = stage.start();
-    let took = observer.wait_for(nodes) - began;
-    let used = usage::of(controller.pid());
     let name = format!("{nodes}, {}", conditions.name);
+    let took = observer.wait_for(nodes, began);
+    let took = took
+        .map_err(|shortfall| row(&[name.clone(), shortfall.to_string()]))
+        .ok()?;
+    let used = usage::of(controller.pid());
     row(&[
         name,
         time(took),
@@ -77,52 +95,57 @@ fn burst(binary: &Path, conditions: Conditions, nodes: u32) -> (Stage, Controlle
         time(used.cpu),
         format!("{:.1} MiB", used.peak_mib),
     ]);
-    (stage, controller)
+    Some(Site {
+        controller,
+        stage,
+        nodes,
+    })
 }
 
-fn rest(stage: &Stage, controller: &Controller, nodes: u32) -> Vec<String> {
-    let api = stage.world.k8s.api();
-    wait_until("an Event for each Node", || {
-        api.list(EVENTS).len() >= nodes as usize
-    });
-    stage.wait_for_quiet();
-    let versions = || {
+impl Site {
+    fn versions(&self) -> HashSet<String> {
+        let api = self.stage.world.k8s.api();
         let objects = api.list(NODES).into_iter().chain(api.list(EVENTS));
-        let version = |object: serde_json::Value| object["metadata"]["resourceVersion"].to_string();
-        objects
-            .map(version)
-            .collect::<std::collections::HashSet<_>>()
-    };
-    let (versions_before, before) = (versions(), usage::of(controller.pid()));
-    stage.world.pve.log().clear();
-    std::thread::sleep(MINUTE);
-    let (requests, after) = (stage.world.pve.log().count(""), usage::of(controller.pid()));
-    let writes = versions().difference(&versions_before).count();
-
-    // Right after a pass, so that the next one is not counted among the heartbeats.
-    stage.world.wait_for_listings(1);
-    stage.wait_for_quiet();
-    let calm = usage::of(controller.pid());
-    for beat in 0..HEARTBEATS {
-        let time = jiff::Timestamp::from_second(beat.into())
-            .unwrap()
-            .to_string();
-        let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": time});
-        let path = format!("{NODES}/{}/status", node_name(beat % nodes));
-        api.patch(&path, &json!({"status": {"conditions": [ready]}}));
+        let version = |object: Value| object["metadata"]["resourceVersion"].to_string();
+        objects.map(version).collect()
     }
-    let per_beat = usage::of(controller.pid())
-        .fine_cpu
-        .saturating_sub(calm.fine_cpu)
-        / HEARTBEATS;
-    vec![
-        nodes.to_string(),
-        format!("{:.1} MiB", after.resident_mib),
-        time(after.cpu - before.cpu),
-        requests.to_string(),
-        writes.to_string(),
-        format!("{} µs", per_beat.as_micros()),
-    ]
+
+    fn rest(&self) -> Vec<String> {
+        let mut versions = self.versions();
+        wait_until("the last Event to be written", || {
+            self.stage.wait_for_quiet();
+            std::mem::replace(&mut versions, self.versions()) == versions
+        });
+        let before = usage::of(self.controller.pid());
+        self.stage.world.pve.log().clear();
+        std::thread::sleep(Duration::from_mins(1));
+        let (requests, after) = (self.stage.requests(), usage::of(self.controller.pid()));
+        vec![
+            self.nodes.to_string(),
+            format!("{:.1} MiB", after.resident_mib),
+            time(after.cpu - before.cpu),
+            requests.to_string(),
+            self.versions().difference(&versions).count().to_string(),
+        ]
+    }
+
+    fn cpu_for_a_heartbeat(&self) -> Duration {
+        // Right after a pass, so that the next one is not counted among the heartbeats.
+        self.stage.wait_for_a_request();
+        self.stage.wait_for_quiet();
+        let cpu = || usage::of(self.controller.pid()).fine_cpu;
+        let calm = cpu();
+        for beat in 0..HEARTBEATS {
+            let time = jiff::Timestamp::from_second(beat.into())
+                .unwrap()
+                .to_string();
+            let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": time});
+            let path = format!("{NODES}/{}/status", node_name(beat % self.nodes));
+            let api = self.stage.world.k8s.api();
+            api.patch(&path, &json!({"status": {"conditions": [ready]}}));
+        }
+        cpu().saturating_sub(calm) / HEARTBEATS
+    }
 }
 
 fn beside_client_go(stage: &Stage, controller: &Controller) -> String {

@@ -1,17 +1,16 @@
 //! A fresh control plane and simulator for one measurement.
 
-use std::collections::HashSet;
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use support::kubernetes::{
-    ControlPlane, LEASE_NAME, LEASES, NODES, Node, Rights, UNINITIALIZED, tool,
-};
+use support::kubernetes::{ControlPlane, LEASE_NAME, LEASES, NODES, Node, Rights, tool};
 use support::proxmox::{Fault, Guest, Proxmox};
 use support::{Controller, Process, World, wait_until};
+
+use crate::observer::Observer;
 
 const FIRST_VMID: u32 = 100;
 const IMAGES: usize = 20;
@@ -42,20 +41,60 @@ pub const CONDITIONS: [Conditions; 3] = [
     },
 ];
 
+/// The controller that is measured.
+#[derive(Clone)]
+pub struct Contender {
+    pub binary: PathBuf,
+    pub flags: Vec<String>,
+    /// The sizes at which it is to start on waiting Nodes.
+    pub node_counts: Vec<u32>,
+}
+
 pub struct Stage {
     pub world: World,
+    contender: Contender,
     conditions: Conditions,
+    /// YAML for the config.
+    settings: &'static str,
 }
 
 impl Stage {
-    pub fn new(binary: &Path, conditions: Conditions, guests: u32) -> Self {
-        let world = World::of(binary, Proxmox::start(), ControlPlane::private());
+    pub fn new(contender: &Contender, conditions: Conditions, guests: u32) -> Self {
+        let world = World::of(&contender.binary, Proxmox::start(), ControlPlane::private());
         world.pve.inject(Fault::latency(conditions.latency));
-        let stage = Self { world, conditions };
+        let stage = Self {
+            world,
+            contender: contender.clone(),
+            conditions,
+            settings: "",
+        };
         for index in 0..guests {
             stage.world.pve.create(stage.guest(index));
         }
         stage
+    }
+
+    /// With a leader that has initialised the Nodes of the first guests.
+    pub fn in_service(
+        contender: &Contender,
+        guests: u32,
+        nodes: u32,
+        settings: &'static str,
+    ) -> (Self, Controller) {
+        // Control planes that start together starve each other, and what is being measured.
+        static STARTING: Mutex<()> = Mutex::new(());
+        let turn = STARTING.lock();
+        let stage = Self {
+            settings,
+            ..Self::new(contender, PLAIN, guests)
+        };
+        (0..nodes).for_each(|index| stage.join(index));
+        drop(turn);
+        let (observer, controller) = (stage.observe().patient_for(90), stage.start());
+        let initialised = observer.wait_for(nodes, Instant::now());
+        initialised.expect("the controller to initialise its Nodes");
+        stage.wait_for_quiet();
+        (stage, controller)
     }
 
     pub fn guest(&self, index: u32) -> Guest {
@@ -76,19 +115,20 @@ impl Stage {
     }
 
     /// With the flags that the Go controller needs too, and as the administrator, whom it may need.
+    /// It ignores `ca_file`, and so is given the CA as the system's.
     pub fn start(&self) -> Controller {
         let lease = format!("--leader-elect-resource-name={LEASE_NAME}");
-        let flags = [
+        let mut flags = vec![
             "--cloud-provider=proxmox",
             "--controllers=cloud-node,cloud-node-lifecycle",
             "--secure-port=0",
             &lease,
         ];
-        self.world
-            .launch()
-            .rights(Rights::Admin)
-            .flags(&flags)
-            .start()
+        flags.extend(self.contender.flags.iter().map(String::as_str));
+        let ca = self.world.files.write("ca.pem", self.world.pve.ca_pem());
+        let launch = self.world.launch().settings(self.settings);
+        let launch = launch.rights(Rights::Admin).env("SSL_CERT_FILE", &ca);
+        launch.flags(&flags).start()
     }
 
     /// Starts it on a free Lease, and waits until it has nothing left to ask of Proxmox.
@@ -100,12 +140,27 @@ impl Stage {
         controller
     }
 
+    pub fn slow_down(&self, milliseconds: u64) {
+        let latency = Duration::from_millis(milliseconds);
+        self.world.pve.inject(Fault::latency(latency));
+    }
+
+    /// To Proxmox, since its log was last cleared.
+    pub fn requests(&self) -> usize {
+        self.world.pve.log().count("")
+    }
+
+    /// Gives up after a pass of ours, since a controller need not poll at all.
+    pub fn wait_for_a_request(&self) {
+        let before = self.requests();
+        poll(Duration::from_secs(10), || self.requests() > before);
+    }
+
     pub fn wait_for_quiet(&self) {
-        let requests = || self.world.pve.log().count("");
         wait_until("the controller to come to rest", || {
-            let before = requests();
+            let before = self.requests();
             std::thread::sleep(Duration::from_secs(1));
-            requests() == before
+            self.requests() == before
         });
     }
 
@@ -122,40 +177,21 @@ impl Stage {
         Process::spawn("kube-controller-manager", &mut command)
     }
 
-    /// Reports when each Node is first seen without the uninitialized taint.
     pub fn observe(&self) -> Observer {
-        let (lifted, times) = mpsc::channel();
-        let events = self.world.k8s.api().watch(NODES);
-        std::thread::spawn(move || {
-            // Parsing the events would take processor time from what is measured.
-            let mut seen = HashSet::new();
-            for event in events.filter(|event| !event.contains(UNINITIALIZED)) {
-                let uid = event
-                    .split_once(r#""uid":""#)
-                    .and_then(|(_, rest)| rest.split('"').next());
-                if seen.insert(uid.expect("a Node").to_owned())
-                    && lifted.send(Instant::now()).is_err()
-                {
-                    return;
-                }
-            }
-        });
-        Observer(times)
+        Observer::of_initialisations(&self.world.k8s)
     }
 }
 
-pub struct Observer(mpsc::Receiver<Instant>);
-
-impl Observer {
-    /// When the last of so many further Nodes was initialised.
-    pub fn wait_for(&self, nodes: u32) -> Instant {
-        let next = |_| {
-            self.0
-                .recv_timeout(Duration::from_secs(120))
-                .expect("a Node to be initialised")
-        };
-        (0..nodes).map(next).max().unwrap()
+/// Whether the condition comes to hold in time. Another controller may never meet it.
+pub fn poll(patience: Duration, mut condition: impl FnMut() -> bool) -> bool {
+    let began = Instant::now();
+    while !condition() {
+        if began.elapsed() > patience {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(100));
     }
+    true
 }
 
 pub fn vmid(index: u32) -> u32 {
