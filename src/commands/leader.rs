@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::layout::Layout;
 use crate::cli::Options;
-use crate::kubernetes::{Api, ApiError, IDENTITY_MARK};
+use crate::kubernetes::{Api, ApiError, Handover, IDENTITY_MARK};
 use crate::model::Problem;
 
 /// Seconds by which the holder's clock may differ from this machine's.
@@ -39,6 +39,7 @@ impl Leader {
     }
 
     fn of(lease: Lease, start: &str) -> Self {
+        let cannot_use = Handover::of(&lease).unwrap_or_default().cannot_use;
         let spec = lease.spec.unwrap_or_default();
         let holder = spec.holder_identity.unwrap_or_default();
         let renewed = spec.renew_time.map(|time| time.0);
@@ -58,6 +59,16 @@ impl Leader {
             return Self::idle(Problem::new(what, start));
         }
         match holder.split_once(IDENTITY_MARK) {
+            Some((host, _)) if !cannot_use.is_empty() => Self {
+                host: Some(host.into()),
+                ..Self::idle(Problem::new(
+                    format!(
+                        "proxmox-ccm on {host} holds the Lease, but cannot use {}",
+                        Vec::from_iter(cannot_use).join(" and ")
+                    ),
+                    format!("on {host}, run: proxmox-ccm check"),
+                ))
+            },
             Some((host, _)) => {
                 Self::at_work(Some(host), format!("proxmox-ccm on {host} holds the Lease"))
             }

@@ -7,9 +7,10 @@ use crate::model::text::escape;
 use crate::model::{FailureKind, Region};
 
 /// The Node states that an admin should look into, and their wording.
-const NOTABLE_STATES: [(&str, &str); 3] = [
+const NOTABLE_STATES: [(&str, &str); 4] = [
     ("uninitialized", "uninitialized"),
     ("stale", "stale"),
+    ("no_address", "without an address"),
     ("held_back", "held back from deletion"),
 ];
 

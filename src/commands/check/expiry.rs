@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::report::{Check, Report};
 use crate::config::text;
+use crate::model::Problem;
 use crate::tls::Certificate;
 
 pub const MONTH: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -34,9 +35,9 @@ pub fn kubeconfig(name: &str, user: &AuthInfo, report: &Report) {
     ];
     for (what, end) in ends {
         if let Some(when) = end.and_then(|end| within(MONTH, end)) {
-            report.add(Check("kubeconfig.expiry", name).warning(format!(
-                "the {what} in {name} {when}; renew it, or get a token that does not expire with \
-                 `proxmox-ccm setup kubernetes`"
+            report.add(Check("kubeconfig.expiry", name).warning(Problem::new(
+                format!("the {what} in {name} {when}"),
+                "renew it, or get a token that does not expire with `proxmox-ccm setup kubernetes`",
             )));
         }
     }

@@ -25,7 +25,7 @@ pub fn config(options: &Options, report: &Report) -> Option<Config> {
     let check = Check("config.file", &path);
     let loaded = options.load_config();
     let loaded = loaded
-        .map_err(|error| report.add(check.failure(error.to_string())))
+        .map_err(|error| report.add(check.failure(error)))
         .ok()?;
     let clusters = loaded.config.clusters.iter();
     let regions: Vec<_> = clusters.map(|cluster| cluster.region.as_str()).collect();
@@ -52,7 +52,7 @@ pub async fn kubeconfig(options: &Options, offline: bool, report: &Report) -> Op
             Error::Missing(_) if offline => Level::Warning,
             _ => Level::Failure,
         };
-        report.add(check.problem(level, error.to_string()));
+        report.add(check.problem(level, error.into()));
     };
     let settings = source.load().await.map_err(complain).ok()?;
     let api = if offline && settings.auth_info.exec.is_some() {

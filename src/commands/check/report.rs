@@ -50,36 +50,22 @@ impl Check<'_> {
         self.problem(Level::Ok, Problem::without_fix(message))
     }
 
-    pub fn warning(self, problem: impl Into<Problem>) -> Finding {
+    pub fn warning(self, problem: Problem) -> Finding {
         self.problem(Level::Warning, problem)
     }
 
-    pub fn failure(self, problem: impl Into<Problem>) -> Finding {
+    pub fn failure(self, problem: Problem) -> Finding {
         self.problem(Level::Failure, problem)
     }
 
-    pub fn problem(self, level: Level, problem: impl Into<Problem>) -> Finding {
-        let Problem { what, fix } = problem.into();
-        self.finding(level, &what, fix.as_deref())
-    }
-
-    pub fn finding(self, level: Level, message: &str, remedy: Option<&str>) -> Finding {
+    pub fn problem(self, level: Level, problem: Problem) -> Finding {
+        let Problem { what, fix } = problem;
         Finding {
             check: self.0,
             subject: self.1.into(),
             level,
-            message: message.into(),
-            remedy: remedy.map(String::from),
-        }
-    }
-}
-
-/// For an error that is still one text, which reads "what is wrong; what to do".
-impl From<String> for Problem {
-    fn from(text: String) -> Self {
-        match text.split_once("; ") {
-            Some((what, fix)) => Self::new(what, fix),
-            None => Self::without_fix(text),
+            message: what,
+            remedy: fix,
         }
     }
 }

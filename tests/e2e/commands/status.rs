@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use support::kubernetes::{Node, Ready};
 use support::proxmox::{Fault, Guest};
-use support::{Launch, Process, World, wait_for_eq};
+use support::{Launch, Process, REGION, World, config, wait_for, wait_for_eq};
 
 use crate::world;
 
@@ -297,4 +297,24 @@ fn the_nodes_that_need_no_search_are_shown_while_it_runs() {
     let rows = ["\nfine ", "\nstopped "].map(|row| outcome.stdout.matches(row).count());
     assert_eq!(rows, [1, 1], "{outcome:#?}");
     assert!(outcome.stderr.contains("Searching"), "{outcome:#?}");
+}
+
+#[test]
+fn a_leader_that_cannot_reach_proxmox_is_not_said_to_be_at_work() {
+    let world = world();
+    world.join(Guest::vm(101, "worker-1"));
+    let mut cluster = world.cluster(REGION, &world.pve);
+    cluster["token_secret"] = json!("00000000-0000-4000-8000-000000000000");
+    let _leader = world.launch().config(config(&[cluster])).start();
+
+    let status = wait_for("the leader to say so", || {
+        let status = world.launch().run(&["status", "-o", "json"]).stdout;
+        let status: Value = serde_json::from_str(&status).unwrap();
+        let says_so = status["leader"]["message"]
+            .to_string()
+            .contains("cannot use region");
+        says_so.then_some(status)
+    });
+    assert_eq!(status["leader"]["at_work"], false);
+    assert_eq!(status["nodes"][0]["summary"], "would initialise it");
 }
