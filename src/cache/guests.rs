@@ -1,10 +1,13 @@
 //! A region's guests with what has been read of each, indexed by name and by UUID.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::reading::Reading;
 use crate::model::{GuestAddress, GuestConfig, LiveStatus, Row, Uuid, VmId, short_name};
+
+/// Statistics pass through two caches of 2 s on their way into a listing.
+const STATISTICS_LAG: Duration = Duration::from_secs(5);
 
 pub struct CachedGuest {
     pub row: Row,
@@ -15,6 +18,9 @@ pub struct CachedGuest {
     /// From the last config that could be read.
     pub last_uuid: Option<Uuid>,
     pub config: Option<Reading<GuestConfig>>,
+    /// When the process that ran as the config was read is known to have still run. A VM's UUID
+    /// cannot change until its process does.
+    pub same_process_at: Option<Instant>,
     pub status: Option<Reading<LiveStatus>>,
     pub addresses: Option<Reading<Vec<GuestAddress>>>,
 }
@@ -32,6 +38,19 @@ impl GuestKey {
 }
 
 impl CachedGuest {
+    /// When its config was read, if its uptime can go on vouching for that.
+    pub fn running_config_read(&self) -> Option<Instant> {
+        let Reading { asked, value } = self.config.as_ref()?;
+        // Another name means that the row and the config are not of one guest.
+        let is_its = value.as_ref().is_ok_and(|it| it.name == self.row.name);
+        (is_its && self.row.running && *asked >= self.changed).then_some(*asked)
+    }
+
+    /// Whether its config is known to have held at some time since then.
+    pub fn is_same_process_since(&self, since: Instant) -> bool {
+        self.running_config_read().is_some() && self.same_process_at >= Some(since)
+    }
+
     fn keys(&self) -> Vec<GuestKey> {
         let config = self
             .config
@@ -92,7 +111,8 @@ impl Guests {
             .for_each(|known| known.changed = now);
     }
 
-    pub fn take_listing(&mut self, mut rows: Vec<Row>, now: Instant) {
+    /// `previous` is when the last listing was asked for, if it came from the same members.
+    pub fn take_listing(&mut self, mut rows: Vec<Row>, previous: Option<Instant>, now: Instant) {
         rows.sort_unstable_by_key(|row| row.place.vmid);
         let Self { known, index } = self;
         known.retain(|vmid, known| {
@@ -107,11 +127,11 @@ impl Guests {
             listed
         });
         for row in rows {
-            self.take_row(row, now);
+            self.take_row(row, previous, now);
         }
     }
 
-    fn take_row(&mut self, row: Row, now: Instant) {
+    fn take_row(&mut self, row: Row, previous: Option<Instant>, now: Instant) {
         let vmid = row.place.vmid;
         let Some(known) = self.known.get_mut(&vmid) else {
             let (config, status, addresses) = (None, None, None);
@@ -120,6 +140,7 @@ impl Guests {
                 changed: now,
                 listed_since: now,
                 last_uuid: None,
+                same_process_at: None,
                 config,
                 status,
                 addresses,
@@ -129,6 +150,12 @@ impl Guests {
             self.known.insert(vmid, Box::new(known));
             return;
         };
+        // It has grown since the last listing, so it is newer than that, and it reaches back to
+        // before the config was read. Statistics that stand still show nothing.
+        let spans = |read| now.saturating_duration_since(read) < Duration::from_secs(row.uptime);
+        if row.uptime > known.row.uptime && known.running_config_read().is_some_and(spans) {
+            known.same_process_at = previous.and_then(|it| it.checked_sub(STATISTICS_LAG));
+        }
         // An uptime that only grew is no change. One that fell is a restart, or a new guest.
         known.row.uptime = known.row.uptime.max(row.uptime);
         if known.row != row {
@@ -138,6 +165,7 @@ impl Guests {
                 }
                 known.row = row;
                 known.changed = now;
+                known.same_process_at = None;
             });
         }
     }

@@ -13,6 +13,8 @@ pub struct Listings {
     /// Kept apart, as a host that cannot tell of quorum may still give a listing.
     pub quorum_failure: Option<Failure>,
     last_url: Option<Url>,
+    /// When a listing last differed from the one before in its URL, its hosts or its failing.
+    pub changed: Option<Instant>,
     pub seen_hosts: BTreeSet<Host>,
 }
 
@@ -62,6 +64,10 @@ impl Listings {
             self.seen_hosts.extend(new.hosts.keys().cloned());
             self.last_url.replace(new.url.clone()).as_ref() != Some(&new.url)
         });
+        let hosts = listing.value.as_ref().ok().map(|it| &it.hosts);
+        if other_url || hosts != self.membership().map(|it| &it.hosts) {
+            self.changed = Some(listing.asked);
+        }
         self.last = Some(listing);
         other_url
     }

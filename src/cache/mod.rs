@@ -21,7 +21,7 @@ pub use membership::Membership;
 pub use probe::{Occupant, ProbeResult, VmidProbe};
 pub use query::{Answer, Query};
 pub use queue::MOST_IN_FLIGHT;
-pub use reading::{GuestId, Miss, Need, Priority};
+pub use reading::{GuestId, LONGEST_PAUSE, Miss, Need, Priority};
 pub use region::{Depth, RegionCache, Woken};
 pub use scan::ScanState;
 

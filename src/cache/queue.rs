@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use super::query::Query;
-use super::reading::Need;
+use super::reading::{Need, Priority};
 use crate::model::{Host, NodeName};
 
 pub const MOST_IN_FLIGHT: usize = 2;
@@ -23,12 +23,20 @@ pub enum Lane {
     Host(Host),
 }
 
-type Turn = (Instant, u64);
+/// By how long a Node has waited, then Node by Node.
+type Turn = (Instant, Option<NodeName>, u64);
 pub type Askers = BTreeSet<NodeName>;
+
+/// The queries of one priority in one lane.
+#[derive(Default)]
+struct Line {
+    queries: BTreeMap<Turn, Query>,
+    last_served: u64,
+}
 
 struct Waiting {
     lane: Lane,
-    turn: Turn,
+    place: (Priority, Turn),
     askers: Askers,
 }
 
@@ -41,7 +49,7 @@ pub struct Flight {
 
 #[derive(Default)]
 pub struct Queue {
-    lanes: BTreeMap<Lane, BTreeMap<Turn, Query>>,
+    lines: BTreeMap<(Lane, Priority), Line>,
     waiting: HashMap<Query, Waiting>,
     flying: Vec<Flight>,
     count: u64,
@@ -58,22 +66,31 @@ impl Queue {
             return;
         }
         self.count += 1;
-        let turn = (
-            need.now + Duration::from_secs(need.priority as u64),
-            self.count,
-        );
+        let place = match lane {
+            // These serve every Node, and each goes in the order in which it was wanted.
+            Lane::Cluster => (Priority::Join, (need.now, None, self.count)),
+            _ => (need.priority, (need.began, need.node.cloned(), self.count)),
+        };
         let new = || Waiting {
             lane,
-            turn,
+            place: place.clone(),
             askers: Askers::new(),
         };
         let waiting = self.waiting.entry(query.clone()).or_insert_with(new);
         waiting.askers.extend(need.node.cloned());
-        if turn <= waiting.turn {
-            let lane = self.lanes.entry(waiting.lane.clone()).or_default();
-            lane.remove(&waiting.turn);
-            lane.insert(turn, query);
-            waiting.turn = turn;
+        if place <= waiting.place {
+            let (old, new) = (std::mem::replace(&mut waiting.place, place.clone()), place);
+            let line = |priority| (waiting.lane.clone(), priority);
+            self.lines
+                .entry(line(old.0))
+                .or_default()
+                .queries
+                .remove(&old.1);
+            self.lines
+                .entry(line(new.0))
+                .or_default()
+                .queries
+                .insert(new.1, query);
         }
     }
 
@@ -86,16 +103,21 @@ impl Queue {
             let resting = *lane == Lane::Cluster && self.rest_until.is_some();
             !resting && self.flying.iter().all(|flight| flight.lane != *lane)
         };
-        let open = self.lanes.iter().filter(|(lane, _)| is_open(lane));
-        // An answer is told by its query, so a twin in another lane has to land first.
-        let firsts = open.filter_map(|(lane, queries)| {
-            let (turn, query) = queries.first_key_value()?;
+        let open = self.lines.iter_mut().filter(|((lane, _), _)| is_open(lane));
+        let ranked = open.filter_map(|((lane, priority), line)| {
+            let (turn, query) = line.queries.first_key_value()?;
+            // An answer is told by its query, so a twin in another lane has to land first.
             let is_new = self.flying.iter().all(|flight| flight.query != *query);
-            is_new.then_some((lane, *turn))
+            let class = match priority {
+                Priority::Join | Priority::Proof => (*priority, 0),
+                _ => (Priority::Upkeep, line.last_served),
+            };
+            is_new.then_some(((*lane != Lane::Cluster, class, turn.clone()), lane, line))
         });
-        let (lane, turn) = firsts.min_by_key(|&(lane, turn)| (*lane != Lane::Cluster, turn))?;
-        let lane = lane.clone();
-        let query = self.lanes.get_mut(&lane)?.remove(&turn)?;
+        let (_, lane, line) = ranked.min_by(|a, b| a.0.cmp(&b.0))?;
+        self.count += 1;
+        line.last_served = self.count;
+        let (lane, (_, query)) = (lane.clone(), line.queries.pop_first()?);
         let askers = self.waiting.remove(&query)?.askers;
         self.flying.push(Flight {
             query: query.clone(),
@@ -126,13 +148,10 @@ impl Queue {
 
     /// Drops what waits for a host that will not answer, and returns who waited.
     pub fn abandon(&mut self, host: &Host) -> Askers {
-        let queries = self
-            .lanes
-            .remove(&Lane::Host(host.clone()))
-            .unwrap_or_default();
-        let dropped = queries
-            .values()
-            .filter_map(|query| self.waiting.remove(query));
+        let lane = Lane::Host(host.clone());
+        let lines = self.lines.extract_if(.., |(its, _), _| *its == lane);
+        let queries = lines.flat_map(|(_, line)| line.queries.into_values());
+        let dropped = queries.filter_map(|query| self.waiting.remove(&query));
         dropped.flat_map(|waiting| waiting.askers).collect()
     }
 

@@ -1,9 +1,12 @@
 //! Asking the cache for a fact, and what comes back.
 
 use std::fmt;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::model::{Failure, Host, NodeName, Region, VmId};
+
+/// However long a state has held still, it is read again after this long.
+pub const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 /// A guest, or the place for one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,13 +24,20 @@ pub struct Reading<T> {
     pub value: Result<T, Failure>,
 }
 
-/// How many seconds a query may be overtaken for. Nothing starves: its turn comes with age.
+impl<T> Reading<T> {
+    pub(super) fn is_fresh(&self, since: Option<Instant>, retry_since: Instant) -> bool {
+        Some(self.asked) >= since && (self.value.is_ok() || self.asked >= retry_since)
+    }
+}
+
+/// A join goes before everything, and a proof that has begun before the rest. Those take turns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
-    Now = 0,
-    Join = 30,
-    Upkeep = 60,
-    Scan = 90,
+    Join,
+    Proof,
+    NotReady,
+    Upkeep,
+    Scan,
 }
 
 /// Who needs a fact, how soon, and how old it may be.
@@ -36,19 +46,31 @@ pub struct Need<'a> {
     /// The Node to look up again when the answer is in.
     pub node: Option<&'a NodeName>,
     pub priority: Priority,
+    /// Since when it has waited. The oldest is served until it is done, so no two hold each other up.
+    pub began: Instant,
     /// An answer to a question put before this time will not do.
     pub since: Option<Instant>,
+    /// What failed before this time is tried again, however old a fact may be.
+    pub retry_since: Instant,
     pub now: Instant,
 }
 
 impl Need<'_> {
+    /// The cache's own, for no Node.
+    pub(super) fn own(now: Instant) -> Self {
+        Self {
+            node: None,
+            priority: Priority::Proof,
+            began: now,
+            since: None,
+            retry_since: now,
+            now,
+        }
+    }
+
     pub fn since(self, since: impl Into<Option<Instant>>) -> Self {
         let since = since.into();
         Self { since, ..self }
-    }
-
-    pub fn at(self, priority: Priority) -> Self {
-        Self { priority, ..self }
     }
 }
 

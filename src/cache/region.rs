@@ -2,6 +2,7 @@
 //! and a place in the queue.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::guests::{CachedGuest, Guests};
@@ -11,21 +12,27 @@ use super::mute::MuteHosts;
 use super::probe::{ProbeResult, VmidProbe};
 use super::query::{Answer, Query};
 use super::queue::{Askers, Lane, Queue};
-use super::reading::{GuestId, Miss, Need, Priority, Reading};
-use super::scan::{Cover, Scan, ScanState};
+use super::reading::{GuestId, LONGEST_PAUSE, Miss, Need, Priority, Reading};
+use super::scan::{FEW, Scan, ScanState};
 use crate::model::{
     Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, Host, Kind, Listing, LiveStatus,
     Place, Region, VmId,
 };
 
 /// Checked on each poll, which makes it a little under a minute.
-const HA_INTERVAL: Duration = Duration::from_secs(50);
+const MINUTE: Duration = Duration::from_secs(50);
+/// Statistics come every 10 s, so by then an uptime has grown or stands still.
+const STATISTICS_WAIT: Duration = Duration::from_secs(20);
+const STATISTICS_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Depth {
-    /// The guests that are new, or whose row has changed.
+    /// Only what has been read already.
+    Index,
+    /// Also the guests that are new, or whose row has changed.
     Changed,
-    /// Every guest not read since then: a reused VMID keeps its old row for a while.
+    /// Also every guest not known to be the same since then: a reused VMID keeps its old row for
+    /// a while.
     All { since: Instant },
 }
 
@@ -36,12 +43,16 @@ pub struct RegionCache {
     pub(super) queue: Queue,
     urls: Vec<String>,
     mute_hosts: MuteHosts,
-    scans: [Scan; 2],
+    /// Two, so that a Node that needs the quick one does not wait for the long one.
+    scan_of_changed: Scan,
+    scan_of_all: Scan,
     /// The last good answer outlives a failure.
     ha_groups: Option<Reading<HaGroups>>,
+    created: Instant,
+    addresses_forgotten: Instant,
     /// Each with the time of its answer.
     probes: HashMap<VmidProbe, (Instant, Reading<Box<ProbeResult>>)>,
-    /// When the latest poll began. What failed before is tried again.
+    /// When the latest poll began. A scan tries again what failed before.
     poll: Instant,
     /// The earliest poll whose listing has not come yet.
     unserved_poll: Option<Instant>,
@@ -64,9 +75,8 @@ impl RegionCache {
         match self.listings.get(need.since, ask_quorum) {
             Some(it) => it.map_err(|why| Miss::Region(self.name.clone(), why.clone())),
             None => {
-                let query = Query::Listing { ask_quorum };
                 self.queue
-                    .want(query, Lane::Cluster, need.at(Priority::Now));
+                    .want(Query::Listing { ask_quorum }, Lane::Cluster, need);
                 Err(Miss::Wait)
             }
         }
@@ -86,83 +96,113 @@ impl RegionCache {
     }
 
     pub fn status(&mut self, vmid: VmId, need: Need<'_>) -> Result<LiveStatus, Miss> {
-        // Finish one Node before starting on the next.
-        let priority = if need.priority == Priority::Join {
-            Priority::Now
-        } else {
-            Priority::Join
-        };
-        self.read(vmid, need.at(priority), Query::Status, |guest| {
-            &guest.status
-        })
+        self.read(vmid, need, Query::Status, |guest| &guest.status)
     }
 
     pub fn addresses(&mut self, vmid: VmId, need: Need<'_>) -> Result<Vec<GuestAddress>, Miss> {
         self.read(vmid, need, Query::Addresses, |guest| &guest.addresses)
     }
 
-    /// The result, and when it came.
+    /// The result, and the time from its question to its answer.
     pub fn probe(
         &mut self,
         probe: VmidProbe,
         need: Need<'_>,
-    ) -> Result<(Box<ProbeResult>, Instant), Miss> {
+    ) -> Result<(Box<ProbeResult>, Range<Instant>), Miss> {
         match self.probes.get(&probe) {
             Some((answered, reading)) if Some(reading.asked) >= need.since => {
                 let failed = |why| Miss::Unreadable(self.id(probe.vmid), why);
-                Ok((reading.value.clone().map_err(failed)?, *answered))
+                Ok((
+                    reading.value.clone().map_err(failed)?,
+                    reading.asked..*answered,
+                ))
             }
             _ => {
-                self.queue
-                    .want(Query::Probe(probe), Lane::Probe, need.at(Priority::Now));
+                self.queue.want(Query::Probe(probe), Lane::Probe, need);
                 Err(Miss::Wait)
             }
         }
     }
 
     pub fn scan(&mut self, depth: Depth, need: Need<'_>) -> ScanState {
-        // Two scans, so that a Node that needs the quick one does not wait for the long one.
-        let (which, configs, need) = match depth {
-            Depth::Changed => (0, None, need),
-            Depth::All { since } => (1, Some(since), need.at(Priority::Scan)),
-        };
-        let (scan, wanted) = (
-            &self.scans[which],
-            Cover {
-                listing: need.since,
-                configs,
+        match depth {
+            Depth::Index => ScanState::Done,
+            Depth::Changed => self.scan_changed(need),
+            Depth::All { since } => match self.scan_changed(need) {
+                ScanState::Busy => ScanState::Busy,
+                state => state.max(self.scan_all(since, need)),
             },
-        );
-        if scan.done.includes(wanted) {
-            return ScanState::Done;
         }
-        if !scan.target.includes(wanted) && scan.state(&self.queue, need.now) != ScanState::Busy {
-            let target = Cover {
-                listing: self.listings.asked(),
-                configs: configs.max(scan.target.configs),
-            };
-            let unread = self.unread(target.configs);
-            self.scans[which].start(target, unread, need, &mut self.queue);
-        }
-        self.scans[which].wait(need, &self.queue)
     }
 
     pub fn left_to_scan(&self) -> usize {
-        self.scans.iter().map(Scan::left).max().unwrap_or(0)
+        self.scan_of_changed.left().max(self.scan_of_all.left())
     }
 
-    fn unread(&self, since: Option<Instant>) -> Vec<(Place, Option<Instant>)> {
-        let unread = |guest: &CachedGuest| {
-            let (place, since) = (&guest.row.place, since.max(Some(guest.changed)));
-            // A container has no UUID, so its config can only add a name that the row lacks.
-            let may_tell = place.kind == Kind::Vm || guest.row.name.is_none();
-            let fresh = guest
-                .config
-                .as_ref()
-                .is_some_and(|it| self.is_fresh(it, since));
-            (may_tell && !fresh && self.check_host(place).is_ok()).then(|| (place.clone(), since))
+    fn scan_changed(&mut self, need: Need<'_>) -> ScanState {
+        let scan = &self.scan_of_changed;
+        if scan.done >= need.since {
+            return ScanState::Done;
+        }
+        let (target, is_busy) = (
+            scan.target,
+            scan.state(&self.queue, need.now) == ScanState::Busy,
+        );
+        if target < need.since && (!is_busy || need.priority == Priority::Join) {
+            let is_unread = |it: &&CachedGuest| {
+                let config = it.config.as_ref();
+                !config.is_some_and(|config| config.is_fresh(Some(it.changed), self.poll))
+            };
+            let unread = self.scannable().filter(is_unread);
+            let unread = Vec::from_iter(unread.map(|it| (it.row.place.clone(), it.changed)));
+            if is_busy {
+                self.scan_of_changed.overtake(unread, need, &mut self.queue);
+            } else {
+                self.scan_of_changed
+                    .start(self.listings.asked(), unread, need, &mut self.queue);
+            }
+        }
+        self.scan_of_changed.wait(need, &self.queue)
+    }
+
+    /// What it leaves to read only ever shrinks: a row that has changed since is the other scan's.
+    fn scan_all(&mut self, since: Instant, need: Need<'_>) -> ScanState {
+        let is_busy = self.scan_of_all.state(&self.queue, need.now) == ScanState::Busy;
+        if is_busy && self.scan_of_all.target <= Some(since) {
+            return self.scan_of_all.wait(need, &self.queue);
+        }
+        let is_large = self.guests.iter().nth(FEW).is_some();
+        let is_unread = |it: &&CachedGuest| {
+            it.changed < since
+                && it.config.as_ref().is_none_or(|config| config.asked < since)
+                && !(is_large && it.is_same_process_since(since))
         };
-        self.guests.iter().filter_map(unread).collect()
+        let unread = Vec::from_iter(self.scannable().filter(is_unread));
+        if unread.is_empty() {
+            return ScanState::Done;
+        }
+        let mut running = unread.iter().filter_map(|it| it.running_config_read());
+        if running.nth(FEW).is_some() && self.listings.asked() < Some(since + STATISTICS_WAIT) {
+            let _ = self.membership(need.since(need.now.checked_sub(STATISTICS_INTERVAL)), false);
+            return ScanState::Busy;
+        }
+        if !is_busy {
+            let unread = unread
+                .iter()
+                .map(|it| (it.row.place.clone(), since))
+                .collect();
+            self.scan_of_all
+                .start(Some(since), unread, need, &mut self.queue);
+        }
+        self.scan_of_all.wait(need, &self.queue)
+    }
+
+    fn scannable(&self) -> impl Iterator<Item = &CachedGuest> {
+        self.guests.iter().filter(|CachedGuest { row, .. }| {
+            // A container has no UUID, so its config can only add a name that the row lacks.
+            (row.place.kind == Kind::Vm || row.name.is_none())
+                && self.check_host(&row.place).is_ok()
+        })
     }
 
     /// A VM that is listed as running on a host that is not offline, and whose UUID is not known.
@@ -201,8 +241,12 @@ impl RegionCache {
         let of_agent = matches!(query, Query::Addresses(_));
         let since = need.since.max(Some(guest.changed));
         // A guest without an agent fails for good, so the caller says when to try again.
-        let usable =
-            |it: &&Reading<T>| self.is_fresh(it, since) || (of_agent && Some(it.asked) >= since);
+        let retry_since = if of_agent {
+            guest.changed
+        } else {
+            need.retry_since
+        };
+        let usable = |it: &&Reading<T>| it.is_fresh(since, retry_since);
         if let Some(reading) = reading(guest).as_ref().filter(usable) {
             return reading
                 .value
@@ -216,10 +260,6 @@ impl RegionCache {
         };
         self.queue.want(query, lane, need.since(since));
         Err(Miss::Wait)
-    }
-
-    fn is_fresh<T>(&self, reading: &Reading<T>, since: Option<Instant>) -> bool {
-        Some(reading.asked) >= since && (reading.value.is_ok() || reading.asked >= self.poll)
     }
 
     fn check_host(&self, Place { host, vmid, .. }: &Place) -> Result<(), Miss> {
@@ -247,7 +287,10 @@ impl RegionCache {
             queue: Queue::default(),
             urls: Vec::new(),
             mute_hosts: MuteHosts::default(),
-            scans: Default::default(),
+            scan_of_changed: Scan::default(),
+            scan_of_all: Scan::default(),
+            created: now,
+            addresses_forgotten: now,
             ha_groups: None,
             probes: HashMap::new(),
             poll: now,
@@ -268,16 +311,12 @@ impl RegionCache {
     }
 
     pub(super) fn begin_poll(&mut self, with_labels: bool, now: Instant) {
-        let previous = std::mem::replace(&mut self.poll, now);
+        self.poll = now;
         self.unserved_poll.get_or_insert(now);
         self.listings.quorum_failure = None;
-        self.probes.retain(|_, (answered, _)| *answered >= previous);
-        let need = Need {
-            node: None,
-            priority: Priority::Now,
-            since: None,
-            now,
-        };
+        self.probes
+            .retain(|_, (answered, _)| now < *answered + LONGEST_PAUSE);
+        let need = Need::own(now);
         let listing = Query::Listing { ask_quorum: false };
         self.queue.want(listing, Lane::Cluster, need.since(now));
         if self.listings.membership().is_none() {
@@ -291,15 +330,16 @@ impl RegionCache {
             }
         }
         if let Some(ha) = self.ha_groups.as_ref().filter(|_| with_labels) {
-            let is_due = now >= ha.asked + HA_INTERVAL;
             // With `features.ha_group`, no Node can join until there is a first answer.
-            let may_pass = |failure: &Failure| failure.kind != FailureKind::Forbidden;
-            if is_due || ha.value.as_ref().is_err_and(may_pass) {
+            let may_pass =
+                |why: &Failure| why.kind != FailureKind::Forbidden && now < self.created + MINUTE;
+            if now >= ha.asked + MINUTE || ha.value.as_ref().is_err_and(may_pass) {
                 self.queue.want(Query::HaGroups, Lane::Cluster, need);
             }
-            if is_due {
-                self.forget_oldest_addresses();
-            }
+        }
+        if now >= self.addresses_forgotten + MINUTE {
+            self.addresses_forgotten = now;
+            self.forget_oldest_addresses();
         }
     }
 
@@ -342,9 +382,10 @@ impl RegionCache {
                     if let Ok(config) = &value {
                         guest.last_uuid = config.uuid;
                     }
+                    guest.same_process_at = None;
                     guest.config = Some(Reading { asked, value })
                 });
-                for scan in &mut self.scans {
+                for scan in [&mut self.scan_of_changed, &mut self.scan_of_all] {
                     scan.tick_off(&place, asked, &mut askers);
                 }
             }
@@ -385,11 +426,12 @@ impl RegionCache {
         woken: &mut Askers,
     ) {
         let had_failed = self.listings.membership().is_none();
-        let value = listing.map(|listing| {
-            let membership = Membership::of(&listing);
-            self.guests.take_listing(listing.guests, now);
-            membership
-        });
+        let previous = self.listings.asked();
+        let membership = |it: Listing| (Membership::of(&it), it.guests);
+        let (value, rows) = match listing.map(membership) {
+            Ok((membership, rows)) => (Ok(membership), rows),
+            Err(failure) => (Err(failure), Vec::new()),
+        };
         // Another URL may lead somewhere else, and a host that seemed mute may have been behind
         // the URL that failed.
         let other_url = self.listings.take(Reading { asked, value });
@@ -398,6 +440,8 @@ impl RegionCache {
         };
         let hosts = membership.hosts.keys();
         let offline = Vec::from_iter(hosts.filter(|it| membership.is_offline(it)).cloned());
+        let previous = previous.filter(|_| self.listings.changed < Some(asked));
+        self.guests.take_listing(rows, previous, now);
         if other_url {
             self.guests.distrust_readings(now);
         }
@@ -435,7 +479,7 @@ impl RegionCache {
 
     fn abandon(&mut self, host: &Host, woken: &mut Askers) {
         woken.append(&mut self.queue.abandon(host));
-        for scan in &mut self.scans {
+        for scan in [&mut self.scan_of_changed, &mut self.scan_of_all] {
             scan.skip_host(host, woken);
         }
     }

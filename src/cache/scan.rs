@@ -1,12 +1,15 @@
-//! Reading the config of every guest, so that the index by UUID is whole.
+//! Reading the configs of many guests, so that the index by UUID is whole.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use super::query::Query;
 use super::queue::{Askers, Lane, Queue};
-use super::reading::Need;
+use super::reading::{Need, Priority};
 use crate::model::{Host, Place, VmId};
+
+/// So many configs are simply read, at once: that is quicker than any way of saving them.
+pub const FEW: usize = 32;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ScanState {
@@ -17,36 +20,30 @@ pub enum ScanState {
     Busy,
 }
 
-/// The guests of a listing from this time on, with configs from that time on.
-#[derive(Clone, Copy, Default)]
-pub struct Cover {
-    pub listing: Option<Instant>,
-    pub configs: Option<Instant>,
-}
-
-impl Cover {
-    pub fn includes(self, other: Self) -> bool {
-        self.listing >= other.listing && self.configs >= other.configs
-    }
-}
-
-/// One scan serves every Node that waits for it.
+/// One scan serves every Node that waits for it, and is finished before the next begins.
 #[derive(Default)]
 pub struct Scan {
-    pub done: Cover,
-    pub target: Cover,
-    remaining: BTreeMap<Host, BTreeSet<VmId>>,
+    /// The time that the one under way is good for, and that the last finished one was.
+    pub target: Option<Instant>,
+    pub done: Option<Instant>,
+    /// Each guest with the time from which an answer counts.
+    remaining: BTreeMap<Host, BTreeMap<VmId, Instant>>,
     askers: Askers,
 }
 
 impl Scan {
     pub fn start(
         &mut self,
-        target: Cover,
-        unread: Vec<(Place, Option<Instant>)>,
+        target: Option<Instant>,
+        unread: Vec<(Place, Instant)>,
         need: Need<'_>,
         queue: &mut Queue,
     ) {
+        let priority = if unread.len() <= FEW {
+            need.priority
+        } else {
+            Priority::Scan
+        };
         self.target = target;
         self.remaining.clear();
         for (place, since) in unread {
@@ -54,16 +51,27 @@ impl Scan {
             self.remaining
                 .entry(host.clone())
                 .or_default()
-                .insert(place.vmid);
-            queue.want(
-                Query::Config(place),
-                Lane::Host(host),
-                Need {
-                    node: None,
-                    since,
-                    ..need
-                },
-            );
+                .insert(place.vmid, since);
+            let need = Need {
+                node: None,
+                priority,
+                ..need.since(since)
+            };
+            queue.want(Query::Config(place), Lane::Host(host), need);
+        }
+    }
+
+    /// Reads the guests that have come since this scan began. A joining Node's own is likely among
+    /// them, and too new to have a name in the listing.
+    pub fn overtake(&self, mut unread: Vec<(Place, Instant)>, need: Need<'_>, queue: &mut Queue) {
+        unread.retain(|(at, _)| {
+            self.remaining
+                .get(&at.host)
+                .is_none_or(|it| !it.contains_key(&at.vmid))
+        });
+        for (place, since) in unread.into_iter().take(FEW) {
+            let lane = Lane::Host(place.host.clone());
+            queue.want(Query::Config(place), lane, need.since(since));
         }
     }
 
@@ -76,7 +84,7 @@ impl Scan {
     }
 
     pub fn left(&self) -> usize {
-        self.remaining.values().map(BTreeSet::len).sum()
+        self.remaining.values().map(BTreeMap::len).sum()
     }
 
     pub fn wait(&mut self, need: Need<'_>, queue: &Queue) -> ScanState {
@@ -90,11 +98,12 @@ impl Scan {
 
     pub fn tick_off(&mut self, place: &Place, asked: Instant, woken: &mut Askers) {
         if let Some(guests) = self.remaining.get_mut(&place.host)
-            && Some(asked) >= self.target.configs
-            && guests.remove(&place.vmid)
-            && guests.is_empty()
+            && guests.get(&place.vmid).is_some_and(|since| asked >= *since)
         {
-            self.skip_host(&place.host, woken);
+            guests.remove(&place.vmid);
+            if guests.is_empty() {
+                self.skip_host(&place.host, woken);
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! The proof that a Node's guest is gone. The rules' numbers are those of `docs/safety.md`.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::copies::{check_no_namesake, check_runs_nowhere};
@@ -21,8 +22,13 @@ const SHELF_LIFE: Duration = Duration::from_secs(10);
 pub enum Absence {
     #[default]
     Unproven,
-    First {
-        at: Instant,
+    /// A host said so then. Next comes the search for a copy, however long it takes.
+    First { at: Instant },
+    /// A host has said so again. Next comes a last look for a copy, in a newer listing.
+    Second {
+        first: Instant,
+        expires: Instant,
+        proof: Box<Proof>,
     },
 }
 
@@ -52,29 +58,40 @@ pub struct Vanished<'a> {
 impl Absence {
     pub fn prove(&mut self, lookup: &mut Lookup, vanished: &Vanished) -> Result<Proof, Stop> {
         let home = vanished.check_provable(lookup)?;
-        let witness = Witness::find(lookup, vanished.nodes, &home, vanished.last_found)?;
-        let Self::First { at: first } = *self else {
-            let since = lookup.pace.fresh_since;
-            let (_, at) = vanished.read(lookup, &home, &witness, since)?;
-            *self = Self::First { at };
-            return Err(lookup.read_all_again());
-        };
-        let second = first + BETWEEN_READINGS;
-        if lookup.now < second {
-            lookup.wake_at(second);
-            check_runs_nowhere(lookup, first)?;
-            return Err(Stop::Wait(Awaited::SecondReading));
+        match self {
+            Self::Unproven => {
+                let (_, took) = vanished.read(lookup, &home, lookup.pace.live_since)?;
+                if took.start >= lookup.pace.fresh_since {
+                    *self = Self::First { at: took.end };
+                }
+                Err(lookup.read_all_again())
+            }
+            Self::Second {
+                first,
+                expires,
+                proof,
+            } if lookup.now <= *expires => {
+                check_runs_nowhere(lookup, *first)?;
+                Ok(Proof::clone(proof))
+            }
+            &mut (Self::First { at: first } | Self::Second { first, .. }) => {
+                let second = first + BETWEEN_READINGS;
+                check_runs_nowhere(lookup, first)?;
+                if lookup.now < second {
+                    lookup.wake_at(second);
+                    return Err(Stop::Wait(Awaited::SecondReading));
+                }
+                let oldest = lookup.now.checked_sub(SHELF_LIFE).unwrap_or(second);
+                let (proof, took) = vanished.read(lookup, &home, oldest.max(second))?;
+                let (expires, proof) = (took.start + SHELF_LIFE, Box::new(proof));
+                *self = Self::Second {
+                    first,
+                    expires,
+                    proof,
+                };
+                Err(lookup.read_all_again())
+            }
         }
-        let since = lookup
-            .now
-            .checked_sub(SHELF_LIFE)
-            .map_or(second, |it| it.max(second));
-        let (proof, answered) = vanished.read(lookup, &home, &witness, since)?;
-        if lookup.pace.fresh_since < answered {
-            return Err(lookup.read_all_again());
-        }
-        check_runs_nowhere(lookup, first)?;
-        Ok(proof)
     }
 }
 
@@ -106,14 +123,14 @@ impl Vanished<'_> {
         Ok(home)
     }
 
-    /// Rules 3 and 5, by one reading. Gives what it shows, and when it came.
+    /// Rules 3 and 5, by one reading. Gives what it shows, and when it was taken.
     fn read(
         &self,
         lookup: &mut Lookup,
         home: &GuestId,
-        witness: &Witness,
         since: Instant,
-    ) -> Result<(Proof, Instant), Stop> {
+    ) -> Result<(Proof, Range<Instant>), Stop> {
+        let witness = Witness::find(lookup, self.nodes, home, self.last_found)?;
         let (node, need, GuestId(region, vmid)) = (lookup.node, lookup.fresh().since(since), home);
         let probe = VmidProbe {
             vmid: *vmid,
@@ -121,7 +138,7 @@ impl Vanished<'_> {
             read_witness: witness.node.is_some(),
         };
         let cache = lookup.cache.region(region)?;
-        let (result, answered) = cache.probe(probe, need)?;
+        let (result, took) = cache.probe(probe, need)?;
 
         // It may have joined since that host was cut off, and nothing on it would show that.
         let is_new = node.is_uninitialized() && last_host(node).is_none();
@@ -148,7 +165,7 @@ impl Vanished<'_> {
             url: membership.url.clone(),
             witness: witness.node.map(|node| node.name.clone()),
         };
-        Ok((proof, answered))
+        Ok((proof, took))
     }
 
     /// Whether the guest that holds the VMID now is surely not the Node's.

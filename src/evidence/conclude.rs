@@ -2,6 +2,7 @@
 
 use super::absence::{Absence, Vanished};
 use super::agent::{self, AgentAddresses};
+use super::candidates::Candidates;
 use super::identity::{Identity, identify};
 use super::lookup::Lookup;
 use super::matching::Match;
@@ -10,7 +11,7 @@ use super::presence::{Guest, Presence};
 use super::reason::Reason;
 use super::stop::{DeletionRule, Stop};
 use super::witness::LastFound;
-use crate::cache::{Miss, POLL};
+use crate::cache::{Depth, Miss, POLL};
 use crate::config::Config;
 use crate::model::{Marks, NodeView, Nodes, ProviderId, Ready};
 
@@ -31,7 +32,7 @@ pub fn conclude(
 ) -> Result<Presence, Stop> {
     check_ours(lookup.node, lookup.config).map_err(|why| why.under(DeletionRule::Ours))?;
     let is_unwell = lookup.is_watched() && lookup.node.ready == Ready::False;
-    if is_unwell && lookup.now >= lookup.pace.seen + POLL {
+    if is_unwell && lookup.now >= lookup.pace.seen + POLL && lookup.pace.is_alert(lookup.now) {
         // So that the answer is known by the time it matters.
         let _ = lookup.listen();
     }
@@ -45,7 +46,13 @@ pub fn conclude(
                 last_found: &trail.last_found,
                 why,
             };
-            trail.absence.prove(lookup, &vanished).map(Presence::Gone)
+            let proven = trail.absence.prove(lookup, &vanished);
+            if let Err(Stop::Unknown(..)) = proven {
+                trail.absence = Absence::Unproven;
+                // The Node stays, and a copy that runs would be the better reason.
+                Candidates::by_uuid(lookup, Depth::Changed)?;
+            }
+            proven.map(Presence::Gone)
         }
     }
 }

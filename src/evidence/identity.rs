@@ -10,7 +10,7 @@ use crate::model::{NodeView, ProviderId};
 
 pub enum Identity {
     Found(Box<Match>),
-    /// Its home does not hold its guest, and no guest that can be read runs with its UUID.
+    /// Its home does not hold its guest, and no guest that has been read runs with its UUID.
     Missing(Reason),
 }
 
@@ -30,7 +30,17 @@ pub fn identify(lookup: &mut Lookup) -> Result<Identity, Stop> {
         return agreeing(node, guest);
     }
 
-    let mut candidates = Candidates::by_uuid(lookup, Depth::Changed)?;
+    // A proof has to scan after its first reading, so it does not scan before as well.
+    let is_vacated =
+        own.is_none() && home.is_ok() && whole.is_none_or(|it| it.config.uuid.is_some());
+    let may_be_gone =
+        is_vacated && lookup.is_watched() && !lookup.is_joining() && lookup.home().is_some();
+    let depth = if may_be_gone {
+        Depth::Index
+    } else {
+        Depth::Changed
+    };
+    let mut candidates = Candidates::by_uuid(lookup, depth)?;
     if candidates.running.is_empty() {
         if let Some(stopped) = own {
             candidates.check_sure()?;

@@ -10,10 +10,6 @@ use crate::cache::{Cache, GuestId, Membership, Miss, Need, Priority};
 use crate::config::Config;
 use crate::model::{GuestConfig, LiveStatus, NodeView, ProviderId, Ready, Region, Taint, label};
 
-/// A guest that has been off for this long is read once a minute, and when its row changes.
-const LONG_OFF: Duration = Duration::from_secs(300);
-const LONG_OFF_INTERVAL: Duration = Duration::from_secs(60);
-
 pub struct Lookup<'a> {
     pub node: &'a NodeView,
     pub config: &'a Config,
@@ -82,42 +78,34 @@ impl<'a> Lookup<'a> {
         self.wishes.wake_at = Some(self.wishes.wake_at.map_or(time, |it| it.min(time)));
     }
 
-    /// Ends this lookup, for one at once in which everything is read again.
+    /// Ends this lookup, for one at once in which everything is read again, ahead of other Nodes.
     pub fn read_all_again(&mut self) -> Stop {
         self.pace.refresh(self.now);
+        self.pace.is_proving = true;
         self.wake_at(self.now);
         Stop::Wait(Awaited::Answer)
     }
 
-    /// For facts of this lookup.
+    /// For facts as new as the last poll.
     pub fn fresh(&self) -> Need<'a> {
         Need {
             node: Some(&self.node.name),
-            priority: if self.is_joining() {
-                Priority::Join
-            } else {
-                Priority::Upkeep
+            priority: match () {
+                () if self.is_joining() => Priority::Join,
+                () if self.pace.is_proving => Priority::Proof,
+                () if self.is_watched() => Priority::NotReady,
+                () => Priority::Upkeep,
             },
+            began: self.pace.waiting_since.unwrap_or(self.now),
             since: Some(self.pace.fresh_since),
+            retry_since: self.pace.live_since,
             now: self.now,
         }
     }
 
-    /// For the word of a guest's own host.
+    /// For facts about single guests, which are read at the Node's pace.
     pub fn live(&self) -> Need<'a> {
-        let long_off = self
-            .pace
-            .stopped_since
-            .is_some_and(|since| self.now >= since + LONG_OFF);
-        let at_rest = long_off
-            && self.node.has_taint(Taint::SHUTDOWN)
-            && self.out_of_service_after().is_none();
-        let earlier = self
-            .pace
-            .fresh_since
-            .checked_sub(LONG_OFF_INTERVAL)
-            .filter(|_| at_rest);
-        self.fresh().since(earlier.unwrap_or(self.pace.fresh_since))
+        self.fresh().since(self.pace.live_since)
     }
 
     pub fn membership(&mut self, region: &Region, ask_quorum: bool) -> Result<&Membership, Miss> {

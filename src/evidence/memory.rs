@@ -7,14 +7,18 @@ use super::conclude::{Trail, conclude};
 use super::heartbeat::{Heartbeat, HeartbeatWatch};
 use super::lookup::{Lookup, Wishes};
 use super::pace::Pace;
+use super::power::Power;
 use super::presence::{Conclusion, Presence};
 use super::stop::{Awaited, DeletionRule, Stop};
-use crate::cache::Cache;
+use crate::cache::{Cache, RegionCache};
 use crate::config::Config;
 use crate::model::{NodeView, Nodes, Ready};
 
 /// Longer than any proof should take.
 const OVERDUE: Duration = Duration::from_secs(120);
+
+/// Statistics that have not moved in two polls stand still.
+const STATISTICS_STALL: Duration = Duration::from_secs(25);
 
 pub struct NodeMemory {
     pace: Pace,
@@ -44,6 +48,7 @@ impl NodeMemory {
         cache: &mut Cache,
         now: Instant,
     ) -> Wishes {
+        let is_stale = self.pace.live_since < self.pace.fresh_since;
         let mut lookup = Lookup {
             node,
             config,
@@ -57,7 +62,9 @@ impl NodeMemory {
         self.trail.awaits_agent = false;
         let last = self.last.as_ref().map(|it| &it.presence);
         let outcome = conclude(&mut lookup, nodes, &mut self.trail, last);
-        let Lookup { wishes, met, .. } = lookup;
+        let Lookup {
+            mut wishes, met, ..
+        } = lookup;
         let (presence, stopped_by) = match outcome {
             Err(Stop::Wait(awaited)) => {
                 self.awaited = Some(awaited);
@@ -74,8 +81,19 @@ impl NodeMemory {
         if stopped_by.is_some() {
             self.discard_proof();
         }
+        if self.last.as_ref().is_none_or(|it| it.presence != presence) {
+            // Facts that were read at a slow pace can only confirm the last conclusion.
+            self.pace.stir(now);
+            if is_stale {
+                self.pace.live_since = self.pace.fresh_since;
+                self.awaited = Some(Awaited::Answer);
+                wishes.wake_at = Some(now);
+                return wishes;
+            }
+        }
         self.awaited = None;
         self.pace.waiting_since = None;
+        self.pace.is_proving = false;
         self.last = Some(Conclusion {
             presence,
             met,
@@ -115,11 +133,17 @@ impl NodeMemory {
         self.pace.seen
     }
 
+    /// For a change that may bear on the Node, such as a new config.
+    pub fn stir(&mut self, now: Instant) {
+        self.pace.stir(now);
+    }
+
     pub fn discard_proof(&mut self) {
         self.trail.absence = Absence::Unproven;
     }
 
     pub fn node_changed(&mut self, old: &NodeView, new: &NodeView, now: Instant) {
+        self.pace.stir(now);
         let joined_again = new.is_uninitialized() && !old.is_uninitialized();
         if old.system_uuid != new.system_uuid || joined_again {
             *self = Self::new(now);
@@ -134,8 +158,20 @@ impl NodeMemory {
     }
 
     /// The listing of the poll that began then has come.
-    pub fn polled(&mut self, poll: Instant) {
-        self.pace.polled(poll);
+    pub fn polled(&mut self, region: &RegionCache, poll: Instant) {
+        let runs_on = match self.last.as_ref().map(|it| &it.presence) {
+            Some(Presence::Present(guest)) if guest.power == Power::Running => {
+                let cached = region.guests.get(guest.place.vmid);
+                let since = poll.checked_sub(STATISTICS_STALL).unwrap_or(poll);
+                guest.region == region.name
+                    && cached.is_some_and(|it| it.is_same_process_since(since))
+            }
+            _ => false,
+        };
+        self.pace.polled(poll, runs_on);
+        if let Some(changed) = region.listings.changed {
+            self.pace.stir(changed);
+        }
     }
 
     pub fn heartbeat_read(&mut self, heartbeat: Heartbeat, asked: Instant, now: Instant) {

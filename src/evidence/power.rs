@@ -40,13 +40,18 @@ pub fn power(lookup: &mut Lookup, guest: &Match) -> Result<Power, Stop> {
         return Ok(Power::Stopped);
     }
     let since = *lookup.pace.stopped_since.get_or_insert(lookup.now);
-    match lookup
+    let Some(due) = lookup
         .out_of_service_after()
         .and_then(|after| since.checked_add(after))
-    {
-        Some(due) if is_out_of_service(lookup, due)? => Ok(Power::OutOfService),
-        _ => Ok(Power::Stopped),
-    }
+    else {
+        return Ok(Power::Stopped);
+    };
+    // Every reading of the period counts, so none is left out.
+    lookup.pace.stir(lookup.now);
+    Ok(match is_out_of_service(lookup, due)? {
+        true => Power::OutOfService,
+        false => Power::Stopped,
+    })
 }
 
 /// A host that is cut off calls a guest stopped that HA has started elsewhere.
@@ -67,15 +72,12 @@ fn is_out_of_service(lookup: &mut Lookup, due: Instant) -> Result<bool, Stop> {
         lookup.wake_at(due);
         return Ok(false);
     }
-    if lookup.pace.fresh_since < due {
-        return Err(lookup.read_all_again());
-    }
     if lookup.check_silent().is_err() {
         return Ok(false);
     }
     check_runs_nowhere(lookup, due)?;
-    // The scan may have taken long.
-    if lookup.now > lookup.pace.fresh_since + POLL {
+    // Last, since the scan may take long.
+    if lookup.pace.live_since < due || lookup.now > lookup.pace.live_since + POLL {
         return Err(lookup.read_all_again());
     }
     Ok(true)

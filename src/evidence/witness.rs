@@ -121,7 +121,7 @@ fn read_guest_of(
     node: &NodeView,
     GuestId(region, vmid): &GuestId,
 ) -> Result<Option<GuestConfig>, Miss> {
-    let need = lookup.fresh();
+    let need = lookup.live();
     let region = lookup.cache.region(region)?;
     let config = region.config(*vmid, need)?;
     let listed_running = region.guests.get(*vmid).is_some_and(|it| it.row.running);

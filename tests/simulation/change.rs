@@ -68,6 +68,7 @@ impl World {
     pub fn apply_all(&mut self, changes: impl IntoIterator<Item = Change>) {
         for change in changes {
             if self.attempt(&change).is_some() {
+                self.changed = self.now;
                 self.note(format!("{change:?}"));
             }
         }

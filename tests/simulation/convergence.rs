@@ -124,7 +124,7 @@ impl World {
         if !(asks_agent && guest.has_agent() && guest.agent == Agent::Answers) {
             return Ok(());
         }
-        // Without discovery, the first address that was found stays.
+        // Without discovery the guests take turns, one in a minute.
         let is_true = |ip| ip == address(guest) || !self.config.features.network.discover;
         require(view.published_ips().any(is_true), "its address is untrue")
     }

@@ -12,6 +12,7 @@ mod ha;
 mod histories;
 mod invariants;
 mod nodes;
+mod rest;
 mod scenarios;
 mod statistics;
 mod world;

@@ -1,6 +1,6 @@
 //! The clock, and the loop that carries out the engine's tasks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -69,10 +69,15 @@ pub struct World {
     pub leases_unreadable: bool,
     /// Happens inside a probe, after so many of its requests.
     pub ambush: Option<(usize, Change)>,
+    /// When the last change happened.
+    pub changed: Time,
 
+    pub queries: usize,
     pub requests: Vec<&'static str>,
     pub writes: Vec<(Time, Write)>,
     pub said: Vec<(NodeName, Notice)>,
+    /// By the Node's UID.
+    pub last_said: HashMap<(Box<str>, Notice), Time>,
     /// What a history has come to, for the test to count.
     pub reached: BTreeSet<&'static str>,
     /// Whether the journal has every request too.
@@ -128,9 +133,12 @@ impl World {
             flaky: false,
             leases_unreadable: false,
             ambush: None,
+            changed: Time::ZERO,
+            queries: 0,
             requests: Vec::new(),
             writes: Vec::new(),
             said: Vec::new(),
+            last_said: HashMap::new(),
             reached: BTreeSet::new(),
             verbose: false,
             journal: Vec::new(),
@@ -279,6 +287,8 @@ impl World {
                 leader.in_flight[region] += 1;
                 assert!(leader.in_flight[region] <= 2, "three queries are in flight");
                 let call = Call::new(region, query, leader.urls[region]);
+                // This client sets no URL aside, so that query makes no request.
+                self.queries += usize::from(call.query != Query::RetryFailedUrl);
                 self.request(term, call);
             }
             Task::ReadHeartbeat(name) => {
@@ -287,6 +297,7 @@ impl World {
             Task::Write(write) => self.via_kubernetes(term, Event::Commit(write)),
             Task::Say(node, notice) => {
                 self.note(format!("  says {}: {}", node.name, notice.message));
+                self.hear(&node.name, &node.uid, &notice);
                 self.said.push((node.name, notice));
             }
             Task::Initialized(_) => {}

@@ -90,13 +90,15 @@ impl Engine {
             return;
         };
         woken.askers.iter().for_each(|name| self.make_due(name));
-        let Some(poll) = woken.poll else { return };
+        let Some((poll, cache)) = woken.poll.zip(self.cache.get(region)) else {
+            return;
+        };
         let is_elsewhere = |(home, _)| home != *region && self.config.cluster(&home).is_some();
         for node in self.nodes.values() {
             if let Some(tracked) = self.tracked.get_mut(&node.name)
                 && !node.home().is_some_and(is_elsewhere)
             {
-                tracked.memory.polled(poll);
+                tracked.memory.polled(cache, poll);
                 self.due.insert(super::turn_of(node));
             }
         }
@@ -127,9 +129,13 @@ impl Engine {
             self.budget.end(&subject.uid, &outcome, now);
         }
         if matches!(outcome, Outcome::Patched(_) | Outcome::Deleted) {
+            let notices = match self.tracked.get_mut(&subject.name) {
+                Some(tracked) => tracked.said.announce(&action, now),
+                // The watch was quicker to say that it is deleted.
+                None => action.announcements(),
+            };
             let say = |notice| Task::Say(subject.clone(), notice);
-            self.tasks
-                .extend(action.announcements().into_iter().map(say));
+            self.tasks.extend(notices.into_iter().map(say));
         }
         let Some(tracked) = self.tracked.get_mut(&subject.name) else {
             return;

@@ -8,7 +8,7 @@ mod tracked;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use task::{Outcome, Subject, Task, Write};
 
@@ -23,6 +23,9 @@ use tracked::Tracked;
 pub const MOST_WRITES_IN_FLIGHT: usize = 8;
 /// Between steps, the Lease and the watch have their turn.
 const NODES_PER_STEP: usize = 64;
+
+/// Time for one batch of Nodes that waited for the budget to be proven gone anew.
+const BETWEEN_BATCHES: Duration = Duration::from_secs(30);
 
 /// Uninitialised Nodes sort first.
 type Turn = (bool, NodeName);
@@ -46,6 +49,7 @@ pub struct Engine {
     alarms: BTreeSet<(Instant, NodeName)>,
     awaiting_slot: BTreeSet<Turn>,
     awaiting_budget: BTreeSet<NodeName>,
+    next_batch: Instant,
     awaiting_heartbeat: BTreeSet<NodeName>,
     writes_in_flight: usize,
     budget: Budget,
@@ -69,6 +73,7 @@ impl Engine {
             awaiting_slot: BTreeSet::new(),
             alarms: BTreeSet::new(),
             awaiting_budget: BTreeSet::new(),
+            next_batch: now,
             awaiting_heartbeat: BTreeSet::new(),
             writes_in_flight: 0,
             budget: Budget::default(),
@@ -77,10 +82,12 @@ impl Engine {
     }
 
     pub fn configure(&mut self, config: Arc<Config>, now: Instant) {
-        if self.cache.configure(&config, now) {
-            self.tracked
-                .values_mut()
-                .for_each(|it| it.memory.discard_proof());
+        let moved = self.cache.configure(&config, now);
+        for Tracked { memory, .. } in self.tracked.values_mut() {
+            memory.stir(now);
+            if moved {
+                memory.discard_proof();
+            }
         }
         self.config = config;
         self.awaiting_budget.clear();
@@ -140,11 +147,14 @@ impl Engine {
         while self.alarms.first().is_some_and(|(alarm, _)| now >= *alarm) {
             woken.extend(self.alarms.pop_first().map(|(_, name)| name));
         }
-        if self
-            .budget
-            .has_room(self.config.lifecycle.max_deletions_per_minute, now)
+        // Only as many as may go are proven again, however many wait.
+        let limit = self.config.lifecycle.max_deletions_per_minute;
+        if self.budget.has_room(limit, now)
+            && now >= self.next_batch
+            && !self.awaiting_budget.is_empty()
         {
-            woken.extend(std::mem::take(&mut self.awaiting_budget));
+            self.next_batch = now + BETWEEN_BATCHES;
+            woken.extend((0..limit).map_while(|_| self.awaiting_budget.pop_first()));
         }
         woken.iter().for_each(|name| self.make_due(name));
 
@@ -172,10 +182,11 @@ impl Engine {
             return Some(now);
         }
         let alarm = self.alarms.first().map(|(alarm, _)| *alarm);
-        let budget = self
-            .budget
-            .grows_at()
-            .filter(|_| !self.awaiting_budget.is_empty());
+        let budget = match self.next_batch {
+            _ if self.awaiting_budget.is_empty() => None,
+            next if next > now => Some(next),
+            _ => self.budget.grows_at(),
+        };
         [self.cache.wake_at(), alarm, budget]
             .into_iter()
             .flatten()
@@ -194,6 +205,9 @@ impl Engine {
         let is_wanted = self.unjudged.as_ref().is_none_or(|it| it.contains(name));
         if tracked.writing || self.awaiting_budget.contains(name) || !is_wanted {
             return;
+        }
+        if node.terminating && self.unjudged.is_none() {
+            return tracked.set_state(State::Gone, &mut self.counts);
         }
         let memory = &mut tracked.memory;
         let wishes = memory.look_up(node, &self.nodes, &self.config, &mut self.cache, now);
@@ -230,7 +244,7 @@ impl Engine {
         }
         if plan.actions.is_empty() && plan.notices.is_empty() {
             if plan.state == State::Ok && node.is_ready() {
-                tracked.said.is_well();
+                tracked.said.is_well(now);
             }
             return;
         }

@@ -1,20 +1,33 @@
 //! What has been said about one Node, so that a state which holds still is said once.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::time::{Duration, Instant};
 
+use crate::cache::POLL;
 use crate::model::Notice;
+use crate::plan::Action;
 
 const MOST_REMEMBERED: usize = 32;
+/// The same write again within this time means that somebody keeps undoing it.
+const FIGHT: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct Said {
     notices: Vec<u64>,
+    well_since: Option<Instant>,
+    /// The last write of addresses, and the last of anything else.
+    writes: [Option<(u64, Instant)>; 2],
+}
+
+fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
 impl Said {
-    /// True once for each notice, until the Node is well again.
+    /// True once for each notice, until the Node has been well for a while.
     pub fn is_news(&mut self, notice: &Notice) -> bool {
-        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(notice);
+        self.well_since = None;
+        let hash = hash(notice);
         let is_news = !self.notices.contains(&hash);
         if is_news {
             if self.notices.len() == MOST_REMEMBERED {
@@ -25,7 +38,22 @@ impl Said {
         is_news
     }
 
-    pub fn is_well(&mut self) {
-        *self = Self::default();
+    pub fn is_well(&mut self, now: Instant) {
+        if now >= *self.well_since.get_or_insert(now) + POLL {
+            self.notices = Vec::new();
+        }
+    }
+
+    /// What to say about a write that went through: nothing, if it only repeats the last.
+    pub fn announce(&mut self, action: &Action, now: Instant) -> Vec<Notice> {
+        let notices = action.announcements();
+        if notices.is_empty() {
+            return notices;
+        }
+        let last = &mut self.writes[usize::from(matches!(action, Action::SetAddresses(_)))];
+        match last.replace((hash(&notices), now)) {
+            Some((last, at)) if last == hash(&notices) && now < at + FIGHT => Vec::new(),
+            _ => notices,
+        }
     }
 }

@@ -31,7 +31,7 @@ impl History {
     }
 
     pub fn lose_hosts(&mut self) {
-        self.begin();
+        self.begin(false);
         for host in 0..self.world.clusters[EAST].hosts.len() {
             let vmid = ANCHORS + host as u32;
             let name = format!("anchor{host}");

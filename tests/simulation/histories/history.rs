@@ -82,7 +82,8 @@ impl History {
         }
     }
 
-    pub fn begin(&mut self) {
+    pub fn begin(&mut self, is_crowded: bool) {
+        let crowd = is_crowded.then(|| self.crowd_in());
         for cluster in (0..self.regions).chain([STRANGER]) {
             for vmid in VMIDS.take(self.rng.usize(1..=4)) {
                 let name = self.new_name();
@@ -93,12 +94,16 @@ impl History {
         self.world.apply(NewLeader);
         self.world
             .run(seconds(one_of(&mut self.rng, &[0, 1, 1, 12])));
+        if let Some(nodes) = crowd {
+            self.world.run(seconds(self.rng.u64(..90)));
+            (0..self.rng.u8(1..=3)).for_each(|_| self.strike(&nodes));
+        }
         self.world.flaky = self.rng.u8(..5) == 0;
         self.world.leases_unreadable = self.rng.u8(..10) == 0;
     }
 
-    pub fn suffer(&mut self) {
-        self.begin();
+    pub fn suffer(&mut self, is_crowded: bool) {
+        self.begin(is_crowded);
         for _ in 0..self.rng.u8(4..20) {
             let mut changes = match self.rng.u8(..10) {
                 0..5 => self.about_a_guest(),
@@ -331,7 +336,8 @@ impl History {
         }
     }
 
-    /// Ends the faults. What was stopped, destroyed, silenced or held by a finalizer stays so.
+    /// Ends the faults. What was stopped, destroyed, silenced or held by a finalizer stays so,
+    /// and an HA lookup that fails goes on failing.
     pub fn heal(&mut self) {
         self.end_faults(|_| true);
     }
@@ -353,7 +359,6 @@ impl History {
             changes.extend(wrong.map(|(url, _)| SetRoute(index, url, Route::Host(0))));
             let powerless = matches!(cluster.rights, Rights::Nothing | Rights::Revoked);
             changes.extend(powerless.then_some(SetRights(index, Rights::VmAudit)));
-            changes.extend(cluster.ha_fails.then_some(FailHa(index, false)));
             let is_stalled = cluster.hosts.iter().any(|host| host.stalled);
             changes.extend(is_stalled.then_some(StallStatistics(index, false)));
         }

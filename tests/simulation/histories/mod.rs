@@ -3,6 +3,7 @@
 //! `SIMULATION_SEED=n` runs one history and prints it with every request. `SOAK_HISTORIES=n` runs
 //! that many.
 
+mod crowd;
 mod fencing;
 mod history;
 
@@ -17,10 +18,14 @@ use crate::cluster::{At, Guest};
 use history::History;
 
 const HISTORIES: u64 = 2000;
+/// One history in so many has a crowd, and one in so many is followed until it rests. Both cost
+/// too much for all.
+const CROWDED: u64 = 200;
+const RESTED: u64 = 4;
 const MOST_FAILURES: usize = 8;
 
 /// A run that reaches one of these in under 1% of its histories shows too little.
-const MUST_REACH: [&str; 12] = [
+const MUST_REACH: [&str; 13] = [
     "an ID by VMID",
     "an ID by UUID",
     "a deletion for a free VMID",
@@ -33,6 +38,7 @@ const MUST_REACH: [&str; 12] = [
     "a change inside an inquiry",
     "a Node kept for a copy behind a reused VMID",
     "a Node that a finalizer holds",
+    "rest",
 ];
 
 #[test]
@@ -93,7 +99,7 @@ fn live_many(live: fn(u64, bool) -> BTreeSet<&'static str>, count: u64, must_rea
 fn a_seed_gives_the_same_history_each_time() {
     let story = |seed| {
         let mut history = History::new(seed);
-        history.suffer();
+        history.suffer(false);
         let writes = history.world.writes.iter();
         let writes = writes.map(|(time, write)| (*time, write.action.clone()));
         (Vec::from_iter(writes), history.world.requests.clone())
@@ -115,10 +121,13 @@ fn live_with_ha(seed: u64, verbose: bool) -> BTreeSet<&'static str> {
 fn live(seed: u64, verbose: bool) -> BTreeSet<&'static str> {
     let mut history = History::new(seed);
     history.world.verbose = verbose;
-    history.suffer();
+    history.suffer(seed.is_multiple_of(CROWDED));
     history.heal();
     let world = &mut history.world;
     world.converge();
+    if seed.is_multiple_of(RESTED) {
+        world.come_to_rest();
+    }
     for node in world.store.nodes.values() {
         let is_swapped_in = |(at, guest): (At, &Guest)| {
             let old = world.destroyed.get(&at).filter(|(old, _)| old.running);

@@ -88,7 +88,8 @@ fn a_heartbeat_causes_no_examination() {
 
 #[test]
 fn the_search_backs_off_and_yet_a_new_vm_is_noticed_within_15_seconds() {
-    let mut world = crowd(50, 0);
+    // So few that each search reads them all, whatever their uptime shows.
+    let mut world = crowd(30, 0);
     world.at_once([vm(WORKER, 1, "worker"), Hide(WORKER, true)]);
     world.apply(Rename(WORKER, "other".into()));
     let mut searches = Vec::new();
@@ -99,7 +100,7 @@ fn the_search_backs_off_and_yet_a_new_vm_is_noticed_within_15_seconds() {
     }
     assert_eq!(
         searches,
-        [0, 1, 3, 7, 15, 31, 61].map(|minute| (minute, 50))
+        [0, 1, 3, 7, 15, 31, 61].map(|minute| (minute, 30))
     );
 
     world.at_once([Hide(WORKER, false)]).run(seconds(15));

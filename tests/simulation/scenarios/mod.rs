@@ -3,6 +3,7 @@
 mod copies;
 mod deletion;
 mod identity;
+mod liveness;
 mod load;
 mod power;
 mod witness;

@@ -1,0 +1,64 @@
+//! A state that holds still is said once, and comes to cost next to nothing.
+
+use std::time::Duration;
+
+use proxmox_ccm::model::{NodeName, Notice};
+
+use crate::cluster::seconds;
+use crate::nodes::Node;
+use crate::world::World;
+
+/// How long the requests may take to fall to the resting rate.
+const WINDING_DOWN: Duration = seconds(300);
+const MINUTES_MEASURED: usize = 2;
+/// In a minute: seven listings and an HA reading.
+const QUERIES_FOR_A_REGION: usize = 8;
+/// In a minute, for a Node that is not Ready or has no guest that runs.
+const QUERIES_FOR_AN_UNWELL_NODE: usize = 3;
+
+impl World {
+    /// Panics if the same was said of the same Node before, and nothing has happened since.
+    pub fn hear(&mut self, name: &NodeName, uid: &str, notice: &Notice) {
+        let node = self.store.nodes.get(name);
+        let Some(node) = node.filter(|node| *node.view.uid == *uid) else {
+            return;
+        };
+        let since = self.changed.max(node.changed);
+        let last = self
+            .last_said
+            .insert((uid.into(), notice.clone()), self.now);
+        if let Some(last) = last.filter(|last| *last > since) {
+            panic!("said of {name} at {last:?} and now again: {notice:?}");
+        }
+    }
+
+    /// For a world that has converged.
+    pub fn come_to_rest(&mut self) {
+        let start = self.now;
+        self.run(WINDING_DOWN);
+        let (queries, writes, said) = (self.queries, self.writes.len(), self.said.len());
+        self.run(seconds(60 * MINUTES_MEASURED as u64));
+        // Two copies that disagree turn their Node Ready and back for ever.
+        if self.store.nodes.values().any(|node| node.changed > start) {
+            return;
+        }
+        assert_eq!(self.writes.len(), writes, "it writes at rest");
+        assert_eq!(self.said[said..], [], "it speaks at rest");
+        let nodes = self.store.nodes.values().map(|it| self.resting_queries(it));
+        let rate = self.config.clusters.len() * QUERIES_FOR_A_REGION + nodes.sum::<usize>();
+        let (queries, most) = (self.queries - queries, rate * MINUTES_MEASURED);
+        assert!(queries <= most, "{queries} queries at rest, not {most}");
+        self.reached.insert("rest");
+    }
+
+    fn resting_queries(&self, node: &Node) -> usize {
+        if node.view.terminating {
+            return 0;
+        }
+        let guest = node.home().and_then(|at| self.guest(at));
+        let runs = guest.is_some_and(|guest| node.owns(guest) && guest.running);
+        let is_well = runs && node.view.is_ready() && !node.view.is_uninitialized();
+        let agent = usize::from(node.view.provided_ips.is_empty());
+        agent + usize::from(!is_well) * QUERIES_FOR_AN_UNWELL_NODE
+    }
+}
