@@ -63,3 +63,9 @@ lifecycle:
   max_deletions_per_minute: 10
   # Free a Node's Pods and volumes once its VM has been stopped for this long.
   #out_of_service_after: 2m
+
+# Move Pods away before a host goes down. With this section, run `proxmox-ccm setup kubernetes` again.
+#drain:
+#  on_shutdown: true
+#  on_maintenance: true
+#  timeout: 3m

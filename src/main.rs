@@ -44,6 +44,8 @@ async fn run(
         Command::Status(args) => {
             commands::status::run(&options, args.node.as_deref(), args.output).await
         }
+        Command::Drain(args) => commands::drain::drain(&options, &args).await,
+        Command::Undrain(args) => commands::drain::undrain(&options, &args).await,
         Command::Setup(args) => match args.side {
             Side::Proxmox(args) => setup::proxmox(&options, &args),
             Side::Kubernetes(args) => setup::kubernetes(options, args).await,

@@ -13,6 +13,8 @@ use crate::model::Region;
 pub enum Command {
     Check(Check),
     Status(Status),
+    Drain(DrainArgs),
+    Undrain(UndrainArgs),
     Setup(Setup),
 }
 
@@ -49,6 +51,52 @@ pub struct Status {
     /// explain this Node in full
     #[argh(positional, arg_name = "NODE")]
     pub node: Option<String>,
+    /// text (default) or json
+    #[argh(option, short = 'o', default = "Output::Text")]
+    pub output: Output,
+}
+
+/// Cordon the Nodes on a Proxmox host, and evict their Pods.
+#[derive(ArgsInfo, FromArgs, Clone, Debug, PartialEq)]
+#[argh(
+    subcommand,
+    name = "drain",
+    help_triggers("-h", "--help"),
+    example = "{command_name} pve2 --dry-run",
+    note = "It waits for at most drain.timeout; run it again to carry on. The cordons go once the
+Nodes have rebooted, or with undrain. --dry-run lists the Nodes and their Pods.",
+    error_code(1, "refused, or not finished"),
+    error_code(2, "bad flags, a bad config, or no such host")
+)]
+pub struct DrainArgs {
+    /// a host, or REGION/HOST (default: this machine)
+    #[argh(positional, arg_name = "HOST")]
+    pub host: Option<String>,
+    /// drain even if the control plane would lose its majority
+    #[argh(switch)]
+    pub force: bool,
+    /// for proxmox-ccm-drain.service: drain this machine only if it is shutting down
+    #[argh(switch)]
+    pub on_shutdown: bool,
+    /// text (default) or json
+    #[argh(option, short = 'o', default = "Output::Text")]
+    pub output: Output,
+}
+
+/// Lift the cordons that a drain set on a Proxmox host.
+#[derive(ArgsInfo, FromArgs, Clone, Debug, PartialEq)]
+#[argh(
+    subcommand,
+    name = "undrain",
+    help_triggers("-h", "--help"),
+    note = "A cordon that somebody else set stays.",
+    error_code(1, "not finished"),
+    error_code(2, "bad flags, a bad config, or no such host")
+)]
+pub struct UndrainArgs {
+    /// a host, or REGION/HOST (default: this machine)
+    #[argh(positional, arg_name = "HOST")]
+    pub host: Option<String>,
     /// text (default) or json
     #[argh(option, short = 'o', default = "Output::Text")]
     pub output: Output,

@@ -1,7 +1,8 @@
 //! The commands that end by themselves.
 
 pub mod check;
-pub mod host;
+pub mod drain;
+mod host;
 mod in_use;
 mod layout;
 mod leader;
@@ -9,5 +10,6 @@ pub mod output;
 pub mod rights;
 pub mod setup;
 pub mod status;
+mod systemctl;
 mod terminal;
 mod verdicts;

@@ -38,6 +38,8 @@ pub struct Verdicts<'a> {
     pub all: Vec<Verdict<'a>>,
     /// Where each guest is listed.
     pub hosts: BTreeMap<(Region, VmId), Host>,
+    /// Of all regions together.
+    pub host_count: usize,
 }
 
 pub async fn list_nodes(api: &Api) -> Result<Nodes, ApiError> {
@@ -131,7 +133,13 @@ impl<'a> Judge<'a> {
             let places = region.guests.iter().map(|guest| &guest.row.place);
             places.map(|at| ((region.name.clone(), at.vmid), at.host.clone()))
         });
+        let members = self
+            .engine()
+            .cache()
+            .iter()
+            .filter_map(|it| it.listings.membership());
         Verdicts {
+            host_count: members.map(|membership| membership.hosts.len()).sum(),
             all: self.wanted.iter().map(verdict).collect(),
             hosts: hosts.collect(),
         }

@@ -3,6 +3,7 @@
 
 mod driver;
 mod engine;
+pub mod eviction;
 mod regions;
 mod run;
 mod writes;

@@ -21,12 +21,24 @@ pub struct Drain {
     pub ours: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Cause {
     Shutdown,
     Maintenance,
     Command,
+}
+
+impl Cause {
+    pub const ALL: [Self; 3] = [Self::Shutdown, Self::Maintenance, Self::Command];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Shutdown => "shutdown",
+            Self::Maintenance => "maintenance",
+            Self::Command => "command",
+        }
+    }
 }
 
 impl Drain {

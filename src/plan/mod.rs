@@ -3,6 +3,8 @@
 mod action;
 mod addresses;
 pub mod certificates;
+pub mod cordon;
+pub mod drain;
 mod labels;
 pub mod notice;
 mod state;

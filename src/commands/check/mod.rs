@@ -1,5 +1,6 @@
 //! `proxmox-ccm check`: is everything set up? It only reads.
 
+mod drain;
 mod expiry;
 mod files;
 mod kubernetes;
@@ -47,5 +48,5 @@ async fn online(options: &Options, config: &Config, api: Option<&Api>, report: &
             );
         }
     };
-    tokio::join!(join_all(regions), cluster);
+    tokio::join!(join_all(regions), cluster, drain::unit(config, report));
 }

@@ -39,7 +39,9 @@ pub async fn check(api: &Api, config: &Config, report: &Report) {
     add_findings(&quick);
 
     judge.finish(&report.progress).await;
-    let mut all = judge.verdicts().all;
+    let verdicts = judge.verdicts();
+    super::drain::control_plane(&nodes, &verdicts, report);
+    let mut all = verdicts.all;
     shared_uuids(&all)
         .into_iter()
         .for_each(|finding| report.add(finding));

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::drain::DrainEntry;
 use super::rules::{self, RuleEntry};
 use crate::cache::GuestId;
 use crate::commands::leader::Leader;
@@ -27,6 +28,7 @@ pub struct Entry {
     pub evidence: String,
     pub changes: Vec<Change>,
     pub notices: Vec<String>,
+    pub drain: Option<DrainEntry>,
     pub deletion_rules: Option<[RuleEntry; 6]>,
 }
 
@@ -48,6 +50,7 @@ impl Entry {
         } = verdict;
         let (guest, host) = whereabouts(verdict, verdicts);
         let (region, vmid) = guest.unzip();
+        let drain = DrainEntry::of(verdict, config);
         let changes: Vec<_> = plan.actions.iter().map(Change::new).collect();
         let notices = plan.notices.iter().map(|notice| notice.message.clone());
         // What is said about any other Node repeats the evidence.
@@ -77,7 +80,15 @@ impl Entry {
                 true => State::Uninitialized,
                 false => plan.state,
             },
-            summary: summary(verdict, if leader.is_at_work { "will" } else { "would" }),
+            summary: match &drain {
+                Some(drain) => format!(
+                    "{}; {}",
+                    drain.summary(),
+                    summary(verdict, if leader.is_at_work { "will" } else { "would" })
+                ),
+                None => summary(verdict, if leader.is_at_work { "will" } else { "would" }),
+            },
+            drain,
             evidence: match presence {
                 Presence::Unknown(reason) => explain(node, reason, config).to_string(),
                 _ => evidence(presence),

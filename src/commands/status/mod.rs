@@ -1,5 +1,6 @@
 //! `proxmox-ccm status`: each Node, its guest, and what would happen to it. It only reads.
 
+mod drain;
 mod entry;
 mod rules;
 mod text;

@@ -99,6 +99,12 @@ pub fn story(entry: &Entry, leader: &Leader, style: Style) -> String {
         format!("{:MARGIN$}{}", "Controller:", summary(entry, MARGIN, style)),
         field("Leader:", &leader.problem().to_string()),
     ];
+    lines.extend(
+        entry
+            .drain
+            .iter()
+            .map(|it| field("Drain:", &it.description)),
+    );
     lines.extend(entry.notices.iter().map(|notice| field("Notice:", notice)));
     if !entry.changes.is_empty() {
         lines.push("\nChanges that a running controller makes:".into());

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod certificates;
+mod cordon;
 mod joining;
 mod labels;
 mod properties;

@@ -122,6 +122,7 @@ fn the_json_of_a_node_has_the_promised_fields() {
         "evidence": "VM 101 on pve1 in cluster-1 has the Node's UUID, and is running",
         "changes": [],
         "notices": [],
+        "drain": null,
         "deletion_rules": null,
     });
     assert_eq!(entries(&world.launch(), &["worker-1"]), [expected]);

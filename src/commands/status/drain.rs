@@ -1,0 +1,46 @@
+//! A Node's drain, as `status` shows it.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::commands::verdicts::Verdict;
+use crate::config::Config;
+use crate::model::Cause;
+use crate::plan::cordon;
+
+#[derive(Serialize)]
+pub struct DrainEntry {
+    cause: Cause,
+    host: Box<str>,
+    ours: bool,
+    outlived: bool,
+    pub description: String,
+}
+
+impl DrainEntry {
+    pub fn of(Verdict { node, presence, .. }: &Verdict, config: &Config) -> Option<Self> {
+        let drain = node.drain.as_deref().filter(|_| node.cordoned)?;
+        let outlived = cordon::follow(node, presence, config, Timestamp::now()).outlived;
+        let outlook = match (outlived, node.is_ready()) {
+            _ if !drain.ours => "; the cordon is somebody else's, and stays",
+            (false, _) => "",
+            (true, false) => "; that is over, and the cordon goes once the Node is Ready",
+            (true, true) => "; that is over, and if the cordon stays, upgrade or start the leader",
+        };
+        let since = Timestamp::from_second(drain.since).unwrap_or_default();
+        Some(Self {
+            cause: drain.cause,
+            host: drain.host.clone(),
+            ours: drain.ours,
+            outlived,
+            description: format!("since {since}, as {}{outlook}", drain.reason()),
+        })
+    }
+
+    pub fn summary(&self) -> String {
+        match self.outlived {
+            true => "still cordoned after a drain".into(),
+            false => format!("cordoned for a drain ({})", self.cause.name()),
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! When a Node is cordoned for a drain, and when the cordon is lifted.
+
+use jiff::Timestamp;
+
+use crate::config::Config;
+use crate::evidence::{Guest, Power, Presence};
+use crate::model::{Cause, Drain, EventReason, Kind, NodeView, Notice, Ready, Region, Update};
+
+/// systemd forces a shutdown's end after 30 minutes, so by then it was called off.
+const LONGEST_SHUTDOWN_MINUTES: u64 = 35;
+
+/// What the leader does about one Node's cordon.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Cordon {
+    pub update: Option<Box<Update>>,
+    pub notice: Option<Notice>,
+    /// It is cordoned on a host in maintenance, so its Pods are to go.
+    pub evicts: bool,
+    /// Its cause is over, and the cordon is still ours.
+    pub outlived: bool,
+}
+
+/// Cordons for `cause`. `None` if an admin's own drain, which nothing outlasts, covers it already.
+pub fn begin(
+    node: &NodeView,
+    cause: Cause,
+    region: &Region,
+    host: &str,
+    now: Timestamp,
+) -> Option<Box<Update>> {
+    let covers = |old: &Drain| {
+        old.cause == Cause::Command && old.is_of(region, host) && old.boot == node.boot_id
+    };
+    if node.cordoned && node.drain.as_deref().is_some_and(covers) {
+        return None;
+    }
+    let drain = Drain::new(node, cause, region, host, now);
+    let message = match drain.ours {
+        true => format!("cordoned, as {}", drain.reason()),
+        false => format!(
+            "{}; its cordon is somebody else's, and stays",
+            drain.reason()
+        ),
+    };
+    Some(Box::new(Update {
+        cordon: (!node.cordoned).then_some(true),
+        drain: Some(Some(drain)),
+        announcements: vec![Notice::event(EventReason::Draining, message)],
+        ..Update::default()
+    }))
+}
+
+/// `undrain`. The annotation of a maintenance stays, or the leader would cordon again.
+pub fn lift_by_hand(node: &NodeView, region: &Region, host: &str) -> Option<Box<Update>> {
+    let drain = node.drain.as_deref().filter(|it| it.is_of(region, host))?;
+    let mut update = end(node, drain, "`proxmox-ccm undrain` was run");
+    if drain.cause == Cause::Maintenance {
+        update.drain = Some(Some(given_up(drain)));
+    }
+    Some(update)
+}
+
+pub fn follow(node: &NodeView, presence: &Presence, config: &Config, now: Timestamp) -> Cordon {
+    let guest = match presence {
+        _ if node.marks.ignore || node.terminating => return Cordon::default(),
+        Presence::Gone(_) => return Cordon::default(),
+        Presence::Present(guest) => Some(&**guest),
+        Presence::Unknown(_) => None,
+    };
+    let on_maintenance = config.drain.is_some_and(|drain| drain.on_maintenance);
+    let maintained = guest.filter(|guest| {
+        let stays = guest.power == Power::Running && !is_live_migrated(guest);
+        on_maintenance && guest.host_in_maintenance && stays && !node.marks.bare_metal
+    });
+    let for_maintenance = || {
+        let guest = maintained?;
+        begin(
+            node,
+            Cause::Maintenance,
+            &guest.region,
+            &guest.place.host,
+            now,
+        )
+    };
+    let mut cordon = Cordon {
+        evicts: maintained.is_some() && node.cordoned,
+        ..Cordon::default()
+    };
+    let Some(drain) = node.drain.as_deref() else {
+        cordon.update = for_maintenance();
+        return cordon;
+    };
+    let holds = drain.ours && node.cordoned;
+    let over = why_over(node, drain, guest, on_maintenance, now);
+    cordon.outlived = holds && over.is_some();
+    cordon.update = match over {
+        Some(why) if holds && !node.is_ready() => {
+            cordon.notice = (node.ready == Ready::Unknown).then(|| outlived(&why));
+            None
+        }
+        Some(why) => for_maintenance().or_else(|| Some(end(node, drain, &why))),
+        None if node.cordoned => None,
+        // Somebody has uncordoned it. The annotation is what remembers that while maintenance lasts.
+        None if drain.cause == Cause::Maintenance => drain.ours.then(|| {
+            Box::new(Update {
+                drain: Some(Some(given_up(drain))),
+                ..Update::default()
+            })
+        }),
+        None => Some(end(node, drain, "it was uncordoned")),
+    };
+    cordon
+}
+
+/// Whether HA moves it without a restart when it clears a host. A container is restarted.
+pub fn is_live_migrated(guest: &Guest) -> bool {
+    guest.ha_managed && guest.place.kind == Kind::Vm
+}
+
+fn why_over(
+    node: &NodeView,
+    drain: &Drain,
+    guest: Option<&Guest>,
+    on_maintenance: bool,
+    now: Timestamp,
+) -> Option<String> {
+    if let Some(moved) = guest.filter(|guest| !drain.is_of(&guest.region, &guest.place.host)) {
+        return Some(format!("its guest is now on host {}", moved.place.host));
+    }
+    let minutes = now.as_second().abs_diff(drain.since) / 60;
+    match drain.cause {
+        Cause::Maintenance if !on_maintenance => Some("drain.on_maintenance is off".into()),
+        Cause::Maintenance => guest
+            .filter(|guest| !guest.host_in_maintenance)
+            .map(|_| format!("host {} has left maintenance mode", drain.host)),
+        _ if node.boot_id != drain.boot => Some("it has booted again".into()),
+        Cause::Shutdown if minutes >= LONGEST_SHUTDOWN_MINUTES => Some(format!(
+            "the shutdown of host {} began over {LONGEST_SHUTDOWN_MINUTES} minutes ago",
+            drain.host
+        )),
+        Cause::Shutdown | Cause::Command => None,
+    }
+}
+
+fn end(node: &NodeView, drain: &Drain, why: &str) -> Box<Update> {
+    let lifts = drain.ours && node.cordoned;
+    let uncordoned = Notice::event(EventReason::Uncordoned, format!("uncordoned, as {why}"));
+    Box::new(Update {
+        cordon: lifts.then_some(false),
+        drain: Some(None),
+        announcements: Vec::from_iter(lifts.then_some(uncordoned)),
+        ..Update::default()
+    })
+}
+
+fn given_up(drain: &Drain) -> Drain {
+    Drain {
+        ours: false,
+        ..drain.clone()
+    }
+}
+
+fn outlived(why: &str) -> Notice {
+    Notice::event(
+        EventReason::StillCordoned,
+        format!("{why}, but it stays cordoned until it is Ready; check that its guest has started"),
+    )
+}
