@@ -50,24 +50,3 @@ pub fn explain(error: &io::Error) -> Problem {
         None => Problem::new(error, "check the path"),
     }
 }
-
-/// What copying from a web page has left in one of these lines of YAML, with the remedy.
-pub fn pasting_slip(text: &str, lines: impl std::ops::RangeBounds<usize>) -> Option<String> {
-    let mut near = text
-        .lines()
-        .zip(1..)
-        .filter(|(_, number)| lines.contains(number));
-    near.find_map(|(line, number)| {
-        let code = line.split('#').next()?.trim_start_matches(' ');
-        let slip = if code.starts_with("```") {
-            "a Markdown fence; remove the lines with ```"
-        } else if code.starts_with('\t') {
-            "indented with a tab; use spaces"
-        } else if code.contains('\u{a0}') {
-            "holds a no-break space; replace it with a plain one"
-        } else {
-            return None;
-        };
-        Some(format!("line {number}: {slip}"))
-    })
-}

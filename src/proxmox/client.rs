@@ -6,14 +6,16 @@ use std::time::{Duration, Instant};
 
 use super::auth::Auth;
 use super::endpoint::{Endpoint, RegionAccess};
-use super::fault::{Fault, FaultKind};
+use super::fault::Fault;
+use super::link::HttpReply;
 use super::request::{DEADLINE, Request};
-use super::session::Observer;
+use super::session::{Observer, Session};
+use super::urls::{Outage, UrlStates, no_url};
 use super::wire::{self, Parsed};
 use crate::config::Cluster;
 use crate::model::{
     Connection, Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, Host, HostAddresses,
-    Listing, LiveStatus, ManagerStatus, Place, Proxmox, Region,
+    Listing, LiveStatus, ManagerStatus, Place, Proxmox, Region, VmId,
 };
 use crate::sync::lock;
 use crate::tls;
@@ -28,49 +30,6 @@ pub struct Client {
     region: Region,
     endpoints: Vec<Endpoint>,
     urls: Mutex<UrlStates>,
-}
-
-/// By index into `Client::endpoints`.
-struct UrlStates {
-    current: usize,
-    outages: Vec<Option<Outage>>,
-    /// For a URL and a host that it cannot pass requests on to, the URL that can.
-    detours: BTreeMap<(usize, Host), usize>,
-}
-
-struct Outage {
-    failure: Failure,
-    tried: Instant,
-    /// A URL is back only when the call that failed works again.
-    asked_quorum: bool,
-}
-
-impl UrlStates {
-    /// The working URLs, the current one first.
-    fn working(&self) -> Vec<usize> {
-        let all = (self.current..self.outages.len()).chain(0..self.current);
-        all.filter(|index| self.outages[*index].is_none()).collect()
-    }
-
-    /// The failed URLs, the one that has waited longest first.
-    fn failed(&self) -> Vec<usize> {
-        let tried = |index: &usize| self.outages[*index].as_ref().map(|outage| outage.tried);
-        let mut failed: Vec<_> = (0..self.outages.len()).collect();
-        failed.retain(|index| tried(index).is_some());
-        failed.sort_by_key(tried);
-        failed
-    }
-
-    /// The same one for as long as the faults last, and from a host that answers if there is one.
-    fn telling_failure(&self) -> Failure {
-        let failures = self.outages.iter().flatten().map(|outage| &outage.failure);
-        let telling = failures.min_by_key(|failure| failure.kind == FailureKind::Unreachable);
-        telling.cloned().unwrap_or_else(no_url)
-    }
-}
-
-fn no_url() -> Failure {
-    Failure::new(FailureKind::Unreachable, "no URL has answered")
 }
 
 impl Client {
@@ -126,11 +85,13 @@ impl Client {
     ) -> Result<T, Failure> {
         let started = Instant::now();
         let ask = |index: usize| self.endpoints[index].try_get(request, &parse);
-        let is_unanswered = |outcome: &Result<T, Fault>| matches!(outcome, Err(fault) if fault.failure.kind == FailureKind::Unreachable);
+        let is_unanswered = |outcome: &Result<T, Fault>| {
+            let kind = outcome.as_ref().err().map(|fault| fault.failure.kind);
+            kind == Some(FailureKind::Unreachable)
+        };
         let (current, working, detour) = {
             let urls = lock(&self.urls);
-            let detour = urls.detours.get(&(urls.current, host.clone())).copied();
-            (urls.current, urls.working(), detour)
+            (urls.current, urls.working(), urls.detour(host))
         };
         if let Some(detour) = detour {
             let outcome = ask(detour);
@@ -140,7 +101,7 @@ impl Client {
             return Ok(outcome?);
         }
         let refusal = match ask(current) {
-            Err(fault) if matches!(fault.kind, FaultKind::Status(595..=599)) => fault.failure,
+            Err(fault) if fault.is_from_forwarding() => fault.failure,
             outcome => return Ok(outcome?),
         };
         let others = working.into_iter().filter(|index| *index != current);
@@ -163,16 +124,10 @@ impl Client {
     /// must not pass for this one's. It will not also have started them at the same moments.
     fn is_same_host(&self, host: &Host, urls: [usize; 2]) -> bool {
         let uptimes = |index: usize| -> Option<BTreeMap<_, _>> {
-            let rows = self.endpoints[index]
-                .listing(false)
-                .ok()?
-                .guests
-                .into_iter();
-            let rows = rows.filter(|row| row.place.host == *host);
-            Some(
-                rows.map(|row| ((row.place.vmid, row.name), row.uptime))
-                    .collect(),
-            )
+            let rows = self.endpoints[index].listing(false).ok()?.guests;
+            let rows = rows.into_iter().filter(|row| row.place.host == *host);
+            let uptimes = rows.map(|row| ((row.place.vmid, row.name), row.uptime));
+            Some(uptimes.collect())
         };
         let [Some(one), Some(other)] = urls.map(uptimes) else {
             return false;
@@ -273,7 +228,8 @@ impl Proxmox for Client {
 
     fn connect(&self) -> Result<(Listing, Box<dyn Connection + '_>), Failure> {
         let (listing, session) = self.best(true, Endpoint::connect)?;
-        Ok((listing, Box::new(session)))
+        let urls = &self.urls;
+        Ok((listing, Box::new(OneHost { session, urls })))
     }
 
     fn retry_failed_url(&self) {
@@ -291,5 +247,32 @@ impl Proxmox for Client {
         };
         let outcome = self.endpoints[index].listing(ask_quorum);
         self.note(index, ask_quorum, outcome.as_ref().err());
+    }
+}
+
+struct OneHost<'a> {
+    session: Session<'a>,
+    urls: &'a Mutex<UrlStates>,
+}
+
+impl Connection for OneHost<'_> {
+    /// A proof takes no detour. So that its next try can succeed, the detour becomes the URL in use.
+    fn config(&mut self, guest: &Place) -> Result<GuestConfig, Failure> {
+        let parse = |body: &[u8]| wire::config(body, guest.kind);
+        let outcome = self.session.get(&Request::config(guest), parse);
+        if matches!(&outcome, Err(fault) if fault.is_from_forwarding()) {
+            let mut urls = lock(self.urls);
+            urls.current = urls.detour(&guest.host).unwrap_or(urls.current);
+        }
+        Ok(outcome?)
+    }
+
+    fn is_free(&mut self, vmid: VmId) -> Result<bool, Failure> {
+        let read = |reply: &HttpReply| match reply.status {
+            200 => Some(wire::free(&reply.body, vmid).map(|()| true)),
+            400 => wire::taken(&reply.body, vmid).then_some(Ok(false)),
+            _ => None,
+        };
+        Ok(self.session.ask(&Request::next_id(vmid), read)?)
     }
 }

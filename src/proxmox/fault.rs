@@ -166,6 +166,11 @@ impl Fault {
         Self::new(url, Tls, explained.unwrap_or_else(unexplained))
     }
 
+    /// Whether a host said that it could not pass the request on.
+    pub fn is_from_forwarding(&self) -> bool {
+        matches!(self.kind, FaultKind::Status(595..=599))
+    }
+
     /// The same words for every path and every way of not answering, so that it is said once.
     fn silent_host(url: &str, host: &str) -> Self {
         let fix = format!("check that {host} is up and that its pveproxy and pvedaemon run");

@@ -11,6 +11,7 @@ mod fault;
 mod link;
 mod request;
 mod session;
+mod urls;
 mod wire;
 
 pub use client::Client;

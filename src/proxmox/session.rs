@@ -9,7 +9,7 @@ use super::link::{HttpLink, HttpReply, LinkError};
 use super::request::Request;
 use super::wire::{self, Parsed};
 use crate::config::Credentials;
-use crate::model::{Connection, Failure, GuestConfig, Place, Secret, VmId};
+use crate::model::Secret;
 
 /// Told of every request: its name for the metric label, how long it took and whether it failed.
 pub type Observer = Arc<dyn Fn(&'static str, Duration, bool) + Send + Sync>;
@@ -108,23 +108,5 @@ impl Session<'_> {
             true => Fault::proxy(self.url, request, answer),
             false => Fault::status(self.url, request, reply.status, answer, self.auth),
         }
-    }
-}
-
-impl Connection for Session<'_> {
-    fn config(&mut self, guest: &Place) -> Result<GuestConfig, Failure> {
-        Ok(self.get(&Request::config(guest), |body| {
-            wire::config(body, guest.kind)
-        })?)
-    }
-
-    fn is_free(&mut self, vmid: VmId) -> Result<bool, Failure> {
-        Ok(
-            self.ask(&Request::next_id(vmid), |reply| match reply.status {
-                200 => Some(wire::free(&reply.body, vmid).map(|()| true)),
-                400 => wire::taken(&reply.body, vmid).then_some(Ok(false)),
-                _ => None,
-            })?,
-        )
     }
 }

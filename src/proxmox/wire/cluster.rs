@@ -11,11 +11,11 @@ use crate::model::{
 };
 
 /// Short rows take many times more room in memory than on the wire.
-const MAX_GUESTS: usize = 30_000;
+const MAX_GUESTS: usize = 20_000;
 const MAX_HOSTS: usize = 1000;
-const MAX_TAGS: usize = 300_000;
+const MAX_TAGS: usize = 100_000;
 const TOO_MANY: Flaw = Flaw {
-    what: "exceeds the limit of 30,000 guests, 1,000 hosts or 300,000 tags",
+    what: "exceeds the limit of 20,000 guests, 1,000 hosts or 100,000 tags",
     fix: Some("put the Nodes' guests in a pool, and grant the token VM.Audit on that pool alone"),
 };
 

@@ -115,8 +115,8 @@ fn a_listing_that_would_not_fit_in_memory_is_refused() {
     let host = |number| json!({"type": "node", "node": format!("h{number}")});
     for (extra, fits) in [(0, true), (1, false)] {
         let rows = [
-            vec![guest(""); 30_000 + extra],
-            vec![guest(&"a;".repeat(300_000 + extra))],
+            vec![guest(""); 20_000 + extra],
+            vec![guest(&"a;".repeat(100_000 + extra))],
             (0..999 + extra).map(host).collect(),
         ];
         assert_eq!(rows.map(|rows| listed(&rows).is_ok()), [fits; 3]);

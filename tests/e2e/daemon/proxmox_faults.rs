@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use serde_json::json;
 use support::kubernetes::Node;
 use support::proxmox::{Fault, Guest, Proxmox};
 use support::{World, wait_until};
@@ -222,4 +223,50 @@ fn an_oversized_or_senseless_reply_is_refused_and_the_next_good_one_is_used() {
         world.k8s.wait_until_initialised(&site.name);
     }
     assert_eq!(controller.terminate(), Some(0));
+}
+
+#[test]
+fn hosts_that_refuse_each_others_certificates_and_leftover_rows_stop_no_join_or_deletion() {
+    let world = world();
+    let site = Site::new(&world, "apart").with_every_url();
+    for (from, to) in HOSTS
+        .iter()
+        .flat_map(|from| HOSTS.iter().map(move |to| (from, to)))
+    {
+        if from != to {
+            let refusal = Fault::raw("HTTP/1.1 596 certificate verify failed\r\n\r\n");
+            site.pve
+                .endpoint(from)
+                .inject(refusal.on(&format!("/nodes/{to}/")));
+        }
+    }
+    let leftovers = Fault::rewrite(|rows| {
+        let row = |kind, vmid| json!({"type": kind, "vmid": vmid, "node": "pve1"});
+        rows.as_array_mut()
+            .unwrap()
+            .extend([row("qemu", 99), row("openvz", 150)]);
+    });
+    site.pve.inject(leftovers.on("/cluster/resources"));
+    // So that the witness, too, is out of the first URL's reach.
+    site.pve.migrate(site::WITNESS, "pve3");
+
+    let controller = site::start(&world, [&site]);
+    site.destroy(&world);
+
+    world.k8s.wait_until_deleted(&site.name);
+    controller.wait_for_log("host pve2 has a certificate");
+}
+
+#[test]
+fn a_host_that_dies_is_named_and_the_one_that_passes_requests_on_is_not_blamed() {
+    let world = world();
+    let site = Site::new(&world, "dying");
+    let controller = site::start(&world, [&site]);
+
+    // For its first seconds a dead host is still listed as online.
+    site.pve.inject(Fault::hang().on("/nodes/pve2/"));
+    site.fall_silent(&world);
+
+    controller.wait_for_log("host pve2 does not answer");
+    assert_eq!(controller.log_lines_with("no reply within"), [""; 0]);
 }
