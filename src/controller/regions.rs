@@ -1,56 +1,61 @@
 //! The blocking Proxmox clients behind an async face, and each region's health, said once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
+use crate::backoff::Backoff;
 use crate::cache::{Answer, MOST_IN_FLIGHT, Query};
 use crate::config::{Cluster, Config};
-use crate::model::{Failure, FailureKind, Region};
-use crate::monitor::Monitor;
+use crate::model::{Failure, Listing, Proxmox, Quorum, Region};
+use crate::monitor::{Monitor, RegionTrouble};
 use crate::proxmox::Client;
 use crate::sync::lock;
 
 const TOKEN_CHECK_INTERVAL: Duration = Duration::from_secs(3600);
-const FIRST_RETRY: Duration = Duration::from_secs(5);
-const LONGEST_RETRY: Duration = Duration::from_secs(300);
+const TOKEN_RETRIES: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(300));
+const QUORUM_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The settings in force, with a client for each region.
 pub struct Regions {
     pub config: Arc<Config>,
-    links: BTreeMap<Region, Link>,
+    clients: BTreeMap<Region, RegionClient>,
     monitor: Arc<Monitor>,
 }
 
-struct Link {
+struct RegionClient {
     client: Arc<Client>,
-    shared: Arc<Shared>,
+    shared: Arc<RegionState>,
 }
 
 /// Outlives a reload and a term of leadership, as calls in flight do.
-struct Shared {
+struct RegionState {
     slots: Arc<Semaphore>,
     requests: AtomicU64,
-    said: Mutex<Said>,
+    said: Mutex<Reported>,
 }
 
 #[derive(Default)]
-struct Said {
-    failure: Option<FailureKind>,
+struct Reported {
+    trouble: Option<RegionTrouble>,
+    /// The token is accepted, but may see no guest.
+    sees_nothing: bool,
+    /// Proxmox's own word, while most hosts are offline.
+    quorum: Option<(bool, Instant)>,
     no_ha_groups: bool,
 }
 
 impl Regions {
     pub fn new(config: Config, monitor: &Arc<Monitor>, before: Option<&Self>) -> Self {
-        let link = |cluster: &Cluster| {
-            let old = before.and_then(|old| old.links.get(&cluster.region));
-            let shared = old.map_or_else(Shared::new, |old| old.shared.clone());
+        let client_for = |cluster: &Cluster| {
+            let old = before.and_then(|old| old.clients.get(&cluster.region));
+            let shared = old.map_or_else(RegionState::new, |old| old.shared.clone());
             // An unchanged client keeps its ticket, and knows which URLs have failed.
             let unchanged =
                 before.is_some_and(|old| old.config.cluster(&cluster.region) == Some(cluster));
@@ -59,9 +64,9 @@ impl Regions {
                 || connect(cluster, &shared, monitor),
                 |old| old.client.clone(),
             );
-            (cluster.region.clone(), Link { client, shared })
+            (cluster.region.clone(), RegionClient { client, shared })
         };
-        let links = config.clusters.iter().map(link).collect();
+        let clients = config.clusters.iter().map(client_for).collect();
         let regions: Vec<_> = config
             .clusters
             .iter()
@@ -70,7 +75,7 @@ impl Regions {
         monitor.set_regions(&regions);
         Self {
             config: Arc::new(config),
-            links,
+            clients,
             monitor: monitor.clone(),
         }
     }
@@ -83,7 +88,8 @@ impl Regions {
         match &answer {
             // Quorum alone may be unreadable, which the Node that needs it says.
             Answer::Listing(Err(_)) if asks_quorum => {}
-            Answer::Listing(listing) => self.report(region, listing.as_ref().err()),
+            Answer::Listing(Err(failure)) => self.report(region, Some(failure)),
+            Answer::Listing(Ok(listing)) => self.report_listing(region, listing).await,
             Answer::HaGroups(groups) => self.report_ha(region, groups.as_ref().err()),
             _ => {}
         }
@@ -93,24 +99,41 @@ impl Regions {
     /// All that a standby asks of Proxmox: whether its token works. Never ends.
     pub async fn check_tokens(&self) {
         let check = async |region| {
-            let mut retry = FIRST_RETRY;
+            let mut retries = TOKEN_RETRIES;
             while let Some(failure) = self.call(region, try_token).await {
                 self.report(region, failure.as_ref());
-                sleep(if failure.is_some() {
-                    retry
+                if failure.is_some() {
+                    sleep(retries.pause()).await;
                 } else {
-                    TOKEN_CHECK_INTERVAL
-                })
-                .await;
-                retry = if failure.is_some() {
-                    (retry * 2).min(LONGEST_RETRY)
-                } else {
-                    FIRST_RETRY
-                };
+                    retries.reset();
+                    sleep(TOKEN_CHECK_INTERVAL).await;
+                }
             }
         };
-        join_all(self.links.keys().map(check)).await;
+        join_all(self.clients.keys().map(check)).await;
         std::future::pending().await
+    }
+
+    /// The regions in which no work could be done, by their latest listing.
+    pub fn unusable(&self) -> BTreeSet<Region> {
+        let is_unusable = |said: &mut Reported| said.trouble.is_some() || said.sees_nothing;
+        let regions = self.clients.keys().cloned();
+        regions
+            .filter(|region| self.said(region, is_unusable) == Some(true))
+            .collect()
+    }
+
+    /// The same, by a listing made now.
+    pub async fn find_unusable(&self) -> BTreeSet<Region> {
+        let is_usable = |client: &Client| {
+            let listing = client.listing(false);
+            listing.is_ok_and(|it| !it.guests.is_empty() && (it.has_quorum() || ask_quorum(client)))
+        };
+        let check = async |region: &Region| {
+            (self.call(region, is_usable).await != Some(true)).then(|| region.clone())
+        };
+        let found = join_all(self.clients.keys().map(check)).await;
+        found.into_iter().flatten().collect()
     }
 
     async fn call<T: Send + 'static>(
@@ -118,7 +141,7 @@ impl Regions {
         region: &Region,
         call: impl FnOnce(&Client) -> T + Send + 'static,
     ) -> Option<T> {
-        let Link { client, shared } = self.links.get(region)?;
+        let RegionClient { client, shared } = self.clients.get(region)?;
         let (client, slot) = (
             client.clone(),
             shared.slots.clone().acquire_owned().await.ok()?,
@@ -136,18 +159,13 @@ impl Regions {
         }
     }
 
-    fn said<T>(&self, region: &Region, change: impl FnOnce(&mut Said) -> T) -> Option<T> {
-        let said = &self.links.get(region)?.shared.said;
+    fn said<T>(&self, region: &Region, change: impl FnOnce(&mut Reported) -> T) -> Option<T> {
+        let said = &self.clients.get(region)?.shared.said;
         Some(change(&mut lock(said)))
     }
 
     fn report(&self, region: &Region, failure: Option<&Failure>) {
-        let kind = failure.map(|failure| failure.kind);
-        self.monitor.set_region(region, kind.map_or(Ok(()), Err));
-        if self.said(region, |said| {
-            std::mem::replace(&mut said.failure, kind) != kind
-        }) == Some(true)
-        {
+        if self.is_news(region, failure.map(|it| RegionTrouble::Failing(it.kind))) {
             match failure {
                 Some(failure) => {
                     warn!(%region, "region {region} cannot be read, and is tried until it can: {failure}")
@@ -155,6 +173,43 @@ impl Regions {
                 None => info!(%region, "region {region} answers again"),
             }
         }
+    }
+
+    async fn report_listing(&self, region: &Region, listing: &Listing) {
+        self.said(region, |said| said.sees_nothing = listing.guests.is_empty());
+        if self.has_quorum(region, listing).await {
+            self.report(region, None);
+        } else if self.is_news(region, Some(RegionTrouble::NoQuorum)) {
+            warn!(
+                %region,
+                "region {region}: the Proxmox host at {} has no quorum, so no Node there is \
+                 deleted; look at `pvecm status` on it, and list every host in `urls`",
+                listing.url
+            );
+        }
+    }
+
+    /// Few hosts may still have quorum, by a QDevice or by their votes, so Proxmox is asked.
+    async fn has_quorum(&self, region: &Region, listing: &Listing) -> bool {
+        let known = self.said(region, |said| said.quorum.take()).flatten();
+        if listing.has_quorum() || listing.quorum != Quorum::NotAsked {
+            return listing.has_quorum();
+        }
+        let word = match known.filter(|(_, asked)| asked.elapsed() < QUORUM_CHECK_INTERVAL) {
+            Some(word) => word,
+            None => (
+                self.call(region, ask_quorum).await == Some(true),
+                Instant::now(),
+            ),
+        };
+        self.said(region, |said| said.quorum = Some(word));
+        word.0
+    }
+
+    fn is_news(&self, region: &Region, trouble: Option<RegionTrouble>) -> bool {
+        self.monitor.set_region(region, trouble.map_or(Ok(()), Err));
+        let before = self.said(region, |said| std::mem::replace(&mut said.trouble, trouble));
+        before.is_some_and(|before| before != trouble)
     }
 
     fn report_ha(&self, region: &Region, failure: Option<&Failure>) {
@@ -167,7 +222,7 @@ impl Regions {
     }
 }
 
-impl Shared {
+impl RegionState {
     fn new() -> Arc<Self> {
         let slots = Arc::new(Semaphore::new(MOST_IN_FLIGHT));
         Arc::new(Self {
@@ -178,13 +233,19 @@ impl Shared {
     }
 }
 
-fn connect(cluster: &Cluster, shared: &Arc<Shared>, monitor: &Arc<Monitor>) -> Arc<Client> {
+fn connect(cluster: &Cluster, shared: &Arc<RegionState>, monitor: &Arc<Monitor>) -> Arc<Client> {
     let (region, shared, monitor) = (cluster.region.clone(), shared.clone(), monitor.clone());
     let observer = move |request, took, failed| {
         shared.requests.fetch_add(1, Ordering::Relaxed);
         monitor.observe_request(&region, request, took, failed);
     };
     Arc::new(Client::new(cluster, Arc::new(observer)))
+}
+
+fn ask_quorum(client: &Client) -> bool {
+    client
+        .listing(true)
+        .is_ok_and(|listing| listing.has_quorum())
 }
 
 /// The first URL's failure, unless some URL takes the token.

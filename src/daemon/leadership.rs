@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
+use super::handover::Succession;
 use crate::cli::Options;
 use crate::controller::{Regions, control};
 use crate::kubernetes::{Api, Elector, Term};
@@ -77,6 +78,7 @@ impl<'a> Leadership<'a> {
     }
 
     async fn stand_by(&mut self, api: &Api) -> Term {
+        let succession = self.succession(api);
         let (monitor, pulse) = (&self.monitor, self.monitor.pulse("election"));
         monitor.set_role(Role::Standby { leader: None });
         monitor.set_nodes(BTreeMap::new());
@@ -93,6 +95,7 @@ impl<'a> Leadership<'a> {
         tokio::select! {
             term = self.elector.acquire(api, on_attempt) => term,
             never = check_tokens(self.settings.clone()) => match never {},
+            never = succession.offer_help() => match never {},
         }
     }
 
@@ -101,13 +104,33 @@ impl<'a> Leadership<'a> {
         self.monitor.set_role(Role::Leader);
         let pulse = self.monitor.pulse("election");
         let on_attempt = || pulse.beat_and_rest(self.options.election.retry_period);
+        let succession = self.succession(api);
         // Proxmox is asked on other threads, so it cannot hold up a renewal.
-        let why = tokio::select! {
+        let successor = tokio::select! {
             biased;
-            why = self.elector.keep(api, term, on_attempt) => why,
+            why = self.elector.keep(api, term, on_attempt) => {
+                return warn!("lost the Lease, as {why}; standing by");
+            }
+            successor = succession.find_successor() => successor,
             never = control(api, Some(term), self.settings.clone(), &self.monitor) => match never {},
         };
-        warn!("lost the Lease, as {why}; standing by");
+        warn!("making way for {successor}, which can use what this instance cannot; standing by");
+        if let Err(error) = self.elector.hand_over(api, term, &successor).await {
+            warn!("the Lease was not handed over: {error}");
+        }
+    }
+
+    fn succession<'b>(&self, api: &'b Api) -> Succession<'b>
+    where
+        'a: 'b,
+    {
+        Succession {
+            api,
+            lease: api.lease_client(&self.options.election),
+            identity: self.elector.identity().into(),
+            seen: self.elector.readings(),
+            settings: self.settings.clone(),
+        }
     }
 
     /// Call it once `run` has been dropped, and with it every write.

@@ -1,5 +1,6 @@
 //! What makes the controller a service: signals, systemd, logs and the metrics port.
 
+mod handover;
 pub mod http;
 mod leadership;
 pub mod logging;

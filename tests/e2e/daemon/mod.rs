@@ -4,6 +4,7 @@ mod connections;
 mod credentials;
 mod dry_run;
 mod election;
+mod handover;
 mod kubernetes_faults;
 mod leader_faults;
 mod metrics;
