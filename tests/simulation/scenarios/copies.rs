@@ -9,7 +9,7 @@ fn rule_4_a_running_copy_keeps_the_node_and_a_stopped_one_does_not() {
         lab()
             .at_once(copy(at, Health::Silent))
             .after([Rename(at, "other".into()), Destroy(WORKER)])
-            .assert_kept("stale")
+            .assert_kept(is!(Stale(_)))
             .after([Stop(at)])
             .assert_deleted("is free");
     }
@@ -24,7 +24,7 @@ fn rule_4_finds_a_copy_behind_the_unchanged_row_of_a_reused_vmid() {
     world.after([DeleteNode("lost".into()), StallStatistics(EAST, true)]);
     world.at_once([Destroy(COPY)]);
     world.at_once(copy(COPY, Health::Silent));
-    world.after([Destroy(WORKER)]).assert_kept("stale");
+    world.after([Destroy(WORKER)]).assert_kept(is!(Stale(_)));
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn rule_4_a_copy_that_was_seen_running_is_not_forgotten_when_it_cannot_be_read()
                 .at_once(copy(COPY, Health::Silent))
                 .after([Rename(COPY, name.into()), Destroy(WORKER)])
                 .after([fault.clone()])
-                .assert_kept("VMID 102 in east cannot be read")
+                .assert_kept(is!(Unreadable(guest, _) if *guest == id(COPY)))
                 .after([SetHost(EAST, 2, Condition::Dead)])
                 .assert_deleted("is free");
         }
@@ -69,7 +69,7 @@ fn rule_4_a_copy_that_is_being_restored_live_runs() {
     world
         .at_once([Restore(WORKER, COPY, 2), SetKubelet(COPY, Health::Silent)])
         .after([StartLive(COPY), Stop(WORKER)])
-        .assert_kept("VMID 102 in east is locked (create)");
+        .assert_kept(is!(Locked(guest, _) if *guest == id(COPY)));
     assert_eq!(world.taints(), [""; 0]);
     assert_eq!(world.after([Destroy(WORKER)]).deletions().len(), 0);
 }
@@ -80,7 +80,7 @@ fn rule_4_without_a_uuid_a_running_namesake_may_be_a_copy() {
         let mut world = lab_with(make, Joins::Tainted);
         world.at_once(copy(COPY, Health::Silent));
         world.after([Destroy(WORKER)]).requests.clear();
-        world.after([]).assert_kept("may be a restored copy");
+        world.after([]).assert_kept(is!(Namesake(_)));
         assert!(!world.requests.contains(&"nextid"), "the proof is repeated");
         world.after([Stop(COPY)]).assert_deleted("is free");
     }
@@ -94,7 +94,7 @@ fn rule_4_a_record_of_another_machine_does_not_rule_out_a_namesake() {
             Destroy(WORKER),
         ])
         .after([SetKubelet(COPY, Health::Silent)])
-        .assert_kept("may be a restored copy");
+        .assert_kept(is!(Namesake(_)));
 }
 
 #[test]
@@ -105,9 +105,7 @@ fn rule_4_a_node_with_no_uuid_goes_only_if_its_guest_had_none() {
 
     let mut world = silent();
     world.store.edit("worker", |node| node.system_uuid = None);
-    world
-        .after([Destroy(WORKER)])
-        .assert_kept("systemUUID is empty");
+    world.after([Destroy(WORKER)]).assert_kept(is!(NoUuid));
 }
 
 #[test]
@@ -121,6 +119,11 @@ fn rule_4_a_later_deletion_finds_a_copy_that_took_a_vmid_between_two_listings() 
         for pause in 0..12 {
             let (mut world, first) = (silent(), At(EAST, 103));
             world.clusters[EAST].statistics_lag = true;
+            // Among few guests every config is read again anyway.
+            world.at_once(
+                (200..240)
+                    .map(|vmid| Create(At(EAST, vmid), 1, "other".into(), Make::Vm, Joins::Never)),
+            );
             world.after([bystander(COPY, "other", Make::Vm), vm(first, 0, "first")]);
             world.after([Destroy(first)]).run(seconds(pause));
             assert_eq!(world.deletions().len(), 1);

@@ -31,14 +31,14 @@ fn a_silent_node_goes_within_15_seconds_of_its_vm() {
 #[test]
 fn not_knowing_changes_nothing() {
     for (fault, why) in [
-        (Hide(WORKER, true), "the token cannot see it"),
-        (SetRights(EAST, Rights::Nothing), "VM.Audit"),
-        (SetRights(EAST, Rights::Revoked), "invalid token"),
-        (SetHost(EAST, 0, Condition::Hanging), "no reply in time"),
-        (SetHost(EAST, 1, Condition::Hanging), "no reply in time"),
-        (SetHost(EAST, 1, Condition::Dead), "which is offline"),
-        (RestartPmxcfs(EAST, 0, seconds(600)), "VM.Audit"),
-        (Lock(WORKER, "create"), "is locked (create)"),
+        (Hide(WORKER, true), is!(Hidden(_))),
+        (SetRights(EAST, Rights::Nothing), is!(NoWitness(_))),
+        (SetRights(EAST, Rights::Revoked), is!(Region(..))),
+        (SetHost(EAST, 0, Condition::Hanging), is!(Region(..))),
+        (SetHost(EAST, 1, Condition::Hanging), is!(Unreadable(..))),
+        (SetHost(EAST, 1, Condition::Dead), is!(HostOffline(..))),
+        (RestartPmxcfs(EAST, 0, seconds(600)), is!(NoWitness(_))),
+        (Lock(WORKER, "create"), is!(Locked(..))),
     ] {
         let mut world = silent();
         let before = world.worker().clone();
@@ -50,16 +50,16 @@ fn not_knowing_changes_nothing() {
 #[test]
 fn rule_1_a_node_that_is_not_ours_stays() {
     for (joins, why) in [
-        (Joins::Untainted, "no guest has its UUID"),
-        (Joins::As("k3s://worker"), "no guest has its UUID"),
-        (Joins::As("aws:///eu-west-1a/i-0123"), "another provider's"),
-        (Joins::As("proxmox://east/pve1"), "is neither"),
-        (Joins::As("proxmox://north/101"), "is not in the config"),
+        (Joins::Untainted, is!(NoGuest(_))),
+        (Joins::As("k3s://worker"), is!(NoGuest(_))),
+        (Joins::As("aws:///eu-west-1a/i-0123"), is!(Foreign(_))),
+        (Joins::As("proxmox://east/pve1"), is!(Malformed(_))),
+        (Joins::As("proxmox://north/101"), is!(Unconfigured(_))),
     ] {
         let mut world = lab_with(Make::Vm, joins);
         world.after([Destroy(WORKER)]);
         assert_eq!(world.names(), ["witness", "worker"], "{joins:?}");
-        world.assert_said(why);
+        world.assert_kept(why);
     }
 }
 
@@ -82,7 +82,7 @@ fn rule_1_no_node_goes_with_deletion_or_the_lifecycle_controller_off() {
     let mut world = lab();
     world.config.lifecycle.delete_nodes = false;
     world.after([Reload, Destroy(WORKER)]);
-    world.assert_kept("delete_nodes is false");
+    world.assert_kept(is!(DeletionOff));
     world.config.lifecycle.delete_nodes = true;
     world.config.controllers.lifecycle = false;
     assert_eq!(world.after([Reload]).names(), ["witness", "worker"]);
@@ -97,7 +97,7 @@ fn rule_1_a_uuid_id_needs_the_record_or_the_go_controllers_annotation() {
     let mut world = lab_with(Make::Vm, Joins::WithUuid);
     world.store.edit("worker", |node| node.instance_id = None);
     world.after([Destroy(WORKER), drop_record(), NewLeader]);
-    world.assert_kept("which VMID it had");
+    world.assert_kept(is!(NoHome));
 }
 
 #[test]
@@ -105,7 +105,9 @@ fn rule_1_a_uuid_id_that_the_kubelet_contradicts_stays() {
     let mut world = lab_with(Make::Vm, Joins::WithUuid);
     let other = ProviderId::Uuid(crate::cluster::uuid(99));
     world.store.edit("worker", |node| node.provider_id = other);
-    world.after([Destroy(WORKER)]).assert_kept("is not listed");
+    world
+        .after([Destroy(WORKER)])
+        .assert_kept(is!(NotListed(_)));
 }
 
 /// Its VM is gone, and its kubelet runs on in a copy that the token cannot see.
@@ -118,13 +120,13 @@ fn alive_elsewhere(health: Health) -> World {
 
 #[test]
 fn rule_2_a_ready_node_stays() {
-    alive_elsewhere(Health::Ready).assert_kept("is not listed");
+    alive_elsewhere(Health::Ready).assert_kept(is!(NotListed(_)));
 }
 
 #[test]
 fn rule_2_a_node_that_is_not_ready_stays_while_its_lease_changes() {
     let mut world = alive_elsewhere(Health::NotReady);
-    world.assert_kept("still sends heartbeats");
+    world.assert_kept(is!(KubeletAlive));
 
     world.delays.grace = seconds(3600);
     let last = world.store.nodes["worker"].heartbeat;
@@ -141,7 +143,7 @@ fn rule_2_a_lease_that_cannot_be_read_is_not_silence() {
     world.leases_unreadable = true;
     world.after([SetKubelet(WORKER, Health::NotReady)]);
     world.after([Destroy(WORKER)]);
-    world.assert_kept("heartbeat cannot be read");
+    world.assert_kept(is!(NoHeartbeat(_)));
 }
 
 /// `worker` is made and falls silent while pve0, which has never heard of it, is apart.
@@ -161,7 +163,7 @@ fn rule_3_a_host_without_quorum_proves_nothing() {
         for rights in BOTH_TOKENS {
             split(condition, rights)
                 .after([SetRoute(EAST, 0, Route::Host(0)), NewLeader])
-                .assert_kept("has no quorum");
+                .assert_kept(is!(NoQuorum(_)));
         }
     }
 }
@@ -172,7 +174,7 @@ fn rule_3_a_lone_host_is_not_believed_once_others_have_been_seen() {
     world.after([SetRoute(EAST, 0, Route::Host(0))]);
     let forget_its_host = |node: &mut NodeView| node.labels = Labels::default();
     world.store.edit("worker", forget_its_host);
-    world.after([drop_record()]).assert_kept("has no quorum");
+    world.after([drop_record()]).assert_kept(is!(NoQuorum(_)));
 }
 
 #[test]
@@ -183,7 +185,7 @@ fn rule_3_a_lone_host_is_not_believed_about_a_node_that_was_never_initialised() 
     world.after([worker(Make::Vm, Joins::WithVmId)]);
     world
         .after([SILENCE, NewLeader])
-        .assert_kept("has no quorum");
+        .assert_kept(is!(NoQuorum(_)));
 }
 
 #[test]
@@ -198,7 +200,9 @@ fn rule_3_a_balancer_that_spreads_one_connection_gets_every_host_asked() {
         world.clusters[EAST].turn = world.rng.usize(..3);
         world.run(seconds(1));
     }
-    world.assert_kept("the token cannot see it");
+    // Which of the two depends on the host that it asked last.
+    world.assert_kept(is!(Hidden(_) | NoWitness(_)));
+    world.assert_said(&Reason::Hidden(id(WORKER)).problem().what);
 }
 
 #[test]
@@ -220,7 +224,7 @@ fn rule_3_one_reading_is_not_enough_and_any_other_starts_the_proof_again() {
         world.at_once([Destroy(WORKER), Reload]);
         world.run(Duration::from_millis(4900));
         world.at_once([Restore(WORKER, WORKER, 1), Hide(WORKER, true)]);
-        world.after([]).assert_kept("the token cannot see it");
+        world.after([]).assert_kept(is!(Hidden(_)));
     }
 }
 
@@ -233,7 +237,7 @@ fn rule_3_free_counts_only_if_the_witnesss_vmid_is_then_taken() {
         world.ambush = Some((3, RestartPmxcfs(EAST, 0, Duration::from_millis(3))));
         world.run(seconds(1));
     }
-    world.assert_kept("calls a VMID free that it also lists");
+    world.assert_kept(is!(Contradicts(_)));
 }
 
 #[test]
@@ -256,7 +260,7 @@ fn rule_3_a_reused_vmid_proves_nothing_without_a_record_of_a_match_by_uuid() {
     lab()
         .at_once([Destroy(WORKER), bystander(WORKER, "other", Make::Vm)])
         .after([drop_record(), NewLeader])
-        .assert_kept("does not have its UUID");
+        .assert_kept(is!(OtherMachine(_)));
 }
 
 #[test]
@@ -266,18 +270,18 @@ fn rule_3_a_vm_without_a_uuid_or_with_a_lock_is_not_another_vm() {
             Destroy(WORKER),
             bystander(WORKER, "other", Make::WithoutUuid),
         ])
-        .assert_kept("does not have its UUID");
+        .assert_kept(is!(OtherMachine(_)));
     lab()
         .at_once([Destroy(WORKER), bystander(WORKER, "other", Make::Vm)])
         .after([Lock(WORKER, "rollback")])
-        .assert_kept("is locked (rollback)");
+        .assert_kept(is!(Locked(..)));
 }
 
 #[test]
 fn rule_3_a_vm_rebuilt_under_the_same_name_keeps_its_node() {
     lab()
         .after([Destroy(WORKER), vm(WORKER, 1, "worker"), SILENCE])
-        .assert_kept("was rebuilt")
+        .assert_kept(is!(Rebuilt(_)))
         .after([SetKubelet(WORKER, Health::Ready)])
         .assert_initialised_as(WORKER);
 }
@@ -302,7 +306,9 @@ fn rule_6_a_node_that_registers_again_unseen_survives() {
     world.at_once([Destroy(WORKER), Reload]).run(seconds(4));
     world.delays.watch = seconds(3600);
     world.at_once(copy(COPY, Health::Ready));
-    world.after([Hide(COPY, true)]).assert_kept("is not listed");
+    world
+        .after([Hide(COPY, true)])
+        .assert_kept(is!(NotListed(_)));
 }
 
 #[test]
@@ -336,7 +342,7 @@ fn a_proxmox_too_slow_for_any_proof_is_reported() {
     world.after((200..300).map(|vmid| bystander(At(EAST, vmid), "other", Make::Vm)));
     world.delays.proxmox = seconds(6);
     world.after([Destroy(WORKER)]).after([]);
-    world.assert_kept("answers too slowly");
+    world.assert_said("answers too slowly");
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn a_namesake_with_another_uuid_is_no_match() {
     joining()
         .at_once([Hide(WORKER, true), bystander(COPY, "worker", Make::Vm)])
         .after([NewLeader])
-        .assert_uninitialised("no guest has its UUID");
+        .assert_uninitialised(is!(NoGuest(_)));
 }
 
 #[test]
@@ -47,9 +47,9 @@ fn a_byte_swapped_uuid_matches() {
 #[test]
 fn no_template_stub_or_stopped_guest_is_picked_though_listed_as_running() {
     for (change, why) in [
-        (MakeTemplate(WORKER), "no guest has its UUID"),
-        (Lock(WORKER, "create"), "no guest has its UUID"),
-        (Stop(WORKER), "is not running"),
+        (MakeTemplate(WORKER), is!(NoGuest(_))),
+        (Lock(WORKER, "create"), is!(NoGuest(_))),
+        (Stop(WORKER), is!(NotRunning(_))),
     ] {
         joining()
             .after([StallStatistics(EAST, true), change, NewLeader])
@@ -94,7 +94,7 @@ fn a_tie_that_nothing_breaks_is_listed_and_nothing_is_written() {
     let mut world = joining();
     world.after(copy(At(WEST, 101), Health::Silent));
     world.after([NewLeader]);
-    world.assert_uninitialised("(VMID 101 in east, VMID 101 in west)");
+    world.assert_uninitialised(is!(Ambiguous(all) if *all == [id(WORKER), id(At(WEST, 101))]));
     assert_eq!(world.writes.len(), 0);
 }
 
@@ -111,7 +111,7 @@ fn a_rival_that_is_slow_to_answer_has_not_lost() {
             .after(copy(COPY, Health::Silent))
             .after([rename(COPY, "other")])
             .after([fault, NewLeader])
-            .assert_uninitialised("VMID 101 in east cannot be read")
+            .assert_uninitialised(is!(Unreadable(guest, _) if *guest == id(WORKER)))
             .after([cure])
             .assert_initialised_as(WORKER);
     }
@@ -125,7 +125,7 @@ fn a_name_does_not_count_while_a_vm_that_cannot_be_read_may_have_the_uuid() {
             bystander(COPY, "worker", Make::Container),
         ])
         .after([Ail(EAST, 1, true), NewLeader])
-        .assert_uninitialised("VMID 101 in east cannot be read")
+        .assert_uninitialised(is!(Unreadable(guest, _) if *guest == id(WORKER)))
         .after([Ail(EAST, 1, false)])
         .assert_initialised_as(WORKER);
 }
@@ -167,7 +167,7 @@ fn a_name_has_to_be_unique_among_the_hosts_that_are_online() {
     registered(Make::Container, Joins::Tainted)
         .after([bystander(COPY, "worker", Make::Container)])
         .after([NewLeader])
-        .assert_uninitialised("several running guests")
+        .assert_uninitialised(is!(Ambiguous(_)))
         .after([SetHost(EAST, 2, Condition::Dead)])
         .assert_initialised_as(WORKER);
 }
@@ -176,7 +176,7 @@ fn a_name_has_to_be_unique_among_the_hosts_that_are_online() {
 fn a_name_counts_only_once_every_region_has_answered() {
     registered(Make::Container, Joins::Tainted)
         .after([SetHost(WEST, 0, Condition::Dead), NewLeader])
-        .assert_uninitialised("region west cannot be read")
+        .assert_uninitialised(is!(Region(region, _) if region.as_str() == "west"))
         .after([SetHost(WEST, 0, Condition::Up)])
         .assert_initialised_as(WORKER);
 }
@@ -189,7 +189,7 @@ fn a_node_once_matched_by_uuid_never_matches_without_one() {
         Destroy(WORKER),
         bystander(WORKER, "worker", Make::WithoutUuid),
     ]);
-    world.assert_kept("was rebuilt");
+    world.assert_kept(is!(Rebuilt(_)));
     assert_eq!(world.worker().labels, before);
 }
 
@@ -213,7 +213,7 @@ fn both_forms_of_provider_id_are_read_in_every_mode() {
 #[test]
 fn a_node_that_joins_with_a_stale_provider_id_is_not_initialised() {
     lab_with(Make::Vm, Joins::As("proxmox://east/100"))
-        .assert_uninitialised("stale: the guest with its UUID is VMID 101 in east");
+        .assert_uninitialised(is!(Stale(guest) if *guest == id(WORKER)));
 }
 
 #[test]
@@ -223,7 +223,7 @@ fn a_stale_node_is_not_relabelled_tainted_or_deleted() {
     world.at_once(copy(COPY, Health::Silent));
     world.after([Stop(WORKER), Resize(WORKER, 8)]);
     world.after([Destroy(WORKER)]);
-    world.assert_kept("stale: the guest with its UUID is VMID 102 in east");
+    world.assert_kept(is!(Stale(guest) if *guest == id(COPY)));
     assert_eq!(world.writes.len(), writes);
 }
 
@@ -258,9 +258,7 @@ fn a_config_that_did_not_match_is_read_again_though_the_listing_shows_no_change(
         world.clusters[cluster].database.statistics.clear();
         world.apply(StallStatistics(cluster, true));
     }
-    world
-        .after([NewLeader])
-        .assert_said("no guest has its UUID");
+    world.after([NewLeader]).assert_kept(is!(NoGuest(_)));
     world.after([SetRoute(EAST, 0, Route::Host(0))]);
     assert_eq!(world.worker().labels.get(label::HOST), Some("pve1"));
 }

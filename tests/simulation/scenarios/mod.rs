@@ -1,5 +1,15 @@
 //! One short story for each rule. The invariants watch these too.
 
+/// The `ReasonKind` that this pattern of a `Reason` describes.
+macro_rules! is {
+    ($pattern:pat $(if $guard:expr)?) => {
+        (|reason| {
+            use proxmox_ccm::evidence::Reason::*;
+            matches!(reason, $pattern $(if $guard)?)
+        }) as ReasonKind
+    };
+}
+
 mod copies;
 mod deletion;
 mod identity;
@@ -11,12 +21,16 @@ mod witness;
 use std::time::Duration;
 
 use fastrand::Rng;
+use proxmox_ccm::cache::GuestId;
+use proxmox_ccm::evidence::{Presence, Reason};
 use proxmox_ccm::model::{NodeView, Taint};
 use proxmox_ccm::plan::Action;
 
 use crate::change::Change::{self, *};
-use crate::cluster::{At, Cluster, Health, Joins, Make, Rights, Route, Time, seconds};
+use crate::cluster::{At, Cluster, Health, Joins, Make, NAMES, Rights, Route, Time, seconds, vmid};
 use crate::world::{Delays, World, config};
+
+type ReasonKind = fn(&Reason) -> bool;
 
 const EAST: usize = 0;
 const WEST: usize = 1;
@@ -60,6 +74,10 @@ fn silent() -> World {
     let mut world = lab();
     world.after([SILENCE]);
     world
+}
+
+fn id(at: At) -> GuestId {
+    GuestId(NAMES[at.0].parse().unwrap(), vmid(at.1))
 }
 
 fn vm(at: At, host: usize, name: &str) -> Change {
@@ -123,10 +141,17 @@ impl World {
         self.assert_said(proof);
     }
 
+    /// The Node is there, the engine has this reason to leave it alone, and has said so.
     #[track_caller]
-    fn assert_kept(&mut self, why: &str) -> &mut Self {
+    fn assert_kept(&mut self, is_expected: ReasonKind) -> &mut Self {
         assert!(self.names().contains(&"worker"), "the Node was deleted");
-        self.assert_said(why);
+        let conclusion = self.leader.as_ref().unwrap().engine.conclusion("worker");
+        match conclusion.map(|it| &it.presence) {
+            Some(Presence::Unknown(why)) if is_expected(why) => {
+                self.assert_said(&why.problem().what)
+            }
+            other => panic!("the engine has concluded {other:?}"),
+        }
         self
     }
 
@@ -138,10 +163,9 @@ impl World {
     }
 
     #[track_caller]
-    fn assert_uninitialised(&mut self, why: &str) -> &mut Self {
+    fn assert_uninitialised(&mut self, why: ReasonKind) -> &mut Self {
         assert_eq!(self.taints(), [Taint::UNINITIALIZED]);
         assert_eq!(self.worker().record, None);
-        self.assert_said(why);
-        self
+        self.assert_kept(why)
     }
 }

@@ -149,7 +149,7 @@ fn an_administrators_out_of_service_taint_stays() {
 fn a_quorum_that_cannot_be_asked_holds_back_the_taint_and_no_other_node() {
     let mut world = silent();
     world.clusters[EAST].quorum_fails = true;
-    world.after([Stop(WORKER)]).assert_kept("no HA status");
+    world.after([Stop(WORKER)]).assert_kept(is!(Region(..)));
     assert_eq!(world.taints(), NONE);
     world.at_once([vm(COPY, 2, "new")]).run(seconds(6));
     assert!(!world.store.nodes["new"].view.is_uninitialized());

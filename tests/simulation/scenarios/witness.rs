@@ -4,7 +4,7 @@ use super::*;
 use crate::cluster::{Condition, STRANGER};
 
 const ASTRAY: Change = SetRoute(EAST, 0, Route::Stranger);
-const NO_WITNESS: &str = "no other Node's guest shows";
+const NO_WITNESS: ReasonKind = is!(NoWitness(_));
 
 /// `worker` is the only Node, beside a guest that is none.
 fn last_node() -> World {
@@ -91,7 +91,7 @@ fn the_last_node_stays_under_another_leader_or_url_or_with_no_guest_left() {
     last_node()
         .after([Destroy(WORKER), NewLeader])
         .assert_kept(NO_WITNESS)
-        .assert_kept(way_out);
+        .assert_said(way_out);
     last_node()
         .after([Destroy(WORKER), Destroy(COPY)])
         .assert_kept(NO_WITNESS);
