@@ -14,10 +14,10 @@ pub const DEFAULT_KUBECONFIG: &str = "/etc/proxmox-ccm/kubeconfig";
 pub const SERVICE: &str = "proxmox-ccm";
 /// By the units' `ProtectHome` and `PrivateTmp`.
 const HIDDEN: [&str; 5] = ["/root", "/home", "/run/user", "/tmp", "/var/tmp"];
-const ROOT: Owner = Owner { user: 0, group: 0 };
+const ROOT: UnixIds = UnixIds { user: 0, group: 0 };
 
 #[derive(Clone, Copy)]
-struct Owner {
+struct UnixIds {
     user: u32,
     group: u32,
 }
@@ -70,7 +70,7 @@ fn lockout(path: &Path, may_read: bool) -> Option<Problem> {
     Some(Problem::new(what, remedy))
 }
 
-fn may_read(reader: Owner, file: Owner, mode: u32) -> bool {
+fn may_read(reader: UnixIds, file: UnixIds, mode: u32) -> bool {
     let bit = if reader.user == file.user {
         0o400
     } else if reader.group == file.group {
@@ -87,10 +87,10 @@ fn sharing(path: &str) -> String {
 
 fn warning(
     path: &str,
-    file: Owner,
+    file: UnixIds,
     mode: u32,
-    process: Owner,
-    service: Option<Owner>,
+    process: UnixIds,
+    service: Option<UnixIds>,
 ) -> Option<Problem> {
     let trusted = [ROOT, process, service.unwrap_or(ROOT)];
     let readers = if mode & 0o004 != 0 {
@@ -114,22 +114,22 @@ fn warning(
     Some(Problem::new(what, format!("run: {remedy}")))
 }
 
-fn owner(metadata: &fs::Metadata) -> Owner {
-    Owner {
+fn owner(metadata: &fs::Metadata) -> UnixIds {
+    UnixIds {
         user: metadata.uid(),
         group: metadata.gid(),
     }
 }
 
-fn account() -> Option<Owner> {
+fn account() -> Option<UnixIds> {
     service_account(&fs::read_to_string("/etc/passwd").ok()?)
 }
 
-fn service_account(passwd: &str) -> Option<Owner> {
+fn service_account(passwd: &str) -> Option<UnixIds> {
     let mut entries = passwd.lines();
     let entry = entries.find_map(|line| line.strip_prefix(SERVICE)?.strip_prefix(':'))?;
     let mut ids = entry.split(':').skip(1).map(|id| id.parse().ok());
-    Some(Owner {
+    Some(UnixIds {
         user: ids.next()??,
         group: ids.next()??,
     })
@@ -143,7 +143,7 @@ mod tests {
 
     fn as_root(user: u32, group: u32, mode: u32) -> Option<Problem> {
         let service = service_account(PASSWD);
-        warning("f", Owner { user, group }, mode, ROOT, service)
+        warning("f", UnixIds { user, group }, mode, ROOT, service)
     }
 
     #[test]
@@ -164,7 +164,7 @@ mod tests {
             (0, 0, 0o640, false),
             (0, 997, 0o604, false),
         ] {
-            assert_eq!(may_read(service, Owner { user, group }, mode), expected);
+            assert_eq!(may_read(service, UnixIds { user, group }, mode), expected);
         }
     }
 
@@ -202,7 +202,7 @@ mod tests {
     #[test]
     fn a_users_own_file_stays_theirs_and_its_name_is_quoted() {
         let (user, group) = (1000, 1000);
-        let me = Owner { user, group };
+        let me = UnixIds { user, group };
         assert_eq!(
             warning(&quoted("a'b"), me, 0o644, me, service_account(PASSWD))
                 .unwrap()

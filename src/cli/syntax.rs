@@ -13,14 +13,14 @@ use crate::config::spelling;
 #[derive(Default)]
 pub struct Line<'a> {
     /// By name, with the dashes.
-    own: BTreeMap<&'static str, (Kind, &'a str)>,
+    own: BTreeMap<&'static str, (FlagKind, &'a str)>,
     /// The framework's flags by name, without the dashes.
     pub inherited: BTreeMap<&'static str, &'a str>,
     pub words: Vec<&'a str>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum FlagKind {
     Switch,
     /// A switch to the user and an option to argh, whose switches cannot be on by default.
     Boolean,
@@ -32,7 +32,7 @@ struct Known {
     /// With dashes for our own flags, without for the framework's.
     name: &'static str,
     short: Option<char>,
-    kind: Kind,
+    kind: FlagKind,
 }
 
 impl Known {
@@ -54,7 +54,7 @@ impl<'a> Line<'a> {
             } else {
                 let (flag, attached) = identify(arg, &known)?;
                 let name = flag.bare();
-                let value = if flag.kind == Kind::Value {
+                let value = if flag.kind == FlagKind::Value {
                     // A forgotten value must not swallow the next flag, such as --dry-run.
                     let value = attached.or_else(|| args.next_if(|next| !next.starts_with("--")));
                     value.ok_or_else(|| format!("--{name} needs a value; write --{name}=VALUE"))?
@@ -85,7 +85,7 @@ impl<'a> Line<'a> {
     /// Our own flags that are given, but for switches that are turned off.
     pub fn flags(&self) -> impl Iterator<Item = &'static str> {
         let given = self.own.iter();
-        let given = given.filter(|(_, value)| **value != (Kind::Switch, "false"));
+        let given = given.filter(|(_, value)| **value != (FlagKind::Switch, "false"));
         given.map(|(name, _)| *name)
     }
 
@@ -94,7 +94,7 @@ impl<'a> Line<'a> {
         let mut args = Vec::new();
         for name in self.flags().filter(|name| wanted(name)) {
             match self.own[name] {
-                (Kind::Switch, _) => args.push(name),
+                (FlagKind::Switch, _) => args.push(name),
                 (_, value) => args.extend([name, value]),
             }
         }
@@ -109,9 +109,9 @@ fn known_flags() -> Vec<Known> {
         name: flag.long,
         short: flag.short.or((flag.long == "--help").then_some('h')),
         kind: match flag.kind {
-            FlagInfoKind::Switch => Kind::Switch,
-            FlagInfoKind::Option { .. } if flag.long == "--leader-elect" => Kind::Boolean,
-            FlagInfoKind::Option { .. } => Kind::Value,
+            FlagInfoKind::Switch => FlagKind::Switch,
+            FlagInfoKind::Option { .. } if flag.long == "--leader-elect" => FlagKind::Boolean,
+            FlagInfoKind::Option { .. } => FlagKind::Value,
         },
     });
     let inherited = |names: &'static str, kind| {
@@ -120,8 +120,8 @@ fn known_flags() -> Vec<Known> {
             .split(' ')
             .map(move |name| Known { name, short, kind })
     };
-    own.chain(inherited(framework::SWITCHES, Kind::Switch))
-        .chain(inherited(framework::OPTIONS, Kind::Value))
+    own.chain(inherited(framework::SWITCHES, FlagKind::Switch))
+        .chain(inherited(framework::OPTIONS, FlagKind::Value))
         .collect()
 }
 
@@ -140,7 +140,9 @@ fn identify<'a>(arg: &'a str, known: &[Known]) -> Result<(Known, Option<&'a str>
         let rest = flag.short.and_then(|c| typed.get(1..)?.strip_prefix(c));
         match rest {
             Some("") => return Ok((*flag, value)),
-            Some(rest) if flag.kind == Kind::Value && value.is_none() && is_short_value(rest) => {
+            Some(rest)
+                if flag.kind == FlagKind::Value && value.is_none() && is_short_value(rest) =>
+            {
                 return Ok((*flag, Some(rest)));
             }
             _ => {}

@@ -9,7 +9,7 @@ const COORDINATION: &str = "coordination.k8s.io";
 
 /// Every role that any config can call for. A feature that is off by default has a role of its
 /// own, `only_if` it is on, so that turning it on changes no role that exists.
-pub fn roles(config: &Config, election: &Election) -> Vec<Role> {
+pub fn roles(config: &Config, election: &Election) -> Vec<RbacRole> {
     let controllers = config.controllers;
     let deletes = controllers.lifecycle && config.lifecycle.delete_nodes;
     let nodes = |verb| Right::to(verb, CORE, "nodes");
@@ -17,7 +17,7 @@ pub fn roles(config: &Config, election: &Election) -> Vec<Role> {
     let our_lease = |verb| leases(verb).named(&election.name);
     let requests = |verb| Right::to(verb, CERTIFICATES, "certificatesigningrequests");
     vec![
-        Role::new(
+        RbacRole::new(
             "proxmox-ccm",
             "Nodes are initialised, labelled, tainted and deleted.",
             [
@@ -29,13 +29,13 @@ pub fn roles(config: &Config, election: &Election) -> Vec<Role> {
                 Right::to("patch", CORE, "nodes/status").used_if(controllers.cloud_node),
             ],
         ),
-        Role::new(
+        RbacRole::new(
             "proxmox-ccm-events",
             "Events about Nodes live in the namespace \"default\".",
             [Right::to("create", CORE, "events").or_else("Nodes get no Events")],
         )
         .within("default"),
-        Role::new(
+        RbacRole::new(
             "proxmox-ccm-heartbeats",
             "A kubelet's heartbeat tells a sick Node from a silent one.",
             [leases("get")
@@ -43,7 +43,7 @@ pub fn roles(config: &Config, election: &Election) -> Vec<Role> {
                 .used_if(controllers.lifecycle)],
         )
         .within("kube-node-lease"),
-        Role::new(
+        RbacRole::new(
             "proxmox-ccm-election",
             "One instance leads. Kubernetes cannot limit \"create\" to one name.",
             [
@@ -55,7 +55,7 @@ pub fn roles(config: &Config, election: &Election) -> Vec<Role> {
             .map(|right| right.used_if(election.enabled)),
         )
         .within(&election.namespace),
-        Role::new(
+        RbacRole::new(
             "proxmox-ccm-drain",
             "A drain lists a Node's Pods, and evicts them as far as their budgets allow.",
             [
@@ -64,7 +64,7 @@ pub fn roles(config: &Config, election: &Election) -> Vec<Role> {
             ],
         )
         .only_if(config.drain.is_some()),
-        Role::new(
+        RbacRole::new(
             "proxmox-ccm-certificates",
             "Kubelets' serving certificates are approved, unless they name a Service's address.",
             [
@@ -82,7 +82,7 @@ pub fn roles(config: &Config, election: &Election) -> Vec<Role> {
             ],
         )
         .only_if(config.certificates.approve),
-        Role::new(
+        RbacRole::new(
             "proxmox-ccm-api-addresses",
             "No worker gets a certificate for an address of the API server.",
             [
@@ -96,7 +96,7 @@ pub fn roles(config: &Config, election: &Election) -> Vec<Role> {
 }
 
 /// The rights that this config uses, each with the namespace that it is needed in.
-pub fn used(roles: &[Role]) -> impl Iterator<Item = (&Right, Option<&str>)> {
+pub fn used(roles: &[RbacRole]) -> impl Iterator<Item = (&Right, Option<&str>)> {
     let wanted = roles.iter().filter(|role| role.is_wanted);
     wanted.flat_map(|role| {
         let used = role.rights.iter().filter(|right| right.is_used);
@@ -105,7 +105,7 @@ pub fn used(roles: &[Role]) -> impl Iterator<Item = (&Right, Option<&str>)> {
 }
 
 /// A Role or ClusterRole, and its binding of the same name.
-pub struct Role {
+pub struct RbacRole {
     pub name: &'static str,
     /// `None` for a ClusterRole.
     pub namespace: Option<String>,
@@ -115,7 +115,7 @@ pub struct Role {
     pub is_wanted: bool,
 }
 
-impl Role {
+impl RbacRole {
     fn new(name: &'static str, purpose: &'static str, rights: impl Into<Vec<Right>>) -> Self {
         Self {
             name,

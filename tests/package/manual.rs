@@ -34,6 +34,7 @@ fn on_a_proxmox_host() {
     reader.type_lines(&section("On a Proxmox host").concat());
     reader.has_a_labelled_node();
     reader.learns_of_each_file_that_only_root_can_read();
+    reader.replaces_the_token_under_the_running_service();
 }
 
 #[test]
@@ -158,6 +159,18 @@ impl Reader {
             assert_eq!(remedies, [format!("run: {remedy}")]);
             self.vm.run(&remedy);
         }
+    }
+
+    fn replaces_the_token_under_the_running_service(&self) {
+        let printed = self.vm.run(&block("docs/operations.md", "--new-token"));
+        assert!(
+            printed.contains("updated    the running proxmox-ccm"),
+            "{printed}"
+        );
+        assert_eq!(
+            self.vm.run("cut -d'\"' -f4 pve/tokens pve/stale"),
+            "ccm2-pve1"
+        );
     }
 
     fn ask(&self, command: &str) -> Value {

@@ -9,12 +9,12 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use tempfile::NamedTempFile;
 
-use super::Outcome;
+use super::Fallible;
 use crate::config::text;
 use crate::model::Problem;
 use crate::service;
 
-pub fn read(path: &Path) -> Outcome<Option<String>> {
+pub fn read(path: &Path) -> Fallible<Option<String>> {
     match text::read(path) {
         Ok(content) => Ok(Some(content)),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -22,7 +22,7 @@ pub fn read(path: &Path) -> Outcome<Option<String>> {
     }
 }
 
-pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Outcome<()> {
+pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Fallible<()> {
     let folder = path.parent().unwrap_or(path);
     let write = || {
         make_folder(folder)?;
@@ -42,11 +42,11 @@ pub fn name_for_copy(path: &Path) -> Option<PathBuf> {
     names.find(|name| !name.exists()).filter(|_| path.exists())
 }
 
-pub fn copy(from: &Path, to: &Path) -> Outcome<()> {
+pub fn copy(from: &Path, to: &Path) -> Fallible<()> {
     write(to, fs::read(from).map_err(|e| explain("read", from, &e))?)
 }
 
-pub fn remove(path: &Path) -> Outcome<()> {
+pub fn remove(path: &Path) -> Fallible<()> {
     match fs::remove_file(path) {
         Err(error) if error.kind() != ErrorKind::NotFound => Err(explain("remove", path, &error)),
         _ => Ok(()),

@@ -11,7 +11,7 @@ mod proxmox;
 pub use kubernetes::kubernetes;
 pub use proxmox::proxmox;
 
-type Outcome<T> = Result<T, crate::model::Problem>;
+type Fallible<T> = Result<T, crate::model::Problem>;
 
 /// A YAML scalar that stays this text, whatever it looks like.
 fn scalar(text: &str) -> String {

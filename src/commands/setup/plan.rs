@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Outcome, files};
+use super::{Fallible, files};
 use crate::cli::Output;
 use crate::commands::output;
 use crate::model::Problem;
@@ -14,7 +14,7 @@ use crate::model::text::escape;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Action {
+pub enum StepKind {
     Create,
     Update,
     Remove,
@@ -25,7 +25,7 @@ pub enum Action {
     Conflict,
 }
 
-impl Action {
+impl StepKind {
     /// For something that exists and will not do.
     pub fn overwrite(force: bool) -> Self {
         if force { Self::Update } else { Self::Conflict }
@@ -46,7 +46,7 @@ impl Action {
 
 #[derive(Serialize)]
 pub struct Step<'a> {
-    action: Action,
+    action: StepKind,
     what: String,
     /// The commands that it runs, or the content that it writes. Never a secret.
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -59,11 +59,15 @@ pub struct Step<'a> {
     #[serde(skip)]
     conflict: Option<Problem>,
     #[serde(skip)]
-    work: Box<dyn Fn() -> Outcome<()> + 'a>,
+    work: Box<dyn Fn() -> Fallible<()> + 'a>,
 }
 
 impl<'a> Step<'a> {
-    pub fn new(action: Action, what: impl ToString, work: impl Fn() -> Outcome<()> + 'a) -> Self {
+    pub fn new(
+        action: StepKind,
+        what: impl ToString,
+        work: impl Fn() -> Fallible<()> + 'a,
+    ) -> Self {
         Self {
             action,
             what: what.to_string(),
@@ -76,7 +80,11 @@ impl<'a> Step<'a> {
     }
 
     /// Writes a file, and saves the one that is there.
-    pub fn write(action: Action, path: &Path, content: impl Fn() -> Outcome<String> + 'a) -> Self {
+    pub fn write(
+        action: StepKind,
+        path: &Path,
+        content: impl Fn() -> Fallible<String> + 'a,
+    ) -> Self {
         let to = path.to_owned();
         Self::new(action, path.display(), move || {
             files::write(&to, content()?)
@@ -86,7 +94,9 @@ impl<'a> Step<'a> {
 
     pub fn remove_file(path: &Path) -> Self {
         let file = path.to_owned();
-        Self::new(Action::Remove, path.display(), move || files::remove(&file))
+        Self::new(StepKind::Remove, path.display(), move || {
+            files::remove(&file)
+        })
     }
 
     pub fn saving(self, path: &Path) -> Self {
@@ -113,21 +123,21 @@ impl<'a> Step<'a> {
 
     fn lines(&self, applying: bool) -> Vec<String> {
         let (label, remark) = match (self.action, self.done) {
-            (Action::Create, true) => ("created", ""),
-            (Action::Update, true) => ("updated", ""),
-            (Action::Remove, true) => ("removed", ""),
-            (Action::Create, false) => ("to create", ""),
-            (Action::Update, false) => ("to update", ""),
-            (Action::Remove, false) => ("to remove", ""),
-            (Action::Unchanged, _) => ("unchanged", ""),
-            (Action::Keep, _) => ("kept", " (edited or outdated; --force updates it)"),
-            (Action::Conflict, _) => ("conflict", ""),
+            (StepKind::Create, true) => ("created", ""),
+            (StepKind::Update, true) => ("updated", ""),
+            (StepKind::Remove, true) => ("removed", ""),
+            (StepKind::Create, false) => ("to create", ""),
+            (StepKind::Update, false) => ("to update", ""),
+            (StepKind::Remove, false) => ("to remove", ""),
+            (StepKind::Unchanged, _) => ("unchanged", ""),
+            (StepKind::Keep, _) => ("kept", " (edited or outdated; --force updates it)"),
+            (StepKind::Conflict, _) => ("conflict", ""),
         };
         let indented = |line: &str| format!("{:13}{line}", "");
         let mut lines = vec![format!("{label:<10} {}{remark}", self.what)];
         let saved = self.saved.iter();
         lines.extend(saved.map(|copy| indented(&format!("the old file: {copy}"))));
-        if !applying && self.action != Action::Unchanged {
+        if !applying && self.action != StepKind::Unchanged {
             lines.extend(self.detail.lines().map(indented));
         }
         lines
@@ -135,7 +145,7 @@ impl<'a> Step<'a> {
 }
 
 #[derive(Default)]
-pub struct Plan<'a> {
+pub struct Procedure<'a> {
     pub steps: Vec<Step<'a>>,
     pub warnings: Vec<String>,
     /// What to do once it has been applied.
@@ -144,9 +154,9 @@ pub struct Plan<'a> {
     pub manifest: Option<String>,
 }
 
-impl Plan<'_> {
+impl Procedure<'_> {
     fn conflict(&self) -> Option<Problem> {
-        let conflicts = || self.steps.iter().filter(|s| s.action == Action::Conflict);
+        let conflicts = || self.steps.iter().filter(|s| s.action == StepKind::Conflict);
         let own = conflicts().find_map(|step| step.conflict.clone());
         own.or_else(|| {
             let names: Vec<_> = conflicts().map(|step| step.what.as_str()).collect();
@@ -155,7 +165,7 @@ impl Plan<'_> {
         })
     }
 
-    fn carry_out(&mut self, apply: bool) -> Outcome<()> {
+    fn carry_out(&mut self, apply: bool) -> Fallible<()> {
         self.conflict().map_or(Ok(()), Err)?;
         for step in &mut self.steps {
             if apply && step.action.is_change() {
@@ -171,10 +181,10 @@ impl Plan<'_> {
 }
 
 /// Applies the plan if asked to, and prints the report.
-pub fn finish(plan: Outcome<Plan<'_>>, apply: bool, format: Output) -> ExitCode {
+pub fn finish(plan: Fallible<Procedure<'_>>, apply: bool, format: Output) -> ExitCode {
     let (mut plan, planned) = match plan {
         Ok(plan) => (plan, Ok(())),
-        Err(problem) => (Plan::default(), Err(problem)),
+        Err(problem) => (Procedure::default(), Err(problem)),
     };
     let error = planned.and_then(|()| plan.carry_out(apply)).err();
     let changed = plan.steps.iter().any(|step| step.done);

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
 use super::object::Object;
-use crate::commands::setup::Outcome;
+use crate::commands::setup::Fallible;
 use crate::kubernetes::kubeconfig::{self, Source};
 use crate::kubernetes::{Api, ApiError, Health};
 use crate::model::{Problem, Secret};
@@ -36,7 +36,7 @@ fn wait<T>(future: impl Future<Output = T>) -> T {
     Handle::current().block_on(future)
 }
 
-fn connect(source: &Source, config: &kube::Config) -> Outcome<Api> {
+fn connect(source: &Source, config: &kube::Config) -> Fallible<Api> {
     let health = Arc::new(Health::new(|_| {}));
     wait(source.connect_with(config.clone(), health)).map_err(unfit)
 }
@@ -73,8 +73,7 @@ fn patiently<T>(attempt: impl Fn() -> T, is_early: impl Fn(&T) -> bool) -> T {
 }
 
 /// The API server's URL, without any user and password in it.
-pub fn url(config: &kube::Config) -> String {
-    let url = &config.cluster_url;
+pub fn url(url: &Uri) -> String {
     let authority = url.authority().map_or("", |authority| authority.as_str());
     let host = authority.rsplit('@').next().unwrap_or_default();
     let scheme = url.scheme_str().unwrap_or("https");
@@ -83,7 +82,7 @@ pub fn url(config: &kube::Config) -> String {
 
 impl Admin {
     /// `server` is tried first, since the admin's kubeconfig often names 127.0.0.1.
-    pub fn new(path: &Path, server: Option<&Uri>) -> Outcome<Self> {
+    pub fn new(path: &Path, server: Option<&Uri>) -> Fallible<Self> {
         let source = Source::Files(vec![path.into()]);
         let mut config = wait(source.load()).map_err(unfit)?;
         let mut other_server = None;
@@ -107,12 +106,20 @@ impl Admin {
         })
     }
 
+    /// Where the controller is to reach the API server.
+    pub fn server(&self) -> String {
+        url(self
+            .other_server
+            .as_ref()
+            .unwrap_or(&self.config.cluster_url))
+    }
+
     pub fn is_insecure(&self) -> bool {
         self.config.accept_invalid_certs && self.other_server.is_none()
     }
 
     /// These take their own users' credentials, and no ServiceAccount's.
-    pub fn refuse_known_proxy(&self) -> Outcome<()> {
+    pub fn refuse_known_proxy(&self) -> Fallible<()> {
         let server = &self.config.cluster_url;
         let proxy = match server.host().unwrap_or_default() {
             _ if self.other_server.is_some() => return Ok(()),
@@ -120,7 +127,7 @@ impl Admin {
             host if host.ends_with(".omni.siderolabs.io") => "Omni",
             _ => return Ok(()),
         };
-        let url = url(&self.config);
+        let url = url(server);
         let what = format!("{url} is {proxy}'s proxy, which would not take the controller's token");
         Err(Problem::new(what, PAST_THE_PROXY))
     }
@@ -131,7 +138,7 @@ impl Admin {
         verb: &str,
         object: &Object,
         request: impl AsyncFnOnce(&kube::Api<DynamicObject>) -> kube::Result<T>,
-    ) -> Outcome<Option<T>> {
+    ) -> Fallible<Option<T>> {
         let objects = self.api.dynamic(&object.resource(), object.namespace());
         let (rule, server) = (objects.rule(verb), &self.api.server);
         match wait(objects.call(verb, request(&objects))) {
@@ -154,12 +161,12 @@ impl Admin {
         }
     }
 
-    pub fn get(&self, object: &Object) -> Outcome<Option<Value>> {
+    pub fn get(&self, object: &Object) -> Fallible<Option<Value>> {
         let found = self.send("get", object, async |api| api.get(object.name()).await)?;
         Ok(found.map(|found| json!(found)))
     }
 
-    pub fn create(&self, object: &Object) -> Outcome<()> {
+    pub fn create(&self, object: &Object) -> Fallible<()> {
         let body = serde_json::from_value(object.0.clone()).map_err(Problem::without_fix)?;
         let created = self.send("create", object, async |api| {
             api.create(&Default::default(), &body).await
@@ -182,7 +189,7 @@ impl Admin {
 
     /// A role is changed in place, so that a running controller keeps its rights. The other kinds
     /// have fields that cannot be changed.
-    pub fn replace(&self, object: &Object) -> Outcome<()> {
+    pub fn replace(&self, object: &Object) -> Fallible<()> {
         if let Some(rules) = object.0.get("rules") {
             let patch = Patch::Merge(json!({ "rules": rules }));
             let patched = self.send("patch", object, async |api| {
@@ -197,11 +204,11 @@ impl Admin {
         self.create(object)
     }
 
-    pub fn delete(&self, object: &Object) -> Outcome<()> {
+    pub fn delete(&self, object: &Object) -> Fallible<()> {
         self.delete_if(object, None)
     }
 
-    fn delete_if(&self, object: &Object, uid: Option<&str>) -> Outcome<()> {
+    fn delete_if(&self, object: &Object, uid: Option<&str>) -> Fallible<()> {
         let params = DeleteParams::default().preconditions(Preconditions {
             uid: uid.map(String::from),
             resource_version: None,
@@ -211,7 +218,7 @@ impl Admin {
     }
 
     /// How the controller is to reach the API server, and its token, once the Secret is filled.
-    pub fn credentials(&self, secret: &Object) -> Outcome<Option<(kube::Config, Secret)>> {
+    pub fn credentials(&self, secret: &Object) -> Fallible<Option<(kube::Config, Secret)>> {
         let found = self.get(secret)?.unwrap_or_default();
         let data = |key: &str| BASE64_STANDARD.decode(found["data"][key].as_str()?).ok();
         let mut config = self.config.clone();
@@ -226,8 +233,8 @@ impl Admin {
         Ok(token.map(|token| (config, Secret::new(token))))
     }
 
-    pub fn wait_for_credentials(&self, secret: &Object) -> Outcome<(kube::Config, Secret)> {
-        let is_empty = |found: &Outcome<_>| matches!(found, Ok(None));
+    pub fn wait_for_credentials(&self, secret: &Object) -> Fallible<(kube::Config, Secret)> {
+        let is_empty = |found: &Fallible<_>| matches!(found, Ok(None));
         patiently(|| self.credentials(secret), is_empty)?.ok_or_else(|| {
             let what = format!("{secret} got no token");
             Problem::new(what, "check that kube-controller-manager runs")
@@ -235,7 +242,7 @@ impl Admin {
     }
 
     /// Only RBAC takes a moment to learn of new objects, so any other refusal is final.
-    pub fn wait_until_accepted(&self, config: &kube::Config, token: &Secret) -> Outcome<()> {
+    pub fn wait_until_accepted(&self, config: &kube::Config, token: &Secret) -> Fallible<()> {
         let mut config = config.clone();
         config.headers.clear();
         config.auth_info = AuthInfo {

@@ -1,6 +1,6 @@
 //! The ServiceAccount, its token and its roles, as YAML for people to read.
 
-use crate::commands::rights::{Right, Role};
+use crate::commands::rights::{RbacRole, Right};
 use crate::commands::setup::scalar;
 
 const ACCOUNT: &str = "\
@@ -22,12 +22,12 @@ metadata:
     kubernetes.io/service-account.name: proxmox-ccm
 ";
 
-pub fn text<'a>(roles: impl IntoIterator<Item = &'a Role>) -> String {
+pub fn text<'a>(roles: impl IntoIterator<Item = &'a RbacRole>) -> String {
     ACCOUNT.to_owned() + &roles.into_iter().map(role).collect::<String>()
 }
 
-fn role(role: &Role) -> String {
-    let Role { name, purpose, .. } = role;
+fn role(role: &RbacRole) -> String {
+    let RbacRole { name, purpose, .. } = role;
     let (kind, scope) = match &role.namespace {
         Some(namespace) => ("Role", format!("\n  namespace: {}", word(namespace))),
         None => ("ClusterRole", String::new()),

@@ -11,8 +11,8 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::plan::{self, Action, Plan, Step};
-use super::{Outcome, files};
+use super::plan::{self, Procedure, Step, StepKind};
+use super::{Fallible, files};
 use crate::cli::{Options, Output, SetupKubernetes};
 use crate::commands::layout::{Layout, lease_flags};
 use crate::commands::{output, rights};
@@ -50,13 +50,20 @@ fn run(options: &Options, args: &SetupKubernetes) -> ExitCode {
         if args.remove {
             return removal(admin, objects, &layout);
         }
+        // The remedies that an instance prints name this command without --instance.
+        if options.kubeconfig.is_none()
+            && let Some(name) = kubeconfig::instance_for(&admin.server(), &layout.kubeconfig)
+        {
+            let what = format!("{} is the cluster of the instance {name}", admin.server());
+            return Err(Problem::new(what, format!("add --instance {name}")));
+        }
         let mut plan = installation(admin, objects, &layout, args)?;
         if !lease_flags.is_empty() && options.instance.is_none() {
             let warning = format!("the controller needs these flags too:{lease_flags}");
             plan.warnings.push(warning);
         }
         let manifest = Some(manifest);
-        Ok(Plan { manifest, ..plan })
+        Ok(Procedure { manifest, ..plan })
     });
     plan::finish(plan, args.apply, args.output)
 }
@@ -93,7 +100,7 @@ fn is_same_file(one: &Path, other: &Path) -> bool {
     identity(one).is_some() && identity(one) == identity(other)
 }
 
-fn secret(objects: &[Object]) -> Outcome<Object> {
+fn secret(objects: &[Object]) -> Fallible<Object> {
     let secret = objects.iter().find(|object| object.kind() == "Secret");
     (secret.cloned()).ok_or_else(|| Problem::without_fix("the manifest has no Secret"))
 }
@@ -103,38 +110,38 @@ fn installation<'a>(
     objects: Vec<Object>,
     layout: &Layout,
     args: &SetupKubernetes,
-) -> Outcome<Plan<'a>> {
+) -> Fallible<Procedure<'a>> {
     admin.refuse_known_proxy()?;
-    let (mut plan, secret) = (Plan::default(), secret(&objects)?);
+    let (mut plan, secret) = (Procedure::default(), secret(&objects)?);
     let mut known = admin.credentials(&secret)?;
     for object in objects {
         let action = match admin.get(&object)? {
-            None => Action::Create,
-            Some(found) if object.is_met_by(&found) => Action::Unchanged,
-            Some(_) => Action::overwrite(args.force),
+            None => StepKind::Create,
+            Some(found) if object.is_met_by(&found) => StepKind::Unchanged,
+            Some(_) => StepKind::overwrite(args.force),
         };
-        known.take_if(|_| object.kind() == "Secret" && action != Action::Unchanged);
+        known.take_if(|_| object.kind() == "Secret" && action != StepKind::Unchanged);
         let what = object.to_string();
         plan.steps
             .push(Step::new(action, what, move || match action {
-                Action::Create => admin.create(&object),
+                StepKind::Create => admin.create(&object),
                 _ => admin.replace(&object),
             }));
     }
 
     let path = &layout.kubeconfig;
     let action = match (files::read(path)?, known) {
-        (None, _) => Action::Create,
+        (None, _) => StepKind::Create,
         (Some(found), Some((config, token))) if found.contains(token.expose()) => {
             if found == kubeconfig::text(&config, &token) {
-                Action::Unchanged
+                StepKind::Unchanged
             } else if args.force || args.server.is_some() {
-                Action::Update
+                StepKind::Update
             } else {
-                Action::Keep
+                StepKind::Keep
             }
         }
-        (Some(_), _) => Action::overwrite(args.force),
+        (Some(_), _) => StepKind::overwrite(args.force),
     };
     let content = move || {
         let (config, token) = admin.wait_for_credentials(&secret)?;
@@ -164,8 +171,8 @@ fn installation<'a>(
     Ok(plan)
 }
 
-fn removal<'a>(admin: &'a Admin, objects: Vec<Object>, layout: &Layout) -> Outcome<Plan<'a>> {
-    let (mut plan, path) = (Plan::default(), &layout.kubeconfig);
+fn removal<'a>(admin: &'a Admin, objects: Vec<Object>, layout: &Layout) -> Fallible<Procedure<'a>> {
+    let (mut plan, path) = (Procedure::default(), &layout.kubeconfig);
     // First, while the Secret can still show that the file is this cluster's.
     match (files::read(path)?, admin.credentials(&secret(&objects)?)?) {
         (None, _) => {}
@@ -181,7 +188,7 @@ fn removal<'a>(admin: &'a Admin, objects: Vec<Object>, layout: &Layout) -> Outco
         if admin.get(&object)?.is_some() {
             let what = object.to_string();
             let delete = move || admin.delete(&object);
-            plan.steps.push(Step::new(Action::Remove, what, delete));
+            plan.steps.push(Step::new(StepKind::Remove, what, delete));
         }
     }
     plan.next = layout.stop().unwrap_or_default();

@@ -6,14 +6,14 @@ use kube::api::{ApiResource, GroupVersionKind};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::commands::setup::Outcome;
+use crate::commands::setup::Fallible;
 use crate::model::Problem;
 
 #[derive(Clone)]
 pub struct Object(pub Value);
 
 impl Object {
-    pub fn all(manifest: &str) -> Outcome<Vec<Self>> {
+    pub fn all(manifest: &str) -> Fallible<Vec<Self>> {
         let documents = serde_yaml::Deserializer::from_str(manifest);
         let objects = documents.map(|document| Value::deserialize(document).map(Self));
         objects

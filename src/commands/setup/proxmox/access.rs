@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::hosts::is_set;
 use super::pve::{self, Tool, pveum};
-use crate::commands::setup::Outcome;
-use crate::commands::setup::plan::{Action, Step};
+use crate::commands::setup::Fallible;
+use crate::commands::setup::plan::{Step, StepKind};
 use crate::model::Problem;
 use crate::proxmox::major_version;
 
@@ -27,7 +27,7 @@ pub struct Access {
 }
 
 impl Access {
-    pub fn read() -> Outcome<Self> {
+    pub fn read() -> Fallible<Self> {
         let has_user = has_user()?;
         let mut tokens = Vec::new();
         if has_user {
@@ -55,7 +55,7 @@ impl Access {
         &self,
         guest_addresses: bool,
         warnings: &mut Vec<String>,
-    ) -> Outcome<Vec<Step<'static>>> {
+    ) -> Fallible<Vec<Step<'static>>> {
         let mut privileges = PRIVILEGES.to_vec();
         if guest_addresses && installed_version()? >= 9 {
             privileges.push(AGENT_PRIVILEGE);
@@ -69,7 +69,7 @@ impl Access {
                 .run()
                 .or_else(|e| has_user()?.then_some(()).ok_or(e))
         };
-        let action = Action::create_unless(self.has_user);
+        let action = StepKind::create_unless(self.has_user);
         Ok(vec![
             role_step(privileges, warnings)?,
             Step::new(action, format!("user {USER}"), add).detail(add_user()),
@@ -80,7 +80,8 @@ impl Access {
     pub fn grant_step(&self, id: &str) -> Step<'static> {
         let is_ours = |row: &Value| row["roleid"] == ROLE && row["path"] == "/";
         let mut entries = self.entries(id);
-        let action = Action::create_unless(entries.any(|r| is_ours(r) && is_set(&r["propagate"])));
+        let action =
+            StepKind::create_unless(entries.any(|r| is_ours(r) && is_set(&r["propagate"])));
         let tool = grant(id);
         let detail = tool.to_string();
         Step::new(action, format!("ACL entry on / for {id}"), move || {
@@ -100,31 +101,31 @@ impl Access {
     }
 }
 
-fn list(words: &[&str]) -> Outcome<Vec<Value>> {
+fn list(words: &[&str]) -> Fallible<Vec<Value>> {
     pveum(words).json()
 }
 
-fn has_user() -> Outcome<bool> {
+fn has_user() -> Fallible<bool> {
     let users = list(&["user", "list"])?;
     Ok(users.iter().any(|row| row["userid"] == USER))
 }
 
 /// `None` if there is no such role.
-fn held_privileges() -> Outcome<Option<Vec<String>>> {
+fn held_privileges() -> Fallible<Option<Vec<String>>> {
     let roles = list(&["role", "list"])?;
     let role = roles.iter().find(|row| row["roleid"] == ROLE);
     let held = role.map(|role| role["privs"].as_str().unwrap_or_default());
     Ok(held.map(|held| held.split_terminator(',').map(String::from).collect()))
 }
 
-fn installed_version() -> Outcome<u32> {
+fn installed_version() -> Fallible<u32> {
     let reply: Value = pve::get("/version")?;
     let major = reply["version"].as_str().and_then(major_version);
     major.ok_or_else(|| Problem::without_fix("`pvesh get /version` gives no version"))
 }
 
 /// The role only ever gains privileges here, since the other hosts' tokens have it too.
-fn role_step(wanted: Vec<&'static str>, warnings: &mut Vec<String>) -> Outcome<Step<'static>> {
+fn role_step(wanted: Vec<&'static str>, warnings: &mut Vec<String>) -> Fallible<Step<'static>> {
     let (what, all) = (format!("role {ROLE}"), wanted.join(","));
     let append = pveum(&["role", "modify", ROLE, "--append", "1", "--privs", &all]);
     let Some(held) = held_privileges()? else {
@@ -134,7 +135,7 @@ fn role_step(wanted: Vec<&'static str>, warnings: &mut Vec<String>) -> Outcome<S
             let added = add_role(&wanted).run();
             added.or_else(|error| held_privileges()?.map_or(Err(error), |_| append.run()))
         };
-        return Ok(Step::new(Action::Create, what, add).detail(detail));
+        return Ok(Step::new(StepKind::Create, what, add).detail(detail));
     };
     let held: Vec<_> = held.iter().map(String::as_str).collect();
     let is_excess = |name: &&str| !name.ends_with(".Audit") && !wanted.contains(name);
@@ -147,9 +148,9 @@ fn role_step(wanted: Vec<&'static str>, warnings: &mut Vec<String>) -> Outcome<S
         ));
     }
     let action = if wanted.iter().all(|name| held.contains(name)) {
-        Action::Unchanged
+        StepKind::Unchanged
     } else {
-        Action::Update
+        StepKind::Update
     };
     let detail = append.to_string();
     Ok(Step::new(action, what, move || append.run()).detail(detail))

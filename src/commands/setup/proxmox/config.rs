@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_yaml::{Mapping, Value};
 
-use crate::commands::setup::{Outcome, scalar};
+use crate::commands::setup::{Fallible, scalar};
 use crate::model::Problem;
 
 const OPTIONAL: &str = "
@@ -109,7 +109,7 @@ impl Existing {
         text: &str,
         region: &str,
         is_our_token: impl Fn(&str) -> bool,
-    ) -> Outcome<Option<Self>> {
+    ) -> Fallible<Option<Self>> {
         let by_hand = "edit it by hand, or move it away and run this again with --region";
         let document: Value = serde_yaml::from_str(text)
             .map_err(|_| Problem::new("it is not one valid YAML document", by_hand))?;
@@ -178,7 +178,7 @@ impl Existing {
     }
 
     /// The text with these keys as in `wanted`. Comments stay if the entry has a key on each line.
-    pub fn edited(&self, names: &[&str], wanted: &Keys) -> Outcome<String> {
+    pub fn edited(&self, names: &[&str], wanted: &Keys) -> Fallible<String> {
         let new = wanted.only(names);
         let mut document = self.document.clone();
         if let Some(entry) = document["clusters"][self.index].as_mapping_mut() {

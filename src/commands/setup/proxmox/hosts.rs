@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::pve;
-use crate::commands::setup::{Outcome, files};
+use crate::commands::setup::{Fallible, files};
 use crate::model::Problem;
 
 const PORT: u16 = 8006;
@@ -14,8 +14,8 @@ const PORT: u16 = 8006;
 pub struct Members {
     /// The cluster's, or that of a standalone host.
     pub name: String,
-    local: Member,
-    others: Vec<Member>,
+    local: StatusRow,
+    others: Vec<StatusRow>,
 }
 
 #[derive(Default)]
@@ -40,7 +40,7 @@ enum Issuer {
 /// A row of `/cluster/status`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Member {
+struct StatusRow {
     r#type: String,
     name: String,
     ip: Option<IpAddr>,
@@ -50,7 +50,7 @@ struct Member {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Certificate {
+struct CertificateInfo {
     filename: String,
     fingerprint: String,
     san: Vec<String>,
@@ -63,8 +63,8 @@ pub fn is_set(flag: &Value) -> bool {
 }
 
 impl Members {
-    pub fn read() -> Outcome<Self> {
-        let rows: Vec<Member> = pve::get("/cluster/status")?;
+    pub fn read() -> Fallible<Self> {
+        let rows: Vec<StatusRow> = pve::get("/cluster/status")?;
         let cluster = rows.iter().find(|row| row.r#type == "cluster");
         let cluster = cluster.map(|row| row.name.clone());
         let hosts = rows.into_iter().filter(|row| row.r#type == "node");
@@ -94,7 +94,7 @@ impl Members {
         &self.local.name
     }
 
-    pub fn endpoints(&self) -> Outcome<Endpoints> {
+    pub fn endpoints(&self) -> Fallible<Endpoints> {
         let mut endpoints = Endpoints::default();
         endpoints.inspect(&self.local)?;
         for host in &self.others {
@@ -110,16 +110,16 @@ impl Members {
     }
 }
 
-fn has_quorum() -> Outcome<bool> {
+fn has_quorum() -> Fallible<bool> {
     let rows: Vec<Value> = pve::get("/cluster/ha/status/current")?;
     let is_quorate = |row: &Value| row["type"] == "quorum" && is_set(&row["quorate"]);
     Ok(rows.iter().any(is_quorate))
 }
 
 impl Endpoints {
-    fn inspect(&mut self, host: &Member) -> Outcome<()> {
+    fn inspect(&mut self, host: &StatusRow) -> Fallible<()> {
         let name = &host.name;
-        let all: Vec<Certificate> = pve::get(&format!("/nodes/{name}/certificates/info"))?;
+        let all: Vec<CertificateInfo> = pve::get(&format!("/nodes/{name}/certificates/info"))?;
         let find = |file| all.iter().find(|found| found.filename.ends_with(file));
         let missing = || {
             Problem::new(
@@ -153,7 +153,7 @@ impl Endpoints {
 
     /// An address needs no DNS, which may itself run in a VM, so a name is used only where the
     /// certificate demands it.
-    fn add(&mut self, host: &Member, issuer: Issuer, names: &[String]) {
+    fn add(&mut self, host: &StatusRow, issuer: Issuer, names: &[String]) {
         let is_listed = |ip: &IpAddr| names.iter().any(|name| name.parse() == Ok(*ip));
         let dns = names.iter().filter(|name| name.parse::<IpAddr>().is_err());
         let dns = dns.filter(|name| *name != "localhost");

@@ -11,8 +11,8 @@ mod token;
 
 use std::process::ExitCode;
 
-use super::plan::{self, Action, Plan, Step};
-use super::{Outcome, files};
+use super::plan::{self, Procedure, Step, StepKind};
+use super::{Fallible, files};
 use crate::cli::{Options, SetupProxmox};
 use crate::commands::layout::Layout;
 use crate::model::Problem;
@@ -43,11 +43,15 @@ pub fn proxmox(options: &Options, args: &SetupProxmox) -> ExitCode {
     plan::finish(plan, args.apply, args.output)
 }
 
-fn installation(site: &Site, members: &Members, args: &SetupProxmox) -> Outcome<Plan<'static>> {
+fn installation(
+    site: &Site,
+    members: &Members,
+    args: &SetupProxmox,
+) -> Fallible<Procedure<'static>> {
     let access = Access::read()?;
-    let mut plan = Plan {
+    let mut plan = Procedure {
         next: next(site.layout),
-        ..Plan::default()
+        ..Procedure::default()
     };
     plan.steps = access.shared_steps(args.guest_addresses, &mut plan.warnings)?;
     let token = Token::choose(site, &access, args)?;
@@ -74,20 +78,20 @@ fn installation(site: &Site, members: &Members, args: &SetupProxmox) -> Outcome<
 }
 
 fn add_hosts(
-    plan: &mut Plan,
+    plan: &mut Procedure,
     keys: &mut Keys,
     site: &Site,
     endpoints: Endpoints,
     force: bool,
-) -> Outcome<()> {
+) -> Fallible<()> {
     keys.set("urls", endpoints.urls.clone());
     if let Some(content) = endpoints.ca_file() {
         let path = site.ca_file();
         let action = match files::read(&path)? {
-            None => Action::Create,
-            Some(found) if found == content => Action::Unchanged,
-            Some(found) if !force && found.contains(endpoints.ca.trim()) => Action::Keep,
-            Some(_) => Action::overwrite(force),
+            None => StepKind::Create,
+            Some(found) if found == content => StepKind::Unchanged,
+            Some(found) if !force && found.contains(endpoints.ca.trim()) => StepKind::Keep,
+            Some(_) => StepKind::overwrite(force),
         };
         let content = move || Ok(content.clone());
         plan.steps.push(Step::write(action, &path, content));
@@ -106,7 +110,7 @@ fn config_step(
     token: &Token,
     only_token: bool,
     args: &SetupProxmox,
-) -> Outcome<Step<'static>> {
+) -> Fallible<Step<'static>> {
     let path = &site.layout.config;
     let step = |action, text: String| Step::write(action, path, move || Ok(text.clone()));
     let existing = match &site.config {
@@ -116,14 +120,14 @@ fn config_step(
             let action = site
                 .text
                 .as_ref()
-                .map_or(Action::Create, |_| Action::Update);
+                .map_or(StepKind::Create, |_| StepKind::Update);
             return Ok(step(action, text.clone()).detail(text));
         }
         Err(_) if !args.force && site.mentions(&token.id) => {
-            return Ok(step(Action::Keep, String::new()));
+            return Ok(step(StepKind::Keep, String::new()));
         }
         Err(problem) => {
-            return Ok(step(Action::Conflict, String::new()).if_conflict(problem.clone()));
+            return Ok(step(StepKind::Conflict, String::new()).if_conflict(problem.clone()));
         }
     };
     let has_token = site.named_token() == Some(&token.id);
@@ -137,11 +141,11 @@ fn config_step(
         existing.outdated(&config::HOSTS, keys)
     };
     let action = match (has_token, of_hosts.is_empty()) {
-        (true, true) => Action::Unchanged,
-        _ if args.force => Action::Update,
-        (true, false) => Action::Keep,
-        (false, _) if args.new_token => Action::Update,
-        (false, _) => Action::Conflict,
+        (true, true) => StepKind::Unchanged,
+        _ if args.force => StepKind::Update,
+        (true, false) => StepKind::Keep,
+        (false, _) if args.new_token => StepKind::Update,
+        (false, _) => StepKind::Conflict,
     };
     outdated.extend(of_hosts);
     let conflict = Problem::new(
@@ -155,8 +159,8 @@ fn config_step(
 }
 
 /// An old token goes only once the controller has the new one.
-fn retire(plan: &mut Plan, site: &Site, access: &Access, token: &Token) {
-    let is_new = token.action != Action::Unchanged;
+fn retire(plan: &mut Procedure, site: &Site, access: &Access, token: &Token) {
+    let is_new = token.action != StepKind::Unchanged;
     let foreign = site
         .named_token()
         .filter(|id| site.series.number(id).is_none());
@@ -169,7 +173,7 @@ fn retire(plan: &mut Plan, site: &Site, access: &Access, token: &Token) {
     {
         let reload = pve::reload(unit);
         let detail = reload.to_string();
-        let step = Step::new(Action::Update, format!("the running {unit}"), move || {
+        let step = Step::new(StepKind::Update, format!("the running {unit}"), move || {
             reload.run()
         });
         plan.steps.push(step.detail(detail));
@@ -186,8 +190,8 @@ fn retire(plan: &mut Plan, site: &Site, access: &Access, token: &Token) {
 }
 
 /// The config stays, since it has the region. So do the role and the user, which other hosts use.
-fn removal(site: &Site) -> Outcome<Plan<'static>> {
-    let (access, mut plan) = (Access::read()?, Plan::default());
+fn removal(site: &Site) -> Fallible<Procedure<'static>> {
+    let (access, mut plan) = (Access::read()?, Procedure::default());
     let is_own = |id: &str| site.series.number(id).is_some();
     let own = access.tokens.iter().filter(|id| is_own(id));
     plan.steps

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use serde::de::DeserializeOwned;
 
-use crate::commands::setup::Outcome;
+use crate::commands::setup::Fallible;
 use crate::model::Problem;
 use crate::model::text::quoted;
 
@@ -22,7 +22,7 @@ pub fn pveum(arguments: &[&str]) -> Tool {
 }
 
 /// Reads a path of the API.
-pub fn get<T: DeserializeOwned>(path: &str) -> Outcome<T> {
+pub fn get<T: DeserializeOwned>(path: &str) -> Fallible<T> {
     Tool::new("pvesh", &["get", path]).json()
 }
 
@@ -45,12 +45,12 @@ impl Tool {
         Self { program, arguments }
     }
 
-    pub fn run(&self) -> Outcome<()> {
+    pub fn run(&self) -> Fallible<()> {
         self.output().map(drop)
     }
 
     /// An error does not quote the output, which may hold a token.
-    pub fn json<T: DeserializeOwned>(&self) -> Outcome<T> {
+    pub fn json<T: DeserializeOwned>(&self) -> Fallible<T> {
         let mut tool = self.clone();
         tool.arguments
             .extend(["--output-format".into(), "json".into()]);
@@ -59,7 +59,7 @@ impl Tool {
         serde_json::from_str(&output).map_err(unexpected)
     }
 
-    fn output(&self) -> Outcome<String> {
+    fn output(&self) -> Fallible<String> {
         let mut command = Command::new(self.program);
         let output = command.args(&self.arguments).stdin(Stdio::null()).output();
         let output = output.map_err(|error| match error.kind() {

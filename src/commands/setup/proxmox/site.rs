@@ -6,7 +6,7 @@ use super::access::USER;
 use super::config::Existing;
 use super::series::Series;
 use crate::commands::layout::Layout;
-use crate::commands::setup::{Outcome, files};
+use crate::commands::setup::{Fallible, files};
 use crate::model::{Problem, Region};
 
 pub struct Site<'a> {
@@ -16,7 +16,7 @@ pub struct Site<'a> {
     /// The config as it is.
     pub text: Option<String>,
     /// An error if it sets something, and cannot be edited.
-    pub config: Outcome<Option<Existing>>,
+    pub config: Fallible<Option<Existing>>,
 }
 
 impl<'a> Site<'a> {
@@ -26,7 +26,7 @@ impl<'a> Site<'a> {
         host: &str,
         given: Option<&Region>,
         default: &str,
-    ) -> Outcome<Self> {
+    ) -> Fallible<Self> {
         let series = Series::new(host, layout);
         let text = files::read(&layout.config)?;
         let wanted = given.map_or(default, Region::as_str);

@@ -7,15 +7,15 @@ use serde::Deserialize;
 use super::access::{self, Access};
 use super::site::Site;
 use crate::cli::SetupProxmox;
-use crate::commands::setup::plan::{Action, Step};
-use crate::commands::setup::{Outcome, files};
+use crate::commands::setup::plan::{Step, StepKind};
+use crate::commands::setup::{Fallible, files};
 use crate::model::Problem;
 
 /// The token that the config is to name, and what that takes.
 pub struct Token {
     pub id: String,
     pub file: PathBuf,
-    pub action: Action,
+    pub action: StepKind,
     /// This host's tokens that it replaces.
     pub replaces: Vec<String>,
     /// The file holds a secret that may still be of use.
@@ -24,7 +24,7 @@ pub struct Token {
 }
 
 impl Token {
-    pub fn choose(site: &Site, access: &Access, args: &SetupProxmox) -> Outcome<Self> {
+    pub fn choose(site: &Site, access: &Access, args: &SetupProxmox) -> Fallible<Self> {
         let (series, named, file) = (&site.series, site.named_token(), site.token_file());
         let own = || {
             let ids = access.tokens.iter().map(String::as_str);
@@ -50,12 +50,12 @@ impl Token {
         let renews = args.new_token || (args.force && conflict.is_some());
         let is_missing = !exists && !has_file;
         let (id, action) = match (renews, &conflict) {
-            _ if is_missing && is_own => (id, Action::Create),
-            _ if is_missing => (series.after(own()), Action::Create),
-            (true, _) => (series.after(own().chain(named)), Action::Update),
-            (false, Some(_)) => (id, Action::Conflict),
-            (false, None) if has_file => (id, Action::Unchanged),
-            (false, None) => (id, Action::Create),
+            _ if is_missing && is_own => (id, StepKind::Create),
+            _ if is_missing => (series.after(own()), StepKind::Create),
+            (true, _) => (series.after(own().chain(named)), StepKind::Update),
+            (false, Some(_)) => (id, StepKind::Conflict),
+            (false, None) if has_file => (id, StepKind::Unchanged),
+            (false, None) => (id, StepKind::Create),
         };
         let is_older = |other: &&str| series.number(other) < series.number(&id);
         Ok(Self {
@@ -81,7 +81,7 @@ impl Token {
         let (add, file) = (access::add_token(&self.id), self.file.clone());
         let commands: String = first.iter().map(|tool| format!("{tool}\n")).collect();
         // A secret that works is overwritten only by one that works.
-        let grant = (self.action == Action::Update).then(|| access::grant(&self.id));
+        let grant = (self.action == StepKind::Update).then(|| access::grant(&self.id));
         let own_grant = grant.is_none().then(|| access.grant_step(&self.id));
         let last = grant.as_ref().map(|grant| format!("\n{grant}"));
         let detail = format!("{commands}{add}{}", last.unwrap_or_default());
@@ -108,5 +108,5 @@ pub fn removal_step(access: &Access, id: &str) -> Step<'static> {
     let detail: String = tools.iter().map(|tool| format!("{tool}\n")).collect();
     let work = move || tools.iter().try_for_each(|tool| tool.run());
     let what = format!("token {id}, with its ACL entries");
-    Step::new(Action::Remove, what, work).detail(detail)
+    Step::new(StepKind::Remove, what, work).detail(detail)
 }

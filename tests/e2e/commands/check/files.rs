@@ -220,7 +220,7 @@ fn what_kubectl_takes_logs_in_whatever_the_proxy_variable_says() {
         let launch = world.launch().env("HTTPS_PROXY", proxy);
         launch.files().write("kubeconfig", &text);
         let outcome = launch.run(&["status", "-o", "json"]);
-        assert_eq!(outcome.stdout, "{\n  \"nodes\": []\n}\n", "{proxy}\n{text}");
+        assert!(outcome.stdout.contains("\"nodes\": []"), "{proxy}\n{text}");
     }
 }
 

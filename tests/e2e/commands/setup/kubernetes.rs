@@ -207,6 +207,12 @@ fn an_unfit_admin_kubeconfig_changes_nothing_and_is_never_overwritten() {
         assert!(!fs::exists(launch.files().path("kubeconfig")).unwrap());
     }
 
+    fs::create_dir(launch.files().path("prod")).unwrap();
+    let instances = format!("server: {}", json!(k8s.url()));
+    launch.files().write("prod/kubeconfig", instances);
+    let refused = report(&apply(&launch, &k8s.admin_kubeconfig(), &["--force"]), 1);
+    assert!(refused["error"].to_string().contains("add --instance prod"));
+
     let admin = k8s.kubeconfig(Rights::Admin).text();
     let path = launch.files().write("kubeconfig", &admin);
     assert_eq!(apply(&launch, &path, &["--force"]).code, Some(2));
