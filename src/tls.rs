@@ -312,4 +312,47 @@ mod tests {
             assert_eq!([1, 400, 800].map(on_day), expected);
         }
     }
+
+    /// A certificate is public, so a pin is worth nothing unless the server also has its key.
+    #[test]
+    fn a_server_without_the_key_of_its_certificate_is_refused() {
+        let [own, other] = [(); 2].map(|()| rcgen::KeyPair::generate().unwrap());
+        let der = rcgen::CertificateParams::default()
+            .self_signed(&own)
+            .unwrap()
+            .der()
+            .clone();
+        let trust = Trust::Own {
+            roots: Vec::new(),
+            fingerprints: vec![digest(&SHA256, &der).as_ref().try_into().unwrap()],
+        };
+        let client = Arc::new(client_config(&trust, None).unwrap());
+        let handshake = |version, key: &rcgen::KeyPair| -> Result<(), Error> {
+            let provider = client.crypto_provider().clone();
+            let key = key.serialize_der().try_into().unwrap();
+            let key = provider.key_provider.load_private_key(key)?;
+            let shown = SingleCertAndKey::from(CertifiedKey::new(vec![der.clone()], key));
+            let server = rustls::ServerConfig::builder_with_provider(provider)
+                .with_protocol_versions(&[version])?
+                .with_no_client_auth()
+                .with_cert_resolver(Arc::new(shown));
+            let mut server = rustls::ServerConnection::new(Arc::new(server))?;
+            let name = "pve".try_into().unwrap();
+            let mut client = rustls::ClientConnection::new(client.clone(), name)?;
+            let (mut hello, mut answer) = (Vec::new(), Vec::new());
+            client.write_tls(&mut hello).unwrap();
+            server.read_tls(&mut &*hello).unwrap();
+            server.process_new_packets()?;
+            server.write_tls(&mut answer).unwrap();
+            client.read_tls(&mut &*answer).unwrap();
+            client.process_new_packets().map(drop)
+        };
+        for version in rustls::ALL_VERSIONS {
+            assert_eq!(handshake(version, &own), Ok(()));
+            assert_eq!(
+                handshake(version, &other),
+                Err(CertificateError::BadSignature.into())
+            );
+        }
+    }
 }
