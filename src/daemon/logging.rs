@@ -26,7 +26,7 @@ const MOST_WAITING: usize = 1000;
 const PATIENCE: Duration = Duration::from_millis(200);
 
 /// The first entry is being written.
-static QUEUE: Mutex<VecDeque<Entry>> = Mutex::new(VecDeque::new());
+static QUEUE: Mutex<VecDeque<LogEntry>> = Mutex::new(VecDeque::new());
 static QUEUE_CHANGED: Condvar = Condvar::new();
 
 /// Starts logging. `verbosity` is `--v`, on Kubernetes' scale, where 4 is the first debug level.
@@ -60,13 +60,13 @@ struct Enqueue;
 
 impl<S: Subscriber> Layer<S> for Enqueue {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut entry = Entry::new(*event.metadata().level());
+        let mut entry = LogEntry::new(*event.metadata().level());
         event.record(&mut entry);
         let mut queue = lock(&QUEUE);
         let was_idle = queue.is_empty();
         if queue.len() > MOST_WAITING {
             queue.pop_back();
-            entry = Entry::new(Level::WARN);
+            entry = LogEntry::new(Level::WARN);
             entry.text = "lines of this log were dropped here, as nothing was reading it".into();
         }
         queue.push_back(entry);
@@ -79,7 +79,7 @@ impl<S: Subscriber> Layer<S> for Enqueue {
     }
 }
 
-fn write_all(write: fn(Entry)) {
+fn write_all(write: fn(LogEntry)) {
     loop {
         let queue = QUEUE_CHANGED.wait_while(lock(&QUEUE), |queue| queue.is_empty());
         let next = queue
@@ -93,9 +93,9 @@ fn write_all(write: fn(Entry)) {
 }
 
 fn to_stderr(
-    Entry {
+    LogEntry {
         level, text, time, ..
-    }: Entry,
+    }: LogEntry,
 ) {
     let time = time.strftime("%F %T%.3f");
     // A closed stderr leaves nowhere to complain.
@@ -103,14 +103,14 @@ fn to_stderr(
 }
 
 fn to_journal(
-    Entry {
+    LogEntry {
         level,
         text,
         node,
         region,
         vmid,
         ..
-    }: Entry,
+    }: LogEntry,
 ) {
     match level {
         Level::ERROR => tracing::error!(node, region, vmid, "{text}"),
@@ -143,7 +143,7 @@ fn journal() -> Option<tracing_journald::Layer> {
 
 /// An event's values, escaped.
 #[derive(Clone)]
-struct Entry {
+struct LogEntry {
     time: jiff::Zoned,
     level: Level,
     text: String,
@@ -152,7 +152,7 @@ struct Entry {
     vmid: Option<String>,
 }
 
-impl Entry {
+impl LogEntry {
     fn new(level: Level) -> Self {
         Self {
             time: jiff::Zoned::now(),
@@ -165,7 +165,7 @@ impl Entry {
     }
 }
 
-impl Visit for Entry {
+impl Visit for LogEntry {
     fn record_str(&mut self, field: &Field, value: &str) {
         let value = escape(value);
         match field.name() {

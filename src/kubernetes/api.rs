@@ -18,6 +18,7 @@ use crate::model::Problem;
 pub(super) const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// The API server gives its admission webhooks 30 s at most, and then answers.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(35);
+const READYZ_TIMEOUT: Duration = Duration::from_secs(2);
 /// A page is held whole as text, so its size sets the peak of memory.
 const PAGE_SIZE: u32 = 50;
 
@@ -119,12 +120,30 @@ impl Api {
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, ApiError> {
         match tokio::time::timeout(limit, request).await {
-            Ok(reply) => reply.map_err(|error| ApiError::new(&error, rule, &self.server)),
+            Ok(Ok(reply)) => Ok(reply),
+            Ok(Err(error)) => Err(self.explain(&error, rule).await),
             Err(_) => {
                 self.transport.drop_connections();
                 Err(ApiError::timed_out(&self.server))
             }
         }
+    }
+
+    /// Until it has read its RBAC rules, an API server refuses everyone in the usual words.
+    pub(super) async fn explain(&self, error: &kube::Error, rule: Rule<'_>) -> ApiError {
+        match (ApiError::new(error, rule, &self.server), error) {
+            (ApiError::Forbidden(_), kube::Error::Api(status)) if self.is_starting().await => {
+                ApiError::starting(&self.server, status)
+            }
+            (error, _) => error,
+        }
+    }
+
+    async fn is_starting(&self) -> bool {
+        let mut request = http::Request::default();
+        *request.uri_mut() = http::Uri::from_static("/readyz");
+        let reply = tokio::time::timeout(READYZ_TIMEOUT, self.client.request_text(request));
+        matches!(reply.await, Ok(Err(kube::Error::Api(it))) if matches!(it.code, 403 | 500))
     }
 }
 

@@ -62,12 +62,7 @@ impl ApiError {
     }
 
     fn of_status(status: &Status, rule: Rule<'_>, server: &str) -> Self {
-        let causes = status.details.iter().flat_map(|details| &details.causes);
-        let causes = causes.map(|cause| &cause.message);
-        let causes = causes.filter(|cause| !status.message.contains(*cause));
-        let words = [&status.message].into_iter().chain(causes);
-        let words: Vec<_> = words.flat_map(|text| text.split_whitespace()).collect();
-        let message: String = words.join(" ").chars().take(LONGEST_MESSAGE).collect();
+        let message = words_of(status);
         // Anything but a Status may be a proxy's page, which knows nothing of the object.
         let is_status = status.reason != "Failed to parse error data";
         match status.code {
@@ -148,6 +143,13 @@ impl ApiError {
         ))
     }
 
+    pub(super) fn starting(server: &str, refusal: &Status) -> Self {
+        Self::Failing(Problem::without_fix(format!(
+            "the API server {server} is not ready, as when it is starting, and answers: {}",
+            words_of(refusal)
+        )))
+    }
+
     pub(super) fn timed_out(server: &str) -> Self {
         Self::unreachable(server, "no reply in time", None)
     }
@@ -193,6 +195,16 @@ impl ApiError {
             _ => "API server refuses requests",
         }
     }
+}
+
+/// On one line, with its causes.
+fn words_of(status: &Status) -> String {
+    let causes = status.details.iter().flat_map(|details| &details.causes);
+    let causes = causes.map(|cause| &cause.message);
+    let causes = causes.filter(|cause| !status.message.contains(*cause));
+    let words = [&status.message].into_iter().chain(causes);
+    let words: Vec<_> = words.flat_map(|text| text.split_whitespace()).collect();
+    words.join(" ").chars().take(LONGEST_MESSAGE).collect()
 }
 
 /// As by a proxy that checks client certificates itself.

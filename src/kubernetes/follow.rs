@@ -132,7 +132,10 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
         params.bookmarks = version != "0";
         let failed = |error| ApiError::new(&error, self.rule("watch"), &self.api.server);
         let follow = async {
-            let events = self.watch(&params, version).await.map_err(failed)?;
+            let events = match self.watch(&params, version).await {
+                Ok(events) => events,
+                Err(error) => return Err(self.api.explain(&error, self.rule("watch")).await),
+            };
             let mut events = std::pin::pin!(events);
             while let Some(event) = events.try_next().await.map_err(failed)? {
                 let (object, watched): (K, fn(K) -> Watched<K>) = match event {

@@ -19,13 +19,13 @@ use crate::tls::{self, ClientIdentity};
 
 const PLUGIN_TIMEOUT: Duration = Duration::from_secs(20);
 
-pub struct Login {
+pub struct Authentication {
     /// Adds the token, if there is one.
     pub header: Option<AuthLayer>,
     pub tls: ClientConfig,
 }
 
-impl Login {
+impl Authentication {
     /// It runs an exec plugin. No error quotes kube's, which can hold the plugin's output.
     pub async fn new(config: &kube::Config) -> Result<Arc<Self>, Problem> {
         let config = config.clone();

@@ -19,7 +19,7 @@ use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
 
 use super::dial::dial;
 use super::error::is_refused_handshake;
-use super::login::Login;
+use super::login::Authentication;
 use crate::model::Problem;
 use crate::sync::lock;
 
@@ -43,7 +43,7 @@ pub struct Transport {
 }
 
 struct Pools {
-    login: Arc<Login>,
+    login: Arc<Authentication>,
     /// Made on first use: the pool for reads, and the one for writes.
     made: Option<(Pool, Pool)>,
 }
@@ -65,7 +65,7 @@ impl Transport {
         })?;
         Ok(Arc::new(Self {
             pools: Mutex::new(Pools {
-                login: Login::new(&config).await?,
+                login: Authentication::new(&config).await?,
                 made: None,
             }),
             config,
@@ -112,7 +112,7 @@ impl Transport {
     async fn log_in_again(self: Arc<Self>) -> Result<(), Problem> {
         let mut last_login = self.last_login.lock().await;
         if last_login.elapsed() >= LEAST_BETWEEN_LOGINS {
-            let login = Login::new(&self.config).await;
+            let login = Authentication::new(&self.config).await;
             *last_login = Instant::now();
             *lock(&self.pools) = Pools {
                 login: login?,
@@ -142,7 +142,7 @@ impl Transport {
         Ok(service.oneshot(request).boxed())
     }
 
-    fn pool(&self, login: &Login, idle: Duration) -> Pool {
+    fn pool(&self, login: &Authentication, idle: Duration) -> Pool {
         let mut https = HttpsConnectorBuilder::new()
             .with_tls_config(login.tls.clone())
             .https_or_http();

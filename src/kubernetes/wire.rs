@@ -32,14 +32,14 @@ pub struct NodeSpec {
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeStatus {
     addresses: Vec<Address>,
-    conditions: Vec<Condition>,
+    conditions: Vec<NodeCondition>,
     node_info: NodeInfo,
     volumes_attached: Vec<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct Condition {
+struct NodeCondition {
     #[serde(rename = "type")]
     kind: String,
     status: String,

@@ -115,6 +115,22 @@ fn a_policys_refusal_is_passed_on_and_not_blamed_on_rbac() {
 }
 
 #[test]
+fn a_refusal_by_a_server_that_is_not_ready_is_not_blamed_on_rbac() {
+    let world = world();
+    let proxy = world.proxy();
+    proxy.refuse(500, |request| request.path == "/readyz");
+    let launch = world.launch().rights(Rights::Without("list", "nodes"));
+    let controller = launch.through(&proxy).start();
+
+    let line = controller.wait_for_log("is not ready");
+    assert!(line.contains("cannot list resource \"nodes\""), "{line}");
+    assert_eq!(controller.log_lines_with("RBAC"), [""; 0]);
+
+    proxy.heal();
+    controller.wait_for_log("lacks the RBAC rule \"list nodes\"");
+}
+
+#[test]
 fn one_silent_connection_ends_the_use_of_all_that_were_open() {
     let world = world();
     let tunnel = Tunnel::to(&world.k8s);
