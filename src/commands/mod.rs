@@ -1,5 +1,6 @@
 //! The commands that end by themselves.
 
+mod certificates;
 pub mod check;
 pub mod drain;
 mod host;

@@ -87,6 +87,10 @@ impl<'a> Judge<'a> {
         }
     }
 
+    pub fn driver(&self) -> &Driver {
+        &self.driver
+    }
+
     pub fn engine(&self) -> &Engine {
         &self.driver.engine
     }

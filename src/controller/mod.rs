@@ -1,6 +1,7 @@
 //! The engine, which decides, and the driver, which feeds it from Kubernetes and Proxmox and
 //! carries out its tasks.
 
+mod certificates;
 mod driver;
 mod engine;
 pub mod eviction;
@@ -8,6 +9,7 @@ mod regions;
 mod run;
 mod writes;
 
+pub use certificates::judge_requests;
 pub use driver::Driver;
 pub use engine::{Engine, MOST_WRITES_IN_FLIGHT, Outcome, Subject, Task, Write};
 pub use regions::Regions;

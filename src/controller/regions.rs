@@ -13,7 +13,7 @@ use tracing::{info, warn};
 use crate::backoff::Backoff;
 use crate::cache::{Answer, MOST_IN_FLIGHT, Query};
 use crate::config::{Cluster, Config};
-use crate::model::{Failure, Listing, Proxmox, Quorum, Region};
+use crate::model::{Failure, HostAddresses, Listing, Proxmox, Quorum, Region};
 use crate::monitor::{Monitor, RegionTrouble};
 use crate::proxmox::Client;
 use crate::sync::lock;
@@ -94,6 +94,10 @@ impl Regions {
             _ => {}
         }
         Some(answer)
+    }
+
+    pub async fn host_addresses(&self, region: &Region) -> Option<Result<HostAddresses, Failure>> {
+        self.call(region, Client::host_addresses).await
     }
 
     /// All that a standby asks of Proxmox: whether its token works. Never ends.

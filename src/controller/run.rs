@@ -4,8 +4,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::OptionFuture;
 use tokio::sync::{mpsc, watch};
 
+use super::certificates::Approver;
 use super::driver::Driver;
 use super::engine::Engine;
 use super::regions::Regions;
@@ -23,12 +25,15 @@ pub async fn control(
     monitor: &Arc<Monitor>,
 ) -> Infallible {
     let mut driver = Driver::new(api, term, settings.borrow_and_update().clone(), monitor);
+    let mut approver = Approver::start(api, term, &driver.regions, monitor);
     let (changed, mut changes) = mpsc::channel(64);
     let mut watch = std::pin::pin!(api.follow_nodes(changed));
     let pulse = monitor.pulse("controller");
     loop {
         pulse.beat();
         driver.step();
+        let latest = Instant::now() + LONGEST_SLEEP;
+        let wake_at = approver.as_mut().and_then(|it| it.step(&driver));
         let counts = driver.engine.counts().iter();
         monitor.set_nodes(
             counts
@@ -44,8 +49,12 @@ pub async fn control(
                     take_change(&mut driver.engine, change);
                 }
             }
-            Ok(()) = settings.changed() => driver.configure(settings.borrow_and_update().clone()),
-            () = driver.wait(Instant::now() + LONGEST_SLEEP) => {}
+            Ok(()) = settings.changed() => {
+                driver.configure(settings.borrow_and_update().clone());
+                approver = Approver::start(api, term, &driver.regions, monitor);
+            }
+            Some(()) = OptionFuture::from(approver.as_mut().map(Approver::listen)) => {}
+            () = driver.wait(wake_at.map_or(latest, |it| it.min(latest))) => {}
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The API server: Nodes, Events and the Lease. Every request has a deadline.
 
 mod api;
+mod cluster_names;
 mod dial;
 mod election;
 mod error;
@@ -18,7 +19,7 @@ mod slim;
 mod term;
 mod transport;
 mod wire;
-pub mod x509;
+mod x509;
 
 pub use api::{Api, Objects};
 pub use election::{Elector, IDENTITY_MARK};

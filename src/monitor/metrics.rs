@@ -19,6 +19,8 @@ pub struct Totals {
     pub initializations: Histogram,
     pub deletions: IntCounter,
     pub held_back: IntCounter,
+    pub approvals: IntCounter,
+    pub pending_certificates: IntGauge,
 }
 
 impl Default for Totals {
@@ -50,6 +52,17 @@ impl Default for Totals {
             held_back: counter(
                 "proxmox_ccm_node_deletions_held_back_total",
                 "Deletions that a rule held back.",
+            ),
+            approvals: counter(
+                "proxmox_ccm_certificate_approvals_total",
+                "Requests for a kubelet's serving certificate that were approved.",
+            ),
+            pending_certificates: add(
+                &registry,
+                IntGauge::new(
+                    "proxmox_ccm_certificate_requests_pending",
+                    "Kubelets whose newest request for a serving certificate is pending.",
+                ),
             ),
             registry,
         }

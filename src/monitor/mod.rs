@@ -107,6 +107,14 @@ impl Monitor {
         self.totals.held_back.inc();
     }
 
+    pub fn count_approval(&self) {
+        self.totals.approvals.inc();
+    }
+
+    pub fn set_pending_certificates(&self, count: usize) {
+        self.totals.pending_certificates.set(count as i64);
+    }
+
     /// Registers a loop or a blocking call, which must then beat within every [`STUCK_AFTER`].
     #[must_use = "dropping the pulse unregisters it"]
     pub fn pulse(self: &Arc<Self>, name: &'static str) -> Pulse {

@@ -1,5 +1,6 @@
 //! Whole-process tests: the binary, a real etcd and kube-apiserver, and the Proxmox simulator.
 
+mod certificates;
 mod commands;
 mod daemon;
 mod helpers;

@@ -1,5 +1,6 @@
 //! `proxmox-ccm check`: is everything set up? It only reads.
 
+mod certificates;
 mod drain;
 mod expiry;
 mod files;
@@ -46,6 +47,7 @@ async fn online(options: &Options, config: &Config, api: Option<&Api>, report: &
                 kubernetes::lease(api, options, report),
                 nodes::check(api, config, report),
             );
+            certificates::check(api, config, report).await;
         }
     };
     tokio::join!(join_all(regions), cluster, drain::unit(config, report));

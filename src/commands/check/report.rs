@@ -37,7 +37,9 @@ pub struct Finding {
 
 impl Finding {
     fn is_like(&self, other: &Self) -> bool {
-        self.check.starts_with("nodes.") && (self.check, self.level) == (other.check, other.level)
+        let is_for_each_node =
+            self.check.starts_with("nodes.") || self.check == "certificates.pending";
+        is_for_each_node && (self.check, self.level) == (other.check, other.level)
     }
 }
 

@@ -1,0 +1,75 @@
+//! The kubelets' serving certificates: which requests are pending, why, and who else approves them.
+
+use std::collections::BTreeSet;
+
+use super::kubernetes::failed;
+use super::report::{Check, Report};
+use crate::commands::certificates::judge;
+use crate::commands::terminal::count;
+use crate::config::Config;
+use crate::kubernetes::{Api, ApiError};
+use crate::model::{Approval, NewestRequests, Problem, SigningRequest};
+
+/// The reason that `kubectl certificate approve` gives.
+const BY_HAND: &str = "KubectlApprove";
+
+pub async fn check(api: &Api, config: &Config, report: &Report) {
+    match examine(api, config, report).await {
+        // A missing right has its own finding, and with the key off, none is needed.
+        Ok(()) | Err(ApiError::Forbidden(_)) => {}
+        Err(_) if !config.certificates.approve => {}
+        Err(error) => report.add(failed(Check("certificates.list", &api.server), &error)),
+    }
+}
+
+async fn examine(api: &Api, config: &Config, report: &Report) -> Result<(), ApiError> {
+    let (mut newest, mut approvers) = (NewestRequests::default(), BTreeSet::new());
+    let keep = |request: SigningRequest| {
+        if let Approval::Approved(reason) = &request.approval {
+            approvers.insert(reason.clone());
+        }
+        newest.insert(request);
+    };
+    api.list_signing_requests(keep).await?;
+    let pending: Vec<_> = newest.pending().collect();
+
+    if !config.certificates.approve {
+        if !pending.is_empty() {
+            let requests = count(pending.len(), "request");
+            let problem = Problem::new(
+                format!("nobody has approved {requests} for a kubelet's serving certificate"),
+                "set `certificates: {approve: true}`, and run `proxmox-ccm setup kubernetes` again",
+            );
+            report.add(Check("certificates.approve", &api.server).warning(problem));
+        }
+        return Ok(());
+    }
+
+    approvers.retain(|reason| ![SigningRequest::OUR_REASON, BY_HAND].contains(&&**reason));
+    for reason in &approvers {
+        report.add(Check("certificates.approver", reason).warning(Problem::new(
+            format!("something else approves kubelets' requests too, giving the reason {reason:?}"),
+            "remove it: a request needs only one approval, so the laxest approver decides",
+        )));
+    }
+    if pending.is_empty() {
+        let fine = "no kubelet waits for its serving certificate";
+        report.add(Check("certificates.list", &api.server).ok(fine));
+    }
+    let verdicts = judge(api, config, &pending, &report.progress).await?;
+    for (request, verdict) in pending.into_iter().zip(verdicts) {
+        let problem = match verdict {
+            Err(doubt) => doubt.problem(request),
+            Ok(()) => Problem::new(
+                format!(
+                    "certificate request {} passes every rule, and is still pending",
+                    request.name
+                ),
+                "start the controller, or reload the one that leads so that it has this config",
+            ),
+        };
+        let sender = request.node().unwrap_or(&request.requester);
+        report.add(Check("certificates.pending", &request.name).warning(problem.within(sender)));
+    }
+    Ok(())
+}

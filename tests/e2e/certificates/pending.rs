@@ -1,0 +1,135 @@
+//! Each fact that can stop a request is really read, from Proxmox or from the API server.
+
+use serde_json::json;
+use support::kubernetes::{ControlPlane, Node, Rights, SigningRequest};
+use support::proxmox::{Guest, Proxmox};
+use support::{Launch, REGION, World, config, wait_until};
+
+use super::{ON, approver, assert_approved, assert_pending, worker};
+use crate::{BINARY, world};
+
+/// A Node whose kubelet says that it has `ip`.
+fn claiming(world: &World, vmid: u32, ip: &str) -> Node {
+    let guest = world.pve.create(Guest::vm(vmid, &format!("node-{vmid}")));
+    let node = Node::new(&guest.name).uuid(&guest.system_uuid());
+    node.node_ip(ip)
+}
+
+fn joins_and_asks(world: &World, node: &Node, ip: &str) -> String {
+    world.k8s.join(node);
+    world.k8s.wait_until_initialised(&node.name);
+    (world.k8s).request_certificate(&SigningRequest::new(&node.name, &[ip]))
+}
+
+#[test]
+fn no_kubelet_gets_what_is_someone_elses() {
+    let world = World::of(BINARY, Proxmox::start(), ControlPlane::private());
+    let slice = json!({
+        "metadata": {"name": "kubernetes"},
+        "addressType": "IPv4",
+        "endpoints": [{"addresses": ["192.0.2.101"]}],
+    });
+    let slices = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
+    world.k8s.api().create(slices, &slice);
+    let launch = world.launch().rights(Rights::Admin);
+    let _controller = launch
+        .settings("certificates: {approve: true, deny_cidrs: [203.0.113.0/24]}")
+        .start();
+    world.initialised(Guest::vm(101, "victim").ipconfig(0, "ip=192.0.2.50/24"));
+    let pods = json!({"spec": {"podCIDR": "10.244.0.0/24", "podCIDRs": ["10.244.0.0/24"]}});
+    world.k8s.patch_node("victim", &pods);
+
+    let cases = [
+        ("172.16.0.101", "Node victim has too"),
+        ("192.0.2.50", "config of guest 101"),
+        ("192.0.2.12", "Proxmox host pve2"),
+        ("10.244.0.9", "for Pods"),
+        ("10.96.0.77", "for a Service"),
+        ("203.0.113.5", "deny_cidrs"),
+        // In its certificate, and among its endpoints.
+        ("192.0.2.100", "the API server's"),
+        ("192.0.2.101", "the API server's"),
+    ];
+    let asked = Vec::from_iter((201..).zip(cases).map(|(vmid, (ip, why))| {
+        let node = claiming(&world, vmid, ip);
+        (joins_and_asks(&world, &node, ip), node.name, why)
+    }));
+    let mut impostor = SigningRequest::new("victim", &["172.16.0.101"]);
+    impostor.sender = worker(&world, 2).sender;
+    let impostor = world.k8s.request_certificate(&impostor);
+
+    for (request, node, why) in &asked {
+        assert_pending(&world, node, request, why);
+    }
+    assert_pending(&world, "worker-2", &impostor, "not its sender's");
+
+    // The same requests pass once the rival has gone, and once the label is there.
+    world.k8s.delete_node("victim");
+    world.k8s.wait_until_approved(&asked[0].0);
+    (world.k8s).set_label(&asked[6].1, "node-role.kubernetes.io/control-plane", "");
+    world.k8s.wait_until_approved(&asked[6].0);
+}
+
+#[test]
+fn without_servicecidrs_the_services_own_addresses_are_kept_out() {
+    let k8s = ControlPlane::bare(&["--emulated-version=1.32"]);
+    let world = World::of(BINARY, Proxmox::start(), k8s);
+    let services = "/api/v1/namespaces/default/services";
+    let service = json!({
+        "metadata": {"name": "taken"},
+        "spec": {"clusterIP": "10.96.0.53", "ports": [{"port": 53}]},
+    });
+    world.k8s.api().create(services, &service);
+    let launch = Launch::new(BINARY).config(config(&[world.cluster(REGION, &world.pve)]));
+    let launch = launch.kubeconfig(world.k8s.kubeconfig(Rights::Admin));
+    let _controller = launch.settings(ON).start();
+
+    let [taken, free] = [(201, "10.96.0.53"), (202, "10.96.0.54")]
+        .map(|(vmid, ip)| joins_and_asks(&world, &claiming(&world, vmid, ip), ip));
+
+    world.k8s.wait_until_approved(&free);
+    assert_pending(&world, "node-201", &taken, "for a Service");
+}
+
+#[test]
+fn nothing_is_approved_until_the_hosts_and_the_endpoints_can_be_read() {
+    let world = world();
+    world.pve.only_vm_audit();
+    let proxy = world.proxy();
+    proxy.refuse(500, |request| request.path.contains("endpointslices"));
+    let controller = approver(&world).through(&proxy).start();
+    let name = world.k8s.request_certificate(&worker(&world, 1));
+    assert_pending(&world, "worker-1", &name, "Sys.Audit");
+
+    world.pve.grant("/", &["VM.Audit", "Sys.Audit"]);
+    controller.wait_for_log("the cluster's own addresses cannot be read");
+    assert_eq!(world.k8s.decisions(&name), [""; 0]);
+
+    proxy.heal();
+    world.k8s.wait_until_approved(&name);
+}
+
+#[test]
+fn a_ready_node_gets_nothing_while_its_guest_is_stopped_or_proxmox_is_down() {
+    let world = world();
+    let controller = approver(&world).start();
+    let (stopped, running) = (worker(&world, 1), worker(&world, 2));
+    assert_approved(&world, &running);
+
+    world.pve.stop(101);
+    world.settle();
+    let stopped = world.k8s.request_certificate(&stopped);
+    assert_pending(&world, "worker-1", &stopped, "not running");
+
+    world.pve.kill("pve1");
+    wait_until("the outage to be noticed", || {
+        controller.log().contains("cannot be read")
+    });
+    let renewal = world.k8s.request_certificate(&running);
+    assert_pending(&world, "worker-2", &renewal, "cluster-1");
+
+    world.pve.revive("pve1");
+    world.pve.start(101);
+    world.k8s.wait_until_approved(&renewal);
+    world.k8s.wait_until_approved(&stopped);
+}
