@@ -76,7 +76,7 @@ fn taking_over_changes_nothing_that_is_there_until_forced_and_the_way_back_works
         after.annotations.remove("proxmox-ccm/record");
         assert_eq!(content(&after), content(node));
     }
-    controller.wait_for_log("label topology.kubernetes.io/zone was set by somebody else");
+    controller.wait_for_log("kubectl label node by-hand topology.kubernetes.io/zone-");
     assert_eq!(controller.terminate(), Some(0));
 
     let commands = way_back();
