@@ -69,3 +69,9 @@ lifecycle:
 #  on_shutdown: true
 #  on_maintenance: true
 #  timeout: 3m
+
+# Approve the kubelets' serving certificates, for metrics-server. Then run `proxmox-ccm setup kubernetes` again.
+#certificates:
+#  approve: true
+#  addresses: unclaimed
+#  deny_cidrs: ["192.0.2.240/28"]
