@@ -1,5 +1,6 @@
 //! What becomes of a Node whose guest stops or goes.
 
+mod crowds;
 mod deleted;
 mod not_deleted;
 mod out_of_service;
