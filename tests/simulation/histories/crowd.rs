@@ -30,6 +30,20 @@ impl History {
         (0..nodes).map(at).collect()
     }
 
+    /// Just enough that the cache relies on uptimes, and no longer reads every config again.
+    pub fn add_bystanders(&mut self) {
+        let creations = Vec::from_iter((FIRST_VMID..FIRST_VMID + 40).map(|vmid| {
+            Create(
+                At(0, vmid),
+                self.host(0),
+                format!("bystander-{vmid}"),
+                Make::Vm,
+                Joins::Never,
+            )
+        }));
+        self.world.apply_all(creations);
+    }
+
     pub fn strike(&mut self, nodes: &[At]) {
         let host = self.host(0);
         let is_there = |at: &At| self.world.guest(*at).is_some_and(|it| it.host == host);

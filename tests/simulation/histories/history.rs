@@ -84,6 +84,9 @@ impl History {
 
     pub fn begin(&mut self, is_crowded: bool) {
         let crowd = is_crowded.then(|| self.crowd_in());
+        if !is_crowded && self.rng.u8(..12) == 0 {
+            self.add_bystanders();
+        }
         for cluster in (0..self.regions).chain([STRANGER]) {
             for vmid in VMIDS.take(self.rng.usize(1..=4)) {
                 let name = self.new_name();
@@ -138,10 +141,11 @@ impl History {
         At(self.rng.usize(..self.regions), self.rng.u32(VMIDS))
     }
 
-    /// A guest that runs, if there is one.
+    /// A guest that runs and is not of the crowd, if there is one.
     fn running(&mut self) -> At {
         let guests = self.world.guests();
-        let running = guests.filter(|(at, it)| at.0 != STRANGER && it.running);
+        let running =
+            guests.filter(|(at, it)| at.0 != STRANGER && VMIDS.contains(&at.1) && it.running);
         let running = Vec::from_iter(running.map(|(at, _)| at));
         self.rng.choice(running).unwrap_or(self.victim)
     }
