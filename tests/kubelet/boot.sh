@@ -13,6 +13,7 @@ done
 mount -t tmpfs tmpfs /etc
 cp uuid /etc/machine-id
 echo root:x:0:0::/:/bin/sh >/etc/passwd
+touch /etc/hosts /etc/resolv.conf
 
 exec ./kubelet --config=config.yaml --kubeconfig=kubeconfig --cloud-provider=external \
     --hostname-override="$1" --container-runtime-endpoint="unix://$PWD/cri.sock"

@@ -1,4 +1,4 @@
-# A kubelet that runs no Pod, opens no port and changes nothing on the machine.
+# A kubelet that runs no real container, opens no port and changes nothing on the machine.
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 featureGates:

@@ -1,18 +1,21 @@
-//! A Node's whole life, with a real kubelet and the real node-lifecycle controller.
+//! With a real kubelet: a Node's whole life, and a drained Pod's grace period.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use support::kubernetes::{ControlPlane, Rights, serve_container_runtime, tool};
+use support::kubernetes::{
+    ControlPlane, PODS, Pod, Rights, Workload, serve_container_runtime, tool,
+};
 use support::proxmox::{Guest, Proxmox};
-use support::{Process, Scratch, World};
+use support::{Process, Scratch, World, wait_for, wait_until};
 
 const NOBODY: u32 = 65534;
 
 struct Kubelet {
     process: Process,
+    workload: Workload,
     _files: Scratch,
 }
 
@@ -25,7 +28,7 @@ impl Kubelet {
         files.write("kubeconfig", k8s.kubeconfig(Rights::Admin).text());
         files.write("uuid", guest.system_uuid());
         fs::copy(tool("kubelet"), files.path("kubelet")).unwrap();
-        serve_container_runtime(&files.path("cri.sock"));
+        let workload = serve_container_runtime(&files.path("cri.sock"));
 
         let mut command = Command::new("unshare");
         command.args([
@@ -55,6 +58,7 @@ impl Kubelet {
         process.wait_for_log("Successfully registered node");
         Self {
             process,
+            workload,
             _files: files,
         }
     }
@@ -99,4 +103,39 @@ fn a_real_kubelets_node_is_initialised_and_goes_with_its_vm() {
     world.k8s.wait_until_deleted("worker-1");
     world.k8s.wait_for_event("worker-1", "DeletingNode");
     assert_eq!(world.k8s.node_names(), ["witness"]);
+}
+
+#[test]
+fn a_drain_waits_while_a_pod_uses_its_grace_period() {
+    let world = World::new(env!("CARGO_BIN_EXE_proxmox-ccm"));
+    let _controller = world.start();
+    world.initialised(Guest::vm(100, "spare"));
+    let guest = Guest::vm(101, "worker-1").on("pve2");
+    let guest = world.pve.create(guest.ipconfig(0, "ip=192.0.2.31/24"));
+    let kubelet = Kubelet::start(&world.k8s, &guest);
+    world.k8s.wait_for_node("worker-1", |node| {
+        node.ready == "True" && node.taints.is_empty()
+    });
+    let pod = Pod::new("web-1", "worker-1").spec("hostNetwork", true.into());
+    world
+        .k8s
+        .create_pod(&pod.spec("terminationGracePeriodSeconds", 77.into()));
+    wait_until("the Pod to run", || {
+        world.k8s.api().get(&format!("{PODS}/web-1"))["status"]["phase"] == "Running"
+    });
+
+    let launch = world.launch().rights(Rights::Draining);
+    let drain = Process::spawn("drain", &mut launch.command(&["drain", "pve2"]));
+
+    let seconds = wait_for("the container to be stopped", || {
+        kubelet.workload.grace_period()
+    });
+    assert_eq!(seconds, 77);
+    world.settle();
+    drain.assert_running();
+    assert_eq!(world.k8s.pods(), ["web-1 (terminating)"]);
+
+    kubelet.workload.exit();
+    assert_eq!(drain.wait_for_exit(), Some(0));
+    assert_eq!(world.k8s.pods(), [""; 0]);
 }
