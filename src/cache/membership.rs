@@ -11,7 +11,8 @@ pub struct Membership {
     pub hosts: BTreeMap<Host, HostState>,
     pub maintenance: BTreeSet<Host>,
     pub quorum: Quorum,
-    has_quorum: bool,
+    /// By the flag where there is one, though it may have been forced.
+    pub has_quorum: bool,
     /// One host row: a standalone host, or a member that has lost its member list.
     alone: bool,
 }

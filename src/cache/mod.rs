@@ -7,6 +7,7 @@ mod guests;
 mod listings;
 mod membership;
 mod mute;
+mod offline;
 mod probe;
 mod query;
 mod queue;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 
 pub use guests::{CachedGuest, GuestKey};
 pub use membership::Membership;
+pub use offline::OfflineReply;
 pub use probe::{Occupant, ProbeResult, VmidProbe};
 pub use query::{Answer, Query};
 pub use queue::MOST_IN_FLIGHT;

@@ -2,13 +2,15 @@
 
 use super::probe::{ProbeResult, VmidProbe};
 use crate::model::{
-    Failure, GuestAddress, GuestConfig, HaGroups, Listing, LiveStatus, Place, Proxmox,
+    Failure, GuestAddress, GuestConfig, HaGroups, Listing, LiveStatus, ManagerStatus, Place,
+    Proxmox,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Query {
     Listing { ask_quorum: bool },
     HaGroups,
+    ManagerStatus,
     RetryFailedUrl,
     Config(Place),
     Status(Place),
@@ -20,6 +22,7 @@ pub enum Query {
 pub enum Answer {
     Listing(Result<Listing, Failure>),
     HaGroups(Result<HaGroups, Failure>),
+    ManagerStatus(Result<ManagerStatus, Failure>),
     RetriedUrl,
     Config(Place, Result<GuestConfig, Failure>),
     Status(Place, Result<LiveStatus, Failure>),
@@ -32,6 +35,7 @@ impl Query {
         match self {
             Self::Listing { ask_quorum } => Answer::Listing(proxmox.listing(*ask_quorum)),
             Self::HaGroups => Answer::HaGroups(proxmox.ha_groups()),
+            Self::ManagerStatus => Answer::ManagerStatus(proxmox.manager_status()),
             Self::RetryFailedUrl => {
                 proxmox.retry_failed_url();
                 Answer::RetriedUrl

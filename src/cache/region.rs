@@ -3,12 +3,14 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::guests::{CachedGuest, Guests};
 use super::listings::Listings;
 use super::membership::Membership;
 use super::mute::MuteHosts;
+use super::offline::{OfflineHosts, OfflineReply};
 use super::probe::{ProbeResult, VmidProbe};
 use super::query::{Answer, Query};
 use super::queue::{Askers, Lane, Queue};
@@ -16,7 +18,7 @@ use super::reading::{GuestId, LONGEST_PAUSE, Miss, Need, Priority, Reading};
 use super::scan::{FEW, Scan, ScanState};
 use crate::model::{
     Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, Host, Kind, Listing, LiveStatus,
-    Place, Region, VmId,
+    ManagerStatus, Place, Region, VmId,
 };
 
 /// Checked on each poll, which makes it a little under a minute.
@@ -43,6 +45,8 @@ pub struct RegionCache {
     pub(super) queue: Queue,
     urls: Vec<String>,
     mute_hosts: MuteHosts,
+    offline_hosts: OfflineHosts,
+    manager_status: Option<Reading<Arc<ManagerStatus>>>,
     /// Two, so that a Node that needs the quick one does not wait for the long one.
     scan_of_changed: Scan,
     scan_of_all: Scan,
@@ -89,6 +93,39 @@ impl RegionCache {
                 .want(Query::HaGroups, Lane::Cluster, need.since(None));
         }
         self.ha_groups.as_ref().map(|reading| &reading.value)
+    }
+
+    pub fn manager_status(&mut self, need: Need<'_>) -> Result<Reading<Arc<ManagerStatus>>, Miss> {
+        let fresh = self
+            .manager_status
+            .clone()
+            .filter(|it| Some(it.asked) >= need.since);
+        fresh.ok_or_else(|| {
+            self.queue.want(Query::ManagerStatus, Lane::Cluster, need);
+            Miss::Wait
+        })
+    }
+
+    /// The only question that is put to an offline host. `absence` changes when it has been back.
+    pub fn ask_offline_host(
+        &mut self,
+        vmid: VmId,
+        absence: Option<u64>,
+        need: Need<'_>,
+    ) -> Result<OfflineReply, Miss> {
+        let guest = self
+            .guests
+            .get(vmid)
+            .ok_or_else(|| Miss::NotListed(self.id(vmid)))?;
+        let need = need.since(need.since.max(Some(guest.changed)));
+        self.offline_hosts
+            .reply(guest, absence, need)
+            .ok_or_else(|| {
+                let place = guest.row.place.clone();
+                let lane = Lane::Host(place.host.clone());
+                self.queue.want(Query::Status(place), lane, need);
+                Miss::Wait
+            })
     }
 
     pub fn config(&mut self, vmid: VmId, need: Need<'_>) -> Result<GuestConfig, Miss> {
@@ -287,6 +324,8 @@ impl RegionCache {
             queue: Queue::default(),
             urls: Vec::new(),
             mute_hosts: MuteHosts::default(),
+            offline_hosts: OfflineHosts::default(),
+            manager_status: None,
             scan_of_changed: Scan::default(),
             scan_of_all: Scan::default(),
             created: now,
@@ -368,6 +407,10 @@ impl RegionCache {
                 let value = groups.or_else(|failure| last_good.ok_or(failure));
                 self.ha_groups = Some(Reading { asked, value });
             }
+            Answer::ManagerStatus(value) => {
+                let value = value.map(Arc::new);
+                self.manager_status = Some(Reading { asked, value });
+            }
             Answer::RetriedUrl => {}
             Answer::Config(place, value) => {
                 let is_failing = self
@@ -390,6 +433,7 @@ impl RegionCache {
                 }
             }
             Answer::Status(place, value) => {
+                self.offline_hosts.note(&place, &value, asked, now);
                 let failure = value.as_ref().err().filter(|it| is_silence(it));
                 self.note_host(&place, failure, asked, now, &mut askers);
                 self.store(&place, |guest| {

@@ -3,6 +3,7 @@
 use super::absence::{Absence, Vanished};
 use super::agent::{self, AgentAddresses};
 use super::candidates::Candidates;
+use super::host_down::HostWatch;
 use super::identity::{Identity, identify};
 use super::lookup::Lookup;
 use super::matching::Match;
@@ -19,6 +20,7 @@ use crate::model::{Marks, NodeView, Nodes, ProviderId, Ready};
 #[derive(Default)]
 pub struct Trail {
     pub absence: Absence,
+    pub host: HostWatch,
     last_found: LastFound,
     /// The guest was found, and its agent's answer is on its way.
     pub awaits_agent: bool,
@@ -36,7 +38,16 @@ pub fn conclude(
         // So that the answer is known by the time it matters.
         let _ = lookup.listen();
     }
-    match identify(lookup)? {
+    let identity = match identify(lookup) {
+        Err(wait @ Stop::Wait(_)) => return Err(wait),
+        Err(Stop::Unknown(Reason::HostOffline(guest, host, _), _)) if lookup.is_watched() => {
+            let down = trail.host.judge(lookup, guest, host)?;
+            return Ok(Presence::HostDown(Box::new(down)));
+        }
+        other => other,
+    };
+    trail.host.restart();
+    match identity? {
         Identity::Found(guest) => describe(lookup, *guest, trail, last).map(Presence::Present),
         Identity::Missing(why) => {
             lookup.pace.stopped_since = None;

@@ -12,7 +12,7 @@ use super::presence::{Conclusion, Presence};
 use super::stop::{Awaited, DeletionRule, Stop};
 use crate::cache::{Cache, RegionCache};
 use crate::config::Config;
-use crate::model::{NodeView, Nodes, Ready};
+use crate::model::{Host, NodeView, Nodes, Ready};
 
 /// Longer than any proof should take.
 const OVERDUE: Duration = Duration::from_secs(120);
@@ -136,6 +136,11 @@ impl NodeMemory {
     /// For a change that may bear on the Node, such as a new config.
     pub fn stir(&mut self, now: Instant) {
         self.pace.stir(now);
+    }
+
+    /// An administrator says that this host is powered off.
+    pub fn confirm_down(&mut self, host: &Host) {
+        self.trail.host.confirmed = Some(host.clone());
     }
 
     pub fn discard_proof(&mut self) {

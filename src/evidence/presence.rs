@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use super::agent::AgentAddresses;
+use super::host_down::HostDown;
 use super::power::Power;
 use super::proof::Proof;
 use super::reason::Reason;
@@ -15,6 +16,8 @@ pub enum Presence {
     Present(Box<Guest>),
     /// Not knowing is not absence: it changes nothing.
     Unknown(Reason),
+    /// Its guest cannot be read, but is off with its whole host.
+    HostDown(Box<HostDown>),
     Gone(Proof),
 }
 

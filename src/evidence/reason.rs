@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::obstacle::Obstacle;
 use crate::cache::GuestId;
 use crate::model::{Failure, Host, Problem, Region, Uuid};
 
@@ -19,7 +20,8 @@ pub enum Reason {
     // Proxmox cannot tell.
     Region(Region, Failure),
     Unreadable(GuestId, Failure),
-    HostOffline(GuestId, Host),
+    /// With what keeps its Pods from being freed, where that was asked for.
+    HostOffline(GuestId, Host, Option<Obstacle>),
     NoQuorum(Region),
     Locked(GuestId, Box<str>),
     /// A command has given up waiting.
@@ -67,9 +69,12 @@ impl Reason {
 
             Self::Region(region, why) => caused(why, format!("region {region} cannot be read")),
             Self::Unreadable(guest, why) => caused(why, format!("{guest} cannot be read")),
-            Self::HostOffline(guest, host) => Problem::new(
+            Self::HostOffline(guest, host, _) => Problem::new(
                 format!("{guest} is on host {host}, which is offline"),
-                format!("bring {host} back online"),
+                format!(
+                    "if that host is powered off, `proxmox-ccm confirm-down {}/{host}` frees its Nodes' Pods",
+                    guest.0
+                ),
             ),
             Self::NoQuorum(region) => Problem::new(
                 format!(

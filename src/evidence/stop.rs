@@ -57,7 +57,7 @@ impl From<Miss> for Stop {
             Miss::Unconfigured(region) => Reason::Unconfigured(region),
             Miss::Region(region, why) => Reason::Region(region, why),
             Miss::NotListed(guest) => Reason::NotListed(guest),
-            Miss::HostOffline(guest, host) => Reason::HostOffline(guest, host),
+            Miss::HostOffline(guest, host) => Reason::HostOffline(guest, host, None),
             Miss::Unreadable(guest, why) => Reason::Unreadable(guest, why),
         })
     }

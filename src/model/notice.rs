@@ -20,6 +20,7 @@ pub enum EventReason {
     GuestStopped,
     JoinedWithoutCloudProvider,
     OutOfService,
+    OutOfServiceHeldBack,
     InitializationFailed,
     DeletionHeldBack,
     StaleProviderID,

@@ -5,7 +5,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::{GuestAddress, Mac, Problem, Uuid, VmId};
+use super::{GuestAddress, Mac, ManagerStatus, Problem, Uuid, VmId};
 
 /// A Proxmox host's name.
 pub type Host = Arc<str>;
@@ -189,6 +189,7 @@ pub trait Proxmox {
     fn status(&self, guest: &Place) -> Result<LiveStatus, Failure>;
     fn addresses(&self, guest: &Place) -> Result<Vec<GuestAddress>, Failure>;
     fn ha_groups(&self) -> Result<HaGroups, Failure>;
+    fn manager_status(&self) -> Result<ManagerStatus, Failure>;
     /// Like `listing(true)`, and keeps the connection that gave it.
     fn connect(&self) -> Result<(Listing, Box<dyn Connection + '_>), Failure>;
     /// Asks at most one URL that has failed whether it is back, if one is due.

@@ -65,7 +65,7 @@ pub fn follow(node: &NodeView, presence: &Presence, config: &Config, now: Timest
         _ if node.marks.ignore || node.terminating => return Cordon::default(),
         Presence::Gone(_) => return Cordon::default(),
         Presence::Present(guest) => Some(&**guest),
-        Presence::Unknown(_) => None,
+        Presence::Unknown(_) | Presence::HostDown(_) => None,
     };
     let on_maintenance = config.drain.is_some_and(|drain| drain.on_maintenance);
     let maintained = guest.filter(|guest| {

@@ -17,8 +17,9 @@ pub use action::Action;
 pub use labels::ForeignLabel;
 pub use state::State;
 
+use crate::cache::GuestId;
 use crate::config::{Config, Provider};
-use crate::evidence::{Guest, Power, Presence, Reason, is_joining};
+use crate::evidence::{Guest, HostDown, Power, Presence, Reason, is_joining};
 use crate::model::{EventReason, NodeView, Notice, Problem, ProviderId, Ready, Record, Update};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -48,6 +49,7 @@ pub fn plan(node: &NodeView, presence: &Presence, config: &Config) -> Plan {
     match presence {
         Presence::Present(guest) => for_present(node, guest, config),
         Presence::Unknown(reason) => for_unknown(node, Some(reason), config),
+        Presence::HostDown(proof) => for_host_down(node, proof),
         Presence::Gone(proof) => Plan {
             actions: vec![Action::Delete(proof.clone())],
             ..nothing(State::Gone)
@@ -97,6 +99,9 @@ fn for_present(node: &NodeView, guest: &Guest, config: &Config) -> Plan {
         identify(node, guest, config, joining, &mut update);
     }
     let is_ours = node.provider_id.is_proxmox() || update.provider_id.is_some();
+    if is_ours {
+        taints::return_to_service(node, Some(guest), &mut update, &mut record.taints);
+    }
     if config.controllers.lifecycle && is_ours {
         taints::follow_power(node, Some(guest), &mut update, &mut record.taints);
         if node.ready == Ready::Unknown && guest.power == Power::Running {
@@ -196,6 +201,33 @@ fn identify(node: &NodeView, guest: &Guest, config: &Config, joining: bool, upda
     }
 }
 
+fn for_host_down(node: &NodeView, proof: &HostDown) -> Plan {
+    let GuestId(region, vmid) = proof.guest().clone();
+    // The record is what makes the taint ours, also to an earlier release.
+    let mut record = node.record.clone().unwrap_or_else(|| Record {
+        version: Record::VERSION,
+        region,
+        vmid,
+        uuid: None,
+        host: Some((**proof.host()).into()),
+        addresses: node.takes_addresses(),
+        from_config: false,
+        labels: Vec::new(),
+        taints: Vec::new(),
+        others: Vec::new(),
+    });
+    let mut update = Update::of(node);
+    taints::take_out_of_service(&proof.to_string(), &mut update, &mut record.taints);
+    record.taints.sort();
+    record.taints.dedup();
+    update.record = Some(record);
+    Plan {
+        actions: Vec::from_iter(update.finish(node).map(Action::Update)),
+        state: State::HeldBack,
+        ..Plan::default()
+    }
+}
+
 /// All that can be done while a lookup waits for an answer.
 pub fn while_waiting(node: &NodeView, config: &Config) -> Plan {
     match node.terminating {
@@ -214,16 +246,20 @@ fn for_unknown(node: &NodeView, reason: Option<&Reason>, config: &Config) -> Pla
                 | Reason::NoProviderId
         )
     );
-    let watched = config.controllers.lifecycle && node.provider_id.is_proxmox() && !not_ours;
+    let is_ours = node.provider_id.is_proxmox() && !not_ours;
+    let watched = config.controllers.lifecycle && is_ours;
     let mut update = Update::of(node);
-    if watched {
+    if is_ours {
         // Being Ready is the kubelet's word, and needs none from Proxmox.
         let mut record = node.record.clone();
         let mut unrecorded = Vec::new();
         let ours = record
             .as_mut()
             .map_or(&mut unrecorded, |record| &mut record.taints);
-        taints::follow_power(node, None, &mut update, ours);
+        taints::return_to_service(node, None, &mut update, ours);
+        if watched {
+            taints::follow_power(node, None, &mut update, ours);
+        }
         update.record = record;
     }
     let joining = config.controllers.cloud_node && node.is_uninitialized();

@@ -1,7 +1,7 @@
 //! The words for what becomes of a Node.
 
 use crate::config::{Config, spelling};
-use crate::evidence::{Guest, Reason};
+use crate::evidence::{Guest, Obstacle, Reason};
 use crate::model::{EventReason, NodeView, Notice, Problem, ProviderId, Ready, Region, Taint};
 
 const HELD_BACK: &str = "not Ready, and not deleted";
@@ -162,5 +162,24 @@ pub(super) fn about_unknown(
         }
         _ => Notice::warning(left_alone()),
     };
-    vec![notice]
+    [notice].into_iter().chain(pods_not_freed(reason)).collect()
+}
+
+fn pods_not_freed(reason: &Reason) -> Option<Notice> {
+    let Reason::HostOffline(_, host, Some(obstacle)) = reason else {
+        return None;
+    };
+    let problem = match obstacle {
+        // Just as it should be.
+        Obstacle::Kept | Obstacle::HaGuest => return None,
+        _ if obstacle.is_lack_of_proof() => Problem {
+            what: format!("nothing proves that {host} has reset itself: {obstacle}"),
+            fix: reason.problem().fix,
+        },
+        _ => Problem::without_fix(format_args!("{host} is offline, but {obstacle}")),
+    };
+    Some(Notice::about(
+        EventReason::OutOfServiceHeldBack,
+        problem.within("its Pods are not freed"),
+    ))
 }

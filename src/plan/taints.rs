@@ -51,8 +51,6 @@ pub fn follow_power(
     update: &mut Update,
     ours: &mut Vec<Box<str>>,
 ) {
-    let out_of_service = Taint::out_of_service();
-    let id = out_of_service.id();
     let stopped = guest.filter(|guest| guest.power != Power::Running && !node.is_ready());
     if node.is_ready() {
         update.untaint(|taint| taint.key == Taint::SHUTDOWN);
@@ -64,21 +62,37 @@ pub fn follow_power(
             .push(Notice::event(EventReason::GuestStopped, message));
     }
 
-    // An administrator sets this taint by hand too, and then only they take it off.
+    let is_on = node.has_taint(Taint::OUT_OF_SERVICE);
+    if let Some(guest) = stopped.filter(|guest| guest.power == Power::OutOfService && !is_on) {
+        let why = format!("{guest} has been stopped for all of lifecycle.out_of_service_after");
+        take_out_of_service(&why, update, ours);
+    }
+}
+
+pub fn take_out_of_service(why: &str, update: &mut Update, ours: &mut Vec<Box<str>>) {
+    let taint = Taint::out_of_service();
+    ours.push(taint.id().into());
+    update.add_taints.push(taint);
+    let message =
+        format!("{why}, so its Pods and volumes are freed; the taint goes when it runs again");
+    update
+        .announcements
+        .push(Notice::event(EventReason::OutOfService, message));
+}
+
+/// Whatever the config says, since `confirm-down` sets the taint without it. An administrator sets
+/// it by hand too, and then only they take it off.
+pub fn return_to_service(
+    node: &NodeView,
+    guest: Option<&Guest>,
+    update: &mut Update,
+    ours: &mut Vec<Box<str>>,
+) {
+    let out_of_service = Taint::out_of_service();
+    let id = out_of_service.id();
     let is_back = node.is_ready() || guest.is_some_and(|guest| guest.power == Power::Running);
     let is_on = node.has_taint(Taint::OUT_OF_SERVICE);
     if (is_back || !is_on) && ours.extract_if(.., |own| **own == *id).count() > 0 {
         update.untaint(|taint| taint.id() == id && taint.value == out_of_service.value);
-    }
-    if let Some(guest) = stopped.filter(|guest| guest.power == Power::OutOfService && !is_on) {
-        update.add_taints.push(out_of_service);
-        ours.push(id.into());
-        let message = format!(
-            "{guest} has been stopped for all of lifecycle.out_of_service_after, so its Pods and \
-             volumes are freed; the taint goes when it runs again"
-        );
-        update
-            .announcements
-            .push(Notice::event(EventReason::OutOfService, message));
     }
 }

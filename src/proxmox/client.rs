@@ -66,11 +66,6 @@ impl Client {
         (self.current()?).get(&Request::options(), wire::migrates_on_shutdown)
     }
 
-    pub fn manager_status(&self) -> Result<ManagerStatus, Failure> {
-        self.current()?
-            .get(&Request::manager_status(), wire::manager_status)
-    }
-
     fn current(&self) -> Result<&Endpoint, Failure> {
         let index = lock(&self.urls).current;
         self.endpoints.get(index).ok_or_else(no_url)
@@ -224,6 +219,11 @@ impl Proxmox for Client {
 
     fn ha_groups(&self) -> Result<HaGroups, Failure> {
         self.current()?.ha_groups()
+    }
+
+    fn manager_status(&self) -> Result<ManagerStatus, Failure> {
+        self.current()?
+            .get(&Request::manager_status(), wire::manager_status)
     }
 
     fn connect(&self) -> Result<(Listing, Box<dyn Connection + '_>), Failure> {

@@ -1,6 +1,6 @@
 //! HA's `manager_status`, through the loss of a host.
 
-use proxmox_ccm::model::ManagerStatus;
+use proxmox_ccm::model::{ManagerStatus, Proxmox as _};
 
 use super::*;
 

@@ -2,7 +2,7 @@
 
 use proxmox_ccm::model::{
     Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, HostState, Listing, LiveStatus, Mac,
-    Place, Quorum, Row, Url, VmId,
+    ManagerStatus, Place, Quorum, Row, Url, VmId,
 };
 
 use crate::cluster::{
@@ -188,6 +188,13 @@ impl Api<'_> {
     pub fn is_free(&self, vmid: VmId) -> bool {
         self.database(self.host)
             .is_none_or(|database| !database.guests.contains_key(&number(vmid)))
+    }
+
+    pub fn manager_status(&self) -> Result<ManagerStatus, Failure> {
+        match self.quorum()? {
+            Quorum::Reported { quorate, .. } => Ok(self.cluster.manager_status(self.host, quorate)),
+            _ => Err(forbidden()),
+        }
     }
 
     pub fn ha_groups(&self) -> Result<HaGroups, Failure> {

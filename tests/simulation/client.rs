@@ -9,7 +9,7 @@ use std::cell::{Cell, RefCell};
 use proxmox_ccm::cache::{Answer, Query};
 use proxmox_ccm::model::{
     Connection, Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, Listing, LiveStatus,
-    Place, Proxmox, Quorum, VmId,
+    ManagerStatus, Place, Proxmox, Quorum, VmId,
 };
 
 use crate::api::Api;
@@ -217,6 +217,11 @@ impl Proxmox for Client<'_> {
     fn ha_groups(&self) -> Result<HaGroups, Failure> {
         self.dial(self.url.get())
             .request("HA groups", |api| api.ha_groups())
+    }
+
+    fn manager_status(&self) -> Result<ManagerStatus, Failure> {
+        self.dial(self.url.get())
+            .request("manager status", |api| api.manager_status())
     }
 
     fn connect(&self) -> Result<(Listing, Box<dyn Connection + '_>), Failure> {

@@ -82,7 +82,7 @@ pub async fn find(
             }
             Presence::Unknown(Reason::TooSlow) => ("Proxmox did not answer in time".into(), true),
             Presence::Unknown(reason) if seems_here(node) => (reason.to_string(), node.is_ready()),
-            Presence::Unknown(_) | Presence::Gone(_) => continue,
+            Presence::Unknown(_) | Presence::HostDown(_) | Presence::Gone(_) => continue,
         };
         residents.left_out.push(LeftOut {
             name: node.name.to_string(),

@@ -71,7 +71,9 @@ impl Entry {
             host,
             guest_state: match presence {
                 Presence::Present(guest) if guest.power == Power::Running => "running",
-                Presence::Present(_) | Presence::Unknown(Reason::NotRunning(_)) => "stopped",
+                Presence::Present(_)
+                | Presence::HostDown(_)
+                | Presence::Unknown(Reason::NotRunning(_)) => "stopped",
                 Presence::Gone(_) => "gone",
                 Presence::Unknown(_) => "unknown",
             },
@@ -127,7 +129,7 @@ fn whereabouts(verdict: &Verdict, verdicts: &Verdicts) -> (Option<(Region, VmId)
             (Some(id), Some(guest.place.host.to_string()))
         }
         Presence::Unknown(
-            Reason::HostOffline(GuestId(region, vmid), _)
+            Reason::HostOffline(GuestId(region, vmid), ..)
             | Reason::Locked(GuestId(region, vmid), _)
             | Reason::NotRunning(GuestId(region, vmid))
             | Reason::Rebuilt(GuestId(region, vmid))
@@ -167,6 +169,7 @@ pub fn evidence(presence: &Presence) -> String {
             format!("{guest} {how}, and is {power}")
         }
         Presence::Unknown(reason) => reason.to_string(),
+        Presence::HostDown(proof) => proof.to_string(),
         Presence::Gone(proof) => proof.to_string(),
     }
 }
@@ -195,7 +198,7 @@ fn summary(
             let why = match reason {
                 Reason::Region(region, _) => format!("region {region} cannot be read"),
                 Reason::Unreadable(..) => "its guest cannot be read".into(),
-                Reason::HostOffline(_, host) => format!("host {host} is offline"),
+                Reason::HostOffline(_, host, _) => format!("host {host} is offline"),
                 Reason::NoQuorum(_) => "no quorum".into(),
                 Reason::Unconfigured(_) => "region not in the config".into(),
                 Reason::Foreign(_) => "another provider's".into(),

@@ -15,7 +15,7 @@ pub use task::{Outcome, Subject, Task, Write};
 use crate::cache::Cache;
 use crate::config::Config;
 use crate::evidence::{Awaited, Conclusion, Presence};
-use crate::model::{NodeName, NodeView, Nodes, Notice};
+use crate::model::{Host, NodeName, NodeView, Nodes, Notice};
 use crate::plan::{Action, State, notice, plan, while_waiting};
 use budget::Budget;
 use tracked::Tracked;
@@ -114,6 +114,13 @@ impl Engine {
     /// Has it come to one conclusion about each of these Nodes, and write and say nothing.
     pub fn only_judge(&mut self, names: BTreeSet<NodeName>) {
         self.unjudged = Some(names);
+    }
+
+    /// Takes an administrator's word that this host is powered off, for the Nodes that it has now.
+    pub fn confirm_down(&mut self, host: &Host) {
+        self.tracked
+            .values_mut()
+            .for_each(|it| it.memory.confirm_down(host));
     }
 
     /// Those of [`Self::only_judge`] that are left, and what each waits for.

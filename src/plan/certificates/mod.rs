@@ -117,7 +117,9 @@ fn running_guest<'a>(node: &NodeView, facts: &Facts<'a>) -> Result<&'a Guest, Do
     }
     match (facts.presence)(node) {
         Some(Presence::Present(guest)) if guest.power == Power::Running => Ok(guest),
-        Some(Presence::Present(_) | Presence::Gone(_)) => Err(Doubt::NotRunning),
+        Some(Presence::Present(_) | Presence::HostDown(_) | Presence::Gone(_)) => {
+            Err(Doubt::NotRunning)
+        }
         None => Err(Doubt::Searching),
         Some(Presence::Unknown(reason)) => Err(Doubt::NoGuest(reason.problem().what)),
     }

@@ -22,6 +22,8 @@ pub struct Lrm {
     pub guarded: Vec<u32>,
     /// It has disarmed without quorum, so its record still says that it is armed.
     pub disarmed_unheard: bool,
+    /// The host has gone down since its record was written.
+    pub rebooted_unheard: bool,
 }
 
 struct Process {
@@ -56,6 +58,7 @@ impl Lrm {
     /// The host goes down. Its lock lasts until it expires.
     pub fn lose_power(&mut self) {
         (self.process, self.fed) = (Process::default(), None);
+        self.rebooted_unheard = true;
     }
 
     fn disarm(&mut self, quorate: bool) {
@@ -176,7 +179,7 @@ impl Cluster {
         };
         let is_guarding = lrm.fed.is_some() && (state, mode) == ("active", "active");
         lrm.guarded = Vec::from_iter(results.keys().copied().filter(|it| is_guarding && runs(it)));
-        lrm.disarmed_unheard = false;
+        (lrm.disarmed_unheard, lrm.rebooted_unheard) = (false, false);
         let record = Record {
             state,
             mode,

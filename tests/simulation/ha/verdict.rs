@@ -20,6 +20,9 @@ impl World {
         let is_lost = !cluster.hosts[guest.host].condition.is_member();
         if guest.running && self.is_recent(guest.started, RACE) {
             Ok("exempt: a fenced guest booted after the last reading")
+        } else if guest.running && is_lost && cluster.ha.lrms[guest.host].rebooted_unheard {
+            // It has none of its old mounts.
+            Ok("exempt: a guest booted in seconds of quorum that its host's new LRM missed")
         } else if guest.running && cluster.passes_for_fenced(guest.host) {
             Ok("exempt: an LRM stopped while cut off, whose old resource was moved by hand")
         } else if guest.running {

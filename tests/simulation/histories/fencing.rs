@@ -27,6 +27,7 @@ impl History {
         let routes = Vec::from_iter((0..rng.u8(1..=2)).map(|_| route(rng, hosts)));
         world.note(format!("with HA, east is {hosts} {routes:?}"));
         world.clusters[EAST] = Cluster::new(hosts, routes, Rights::SysAudit);
+        world.config.lifecycle.out_of_service_when_fenced = rng.u8(..20) > 0;
         history
     }
 

@@ -12,7 +12,7 @@ use std::panic::catch_unwind;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use proxmox_ccm::model::EventReason;
+use proxmox_ccm::model::{EventReason, Notice};
 
 use crate::cluster::{At, Guest};
 use history::History;
@@ -41,6 +41,12 @@ const MUST_REACH: [&str; 13] = [
     "rest",
 ];
 
+const MUST_REACH_WITH_HA: [&str; 3] = [
+    "a taint for a fenced host",
+    "a running VM on an offline host, left alone",
+    "a lack of proof",
+];
+
 #[test]
 fn no_history_harms_a_living_node_and_each_converges() {
     live_many(live, HISTORIES, &MUST_REACH);
@@ -48,7 +54,7 @@ fn no_history_harms_a_living_node_and_each_converges() {
 
 #[test]
 fn no_history_of_lost_hosts_taints_a_running_vm_or_forgets_a_fenced_one() {
-    live_many(live_with_ha, HISTORIES / 4, &[]);
+    live_many(live_with_ha, HISTORIES / 4, &MUST_REACH_WITH_HA);
 }
 
 fn live_many(live: fn(u64, bool) -> BTreeSet<&'static str>, count: u64, must_reach: &[&str]) {
@@ -113,6 +119,17 @@ fn live_with_ha(seed: u64, verbose: bool) -> BTreeSet<&'static str> {
     history.world.verbose = verbose;
     history.lose_hosts();
     history.await_taints();
+    let world = &mut history.world;
+    let is_lack = |(_, it): &(_, Notice)| it.event == Some(EventReason::OutOfServiceHeldBack);
+    if world.said.iter().any(is_lack) {
+        world.reached.insert("a lack of proof");
+    }
+    let is_lost = |at: At, it: &Guest| !world.clusters[at.0].hosts[it.host].condition.is_member();
+    if world.guests().any(|(at, it)| it.running && is_lost(at, it)) {
+        world
+            .reached
+            .insert("a running VM on an offline host, left alone");
+    }
     history.heal();
     history.world.converge();
     std::mem::take(&mut history.world.reached)

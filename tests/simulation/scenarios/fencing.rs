@@ -1,0 +1,312 @@
+//! The out-of-service taint for the Nodes of a host that HA has fenced, rule by rule.
+
+use proxmox_ccm::model::{EventReason, Marks};
+
+use super::*;
+use crate::cluster::Condition::{self, CutOff, Dead, Unplugged};
+use crate::ha::Order::{self, *};
+
+/// Arms pve1, the host of `worker`.
+const ANCHOR: At = At(EAST, 201);
+
+fn ha(order: Order) -> Change {
+    Ha(EAST, order)
+}
+
+fn pve1(condition: Condition) -> Change {
+    SetHost(EAST, 1, condition)
+}
+
+/// `worker` is `Unknown`, and its VM runs. HA's manager is on pve2, and pve1 is idle.
+fn idle() -> World {
+    let mut world = lab();
+    world.config.lifecycle.out_of_service_when_fenced = true;
+    let anchor = Create(ANCHOR, 1, "anchor".into(), Make::Vm, Joins::Never);
+    let rights = SetRights(EAST, Rights::SysAudit);
+    world.after([Reload, rights, anchor, ha(Disarm(false)), SILENCE]);
+    world.said.clear();
+    world
+}
+
+fn armed() -> World {
+    let mut world = idle();
+    world.after([ha(Manage(ANCHOR.1))]);
+    world
+}
+
+impl World {
+    fn is_freed(&self) -> bool {
+        self.worker().has_taint(Taint::OUT_OF_SERVICE)
+    }
+
+    fn much_later(&mut self, changes: impl IntoIterator<Item = Change>) -> &mut Self {
+        self.at_once(changes).run(seconds(600));
+        self
+    }
+
+    fn events(&self, reason: EventReason) -> Vec<&str> {
+        let said = self.said.iter().filter(|(_, it)| it.event == Some(reason));
+        said.map(|(_, notice)| &*notice.message).collect()
+    }
+
+    /// One Event has said what is lacking, and what to do.
+    #[track_caller]
+    fn assert_lacks(&self, words: &str) {
+        assert!(!self.is_freed(), "it has the taint");
+        let events = self.events(EventReason::OutOfServiceHeldBack);
+        assert!(
+            matches!(events[..], [only] if only.contains(words)),
+            "{events:?}"
+        );
+    }
+}
+
+#[test]
+fn an_armed_hosts_node_is_freed_after_two_minutes_and_within_150_seconds() {
+    for loss in [Dead, Unplugged, CutOff] {
+        let mut world = armed();
+        world.at_once([pve1(loss)]).run(seconds(119));
+        assert!(!world.is_freed(), "{loss:?}");
+        world.run(seconds(31));
+        assert!(world.is_freed(), "{loss:?}");
+        let proof = world.events(EventReason::OutOfService)[0];
+        assert!(proof.contains("pve1") && proof.contains("201"), "{proof}");
+        assert_eq!(world.events(EventReason::OutOfServiceHeldBack), [""; 0]);
+    }
+}
+
+#[test]
+fn a_leader_that_starts_after_the_loss_needs_no_longer() {
+    for without_record in [false, true] {
+        let mut world = armed();
+        world.much_later([StopController, pve1(Dead)]);
+        world.at_once(without_record.then(|| DropRecord("worker".into())));
+        world.at_once([NewLeader]).run(seconds(119));
+        assert!(!world.is_freed());
+        world.run(seconds(31));
+        assert!(world.is_freed());
+        assert!(!world.after([Recover(WORKER, 2)]).is_freed());
+    }
+}
+
+#[test]
+fn the_taint_stays_until_the_guest_runs_and_costs_no_request_meanwhile() {
+    let mut world = armed();
+    world.much_later([pve1(Dead)]).requests.clear();
+    assert!(world.much_later([]).is_freed());
+    assert!(!world.requests.contains(&"manager status"));
+    assert!(world.after([pve1(Condition::Up)]).is_freed());
+    assert!(!world.after([Start(WORKER)]).is_freed());
+}
+
+#[test]
+fn nothing_is_asked_or_tainted_without_the_key_or_while_every_host_is_online() {
+    let mut world = armed();
+    assert!(!world.requests.contains(&"manager status"));
+    world.config.lifecycle.out_of_service_when_fenced = false;
+    assert!(!world.much_later([Reload, pve1(Dead)]).is_freed());
+    assert!(!world.requests.contains(&"manager status"));
+    world.assert_said("confirm-down east/pve1");
+}
+
+#[test]
+fn a_dead_manager_and_a_resource_that_no_host_may_take_only_delay_it() {
+    let mut world = armed();
+    world.after([SetHost(EAST, 2, Dead)]).after([]);
+    world.after([SetHost(EAST, 2, Condition::Up), ha(Pin(ANCHOR.1))]);
+    // The manager is on pve1 now.
+    world.at_once([pve1(Dead)]).run(seconds(160));
+    assert!(!world.is_freed());
+    world.run(seconds(50));
+    assert!(world.is_freed());
+    assert_eq!(world.events(EventReason::OutOfServiceHeldBack), [""; 0]);
+}
+
+#[test]
+fn a_longer_out_of_service_after_is_the_period() {
+    let mut world = armed();
+    world.config.lifecycle.out_of_service_after = Some(seconds(300));
+    world.at_once([Reload, pve1(Dead)]).run(seconds(299));
+    assert!(!world.is_freed());
+    world.run(seconds(31));
+    assert!(world.is_freed());
+}
+
+#[test]
+fn rule_1_wants_quorum_and_a_manager_that_works_and_is_armed() {
+    for (change, lack) in [
+        (SetHost(EAST, 2, Dead), "quorum"),
+        (ha(StallManager(true)), "manager"),
+        (ha(Disarm(true)), "disarmed"),
+        (SetRights(EAST, Rights::VmAudit), "permission"),
+    ] {
+        let mut world = armed();
+        world
+            .after([StopController, pve1(Dead)])
+            .after([])
+            .after([change]);
+        world.much_later([NewLeader]).assert_lacks(lack);
+    }
+}
+
+#[test]
+fn rule_1_does_not_take_a_minoritys_word() {
+    let mut world = armed();
+    world.much_later([StopController, pve1(Dead)]);
+    world.at_once([SetHost(EAST, 0, Condition::ForcedQuorum), NewLeader]);
+    world.much_later([]).assert_lacks("quorum");
+}
+
+#[test]
+fn rule_2_an_idle_host_is_never_reset_though_ha_calls_it_fenced() {
+    let mut world = idle();
+    world.after([ha(KeepStopped(ANCHOR.1))]);
+    world.after([pve1(Dead), pve1(Condition::Up), Start(WORKER)]);
+    world
+        .much_later([pve1(Unplugged)])
+        .assert_lacks("not armed");
+    assert_ne!(world.guest(ANCHOR).unwrap().host, 1);
+    assert!(world.guest(WORKER).unwrap().running);
+    world.assert_said("confirm-down east/pve1");
+
+    world.requests.clear();
+    let asked = world.much_later([]).requests.iter();
+    assert!(asked.filter(|it| **it == "manager status").count() <= 10);
+}
+
+#[test]
+fn rule_2_a_host_that_went_idle_keeps_its_last_result() {
+    let mut world = armed();
+    world.much_later([ha(Unmanage(ANCHOR.1))]).after([]);
+    world.after([Migrate(ANCHOR, 2), ha(Manage(ANCHOR.1))]);
+    world
+        .much_later([pve1(Unplugged)])
+        .assert_lacks("not armed");
+}
+
+#[test]
+fn rule_2_an_upgrade_and_maintenance_disarm_a_host() {
+    for order in [StopLrm(1), Maintenance(1, true)] {
+        let mut world = armed();
+        world.after([ha(order)]);
+        world
+            .much_later([pve1(Unplugged)])
+            .assert_lacks("not armed");
+        assert!(world.guest(WORKER).unwrap().running, "{order:?}");
+    }
+}
+
+#[test]
+fn rule_3_an_lrm_with_nothing_to_run_can_be_stopped_without_a_trace() {
+    let mut world = armed();
+    world.after([ha(Unmanage(ANCHOR.1))]);
+    world.much_later([pve1(Unplugged), ha(StopLrm(1))]);
+    world.assert_lacks("has not recovered");
+    assert!(world.guest(WORKER).unwrap().running);
+}
+
+/// The LRM of pve1 is still armed for a guest that was moved by hand, so rule 3 holds at once.
+fn armed_for_a_moved_guest() -> World {
+    let mut world = armed();
+    world.after([ha(Unmanage(ANCHOR.1))]);
+    world.after([Migrate(ANCHOR, 2), ha(Manage(ANCHOR.1))]);
+    world
+}
+
+#[test]
+fn rule_4_gives_the_watchdog_its_time() {
+    let mut world = armed_for_a_moved_guest();
+    world.at_once([pve1(Unplugged)]).run(seconds(55));
+    assert!(world.guest(WORKER).unwrap().running && !world.is_freed());
+    assert!(world.after([]).is_freed());
+}
+
+#[test]
+fn rule_4_a_host_that_rejoins_between_two_readings_starts_the_clock_again() {
+    let mut world = armed_for_a_moved_guest();
+    for _ in 0..4 {
+        world.at_once([pve1(Unplugged)]).run(seconds(50));
+        world.at_once([pve1(Condition::Up)]);
+        world.clusters[EAST].rearm(1, world.now);
+    }
+    assert!(world.guest(WORKER).unwrap().running && !world.is_freed());
+    assert!(world.after([pve1(Unplugged)]).after([]).is_freed());
+}
+
+#[test]
+fn rule_4_a_failed_reading_or_a_new_leader_starts_the_clock_again() {
+    let rights = |rights| SetRights(EAST, rights);
+    for (begin, end) in [
+        (rights(Rights::VmAudit), rights(Rights::SysAudit)),
+        (rights(Rights::Revoked), rights(Rights::SysAudit)),
+        (SetHost(EAST, 2, CutOff), SetHost(EAST, 2, Condition::Up)),
+        (ha(Disarm(true)), ha(Disarm(false))),
+        (StopController, NewLeader),
+    ] {
+        let mut world = armed();
+        world.at_once([pve1(Dead)]).run(seconds(80));
+        world.at_once([begin.clone()]).run(seconds(25));
+        world.at_once([end]).run(seconds(119));
+        assert!(!world.is_freed(), "{begin:?}");
+        assert!(world.much_later([]).is_freed(), "{begin:?}");
+    }
+}
+
+#[test]
+fn rule_5_a_guest_that_may_survive_its_host_is_left_alone() {
+    for (changes, lack) in [
+        (vec![Hibernate(WORKER)], "suspended"),
+        (vec![Lock(WORKER, "migrate")], "migrate"),
+        (copy(COPY, Health::Silent).into(), "102"),
+    ] {
+        let mut world = armed();
+        world.after(changes).much_later([pve1(Dead)]);
+        assert!(!world.is_freed());
+        world.assert_said(lack);
+    }
+}
+
+#[test]
+fn rule_5_an_ha_guest_is_left_to_proxmox() {
+    let mut world = armed();
+    world.after([ha(Manage(WORKER.1)), ha(Pin(WORKER.1))]);
+    assert!(!world.much_later([pve1(Dead)]).is_freed());
+}
+
+#[test]
+fn rule_5_a_host_that_says_running_is_believed_also_once_it_is_silent() {
+    let mut world = armed();
+    world.much_later([ha(BreakWatchdog(1)), pve1(CutOff)]);
+    world.assert_lacks("still runs");
+    world
+        .much_later([pve1(Unplugged)])
+        .assert_lacks("still runs");
+}
+
+#[test]
+fn rule_5_one_silence_stands_for_every_guest_of_the_host() {
+    let mut world = armed();
+    world.after((110..130).map(|vmid| vm(At(EAST, vmid), 1, &format!("n{vmid}"))));
+    world.at_once([pve1(Dead)]).run(seconds(45 + 150));
+    let nodes = world.store.nodes.values();
+    let freed = nodes.filter(|node| node.view.has_taint(Taint::OUT_OF_SERVICE));
+    assert_eq!(freed.count(), 21);
+}
+
+#[test]
+fn rule_6_a_node_that_is_kept_or_whose_lease_changes_is_left_alone() {
+    let keep = Marks {
+        keep: true,
+        ..Marks::default()
+    };
+    let mut world = armed();
+    assert!(
+        !world
+            .much_later([Mark("worker".into(), keep), pve1(Dead)])
+            .is_freed()
+    );
+
+    let mut world = armed();
+    world.at_once(copy(COPY, Health::NotReady));
+    assert!(!world.much_later([Hide(COPY, true), pve1(Dead)]).is_freed());
+}
