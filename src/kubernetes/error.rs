@@ -173,7 +173,7 @@ impl ApiError {
             Self::Expired => Problem::without_fix("the watch has fallen behind"),
             Self::NotLeader => Problem::without_fix("this instance no longer leads"),
             Self::TooManyRequests(message) => {
-                Problem::without_fix(format!("the API server asks to try later: {message}"))
+                Problem::without_fix(format!("the API server is busy (429): {message}"))
             }
             Self::Rejected(problem)
             | Self::Untrusted(problem)
