@@ -11,11 +11,11 @@ use crate::model::Region;
 #[derive(ArgsInfo, FromArgs, Clone, Debug, PartialEq)]
 #[argh(subcommand)]
 pub enum Command {
-    Check(Check),
-    Status(Status),
+    Check(CheckArgs),
+    Status(StatusArgs),
     Drain(DrainArgs),
     Undrain(UndrainArgs),
-    Setup(Setup),
+    Setup(SetupArgs),
 }
 
 /// Test the setup, and give the remedy for each failure.
@@ -28,7 +28,7 @@ pub enum Command {
     error_code(1, "a check failed"),
     error_code(2, "bad flags or a bad config")
 )]
-pub struct Check {
+pub struct CheckArgs {
     /// look at the files alone
     #[argh(switch)]
     pub offline: bool,
@@ -47,7 +47,7 @@ pub struct Check {
     error_code(1, "Kubernetes cannot be read, or has no such Node"),
     error_code(2, "bad flags or a bad config")
 )]
-pub struct Status {
+pub struct StatusArgs {
     /// explain this Node in full
     #[argh(positional, arg_name = "NODE")]
     pub node: Option<String>,
@@ -105,7 +105,7 @@ pub struct UndrainArgs {
 /// Make the credentials and the files that the controller needs.
 #[derive(ArgsInfo, FromArgs, Clone, Debug, PartialEq)]
 #[argh(subcommand, name = "setup")]
-pub struct Setup {
+pub struct SetupArgs {
     #[argh(subcommand)]
     pub side: Side,
 }
@@ -113,8 +113,8 @@ pub struct Setup {
 #[derive(ArgsInfo, FromArgs, Clone, Debug, PartialEq)]
 #[argh(subcommand)]
 pub enum Side {
-    Proxmox(SetupProxmox),
-    Kubernetes(SetupKubernetes),
+    Proxmox(SetupProxmoxArgs),
+    Kubernetes(SetupKubernetesArgs),
 }
 
 /// Make the Proxmox token and the config.
@@ -127,7 +127,7 @@ pub enum Side {
 {command_name} --new-token --apply",
     note = "Run it as root on a Proxmox host. Elsewhere it prints the steps to take."
 )]
-pub struct SetupProxmox {
+pub struct SetupProxmoxArgs {
     /// make the changes instead of printing them
     #[argh(switch)]
     pub apply: bool,
@@ -160,7 +160,7 @@ pub struct SetupProxmox {
     example = "{command_name} --admin-kubeconfig admin.conf --apply",
     note = "Without --admin-kubeconfig it prints the manifest."
 )]
-pub struct SetupKubernetes {
+pub struct SetupKubernetesArgs {
     /// an admin's kubeconfig, used once and not stored
     #[argh(option, arg_name = "FILE")]
     pub admin_kubeconfig: Option<PathBuf>,
@@ -207,12 +207,12 @@ impl FromArgValue for Output {
 }
 
 /// A command as it is typed, such as `setup proxmox`.
-pub(super) struct Entry {
+pub(super) struct CommandSpec {
     pub words: Vec<&'static str>,
     pub info: CommandInfoWithArgs,
 }
 
-impl Entry {
+impl CommandSpec {
     pub fn all() -> Vec<Self> {
         let entry = |words, info| Self { words, info };
         let mut all = Vec::new();

@@ -3,7 +3,7 @@
 use argh::{FromArgs, Optionality};
 
 use super::PROGRAM;
-use super::commands::{Command, Entry};
+use super::commands::{Command, CommandSpec};
 use super::flags::Flags;
 use crate::config::spelling;
 
@@ -17,7 +17,7 @@ pub struct Commands {
 
 /// The help of the command that `words` start with, else the program's.
 pub fn text(words: &[&str]) -> String {
-    let all = Entry::all();
+    let all = CommandSpec::all();
     let Some(entry) = all.iter().find(|entry| words.starts_with(&entry.words)) else {
         let flags = of::<Flags>(&[]);
         return flags.replacen("\nOptions:", &format!("\n{}\nOptions:", list(&all)), 1);
@@ -34,7 +34,7 @@ fn of<T: FromArgs>(words: &[&str]) -> String {
     answer.err().map(|exit| exit.output).unwrap_or_default()
 }
 
-fn list(all: &[Entry]) -> String {
+fn list(all: &[CommandSpec]) -> String {
     let row = |usage: &str, purpose| format!("  {usage:17} {purpose}\n");
     let mut list = format!("Commands:\n{}", row("(none)", "Run the controller."));
     for entry in all {
@@ -43,7 +43,7 @@ fn list(all: &[Entry]) -> String {
     list
 }
 
-fn usage(entry: &Entry) -> String {
+fn usage(entry: &CommandSpec) -> String {
     let arguments = entry.info.positionals.iter();
     let arguments = arguments.map(|argument| match argument.optionality {
         Optionality::Required => format!(" {}", argument.name),
@@ -53,8 +53,8 @@ fn usage(entry: &Entry) -> String {
 }
 
 /// The command that `words` name, with no more arguments than it takes.
-pub fn find(words: &[&str]) -> Result<Entry, String> {
-    let all = Entry::all();
+pub fn find(words: &[&str]) -> Result<CommandSpec, String> {
+    let all = CommandSpec::all();
     let first = words.first().copied().unwrap_or_default();
     let meant = all.iter().filter(|entry| entry.words[0] == first);
     let meant: Vec<_> = meant.map(|entry| format!("`{}`", usage(entry))).collect();

@@ -137,7 +137,9 @@ fn command(line: &Line) -> Result<Option<Command>, String> {
     let entry = entry.transpose()?;
     let is_own = |flag: &str| entry.as_ref().is_some_and(|entry| entry.takes(flag));
     if let Some(stray) = line.flags().find(|flag| !is_global(flag) && !is_own(flag)) {
-        let owners = Entry::all().into_iter().filter(|entry| entry.takes(stray));
+        let owners = CommandSpec::all()
+            .into_iter()
+            .filter(|entry| entry.takes(stray));
         let owners: Vec<_> = owners.map(|entry| format!("`{}`", entry.name())).collect();
         let owners = owners.join(", ");
         return Err(format!("{stray} belongs to {owners}; use it there"));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use argh::{ArgsInfo, FlagInfoKind};
 
-use super::commands::Entry;
+use super::commands::CommandSpec;
 use super::flags::Flags;
 use super::framework;
 use crate::config::spelling;
@@ -103,7 +103,9 @@ impl<'a> Line<'a> {
 }
 
 fn known_flags() -> Vec<Known> {
-    let of_commands = Entry::all().into_iter().flat_map(|entry| entry.info.flags);
+    let of_commands = CommandSpec::all()
+        .into_iter()
+        .flat_map(|entry| entry.info.flags);
     let own = Flags::get_args_info().flags.iter().chain(of_commands);
     let own = own.map(|flag| Known {
         name: flag.long,

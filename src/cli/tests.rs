@@ -72,10 +72,10 @@ fn the_go_charts_command_line_starts_with_one_notice() {
 #[test]
 fn each_command_takes_its_flags_on_either_side() {
     let (text, json) = (Output::Text, Output::Json);
-    let check = |offline, output| Command::Check(Check { offline, output });
+    let check = |offline, output| Command::Check(CheckArgs { offline, output });
     let status = |node: Option<&str>, output| {
         let node = node.map(String::from);
-        Command::Status(Status { node, output })
+        Command::Status(StatusArgs { node, output })
     };
     for (line, expected) in [
         ("check", check(false, text)),
@@ -173,7 +173,7 @@ fn help_and_version_answer_wherever_they_stand() {
         assert_eq!(run(line), Err(help.clone()), "{line}");
     }
     let (commands, _) = help.text.split_once("Options:").unwrap();
-    for entry in Entry::all() {
+    for entry in CommandSpec::all() {
         let name = entry.name();
         assert!(commands.contains(&format!("\n  {name} ")), "{commands}");
         let own = run(&format!("{name} -h")).unwrap_err();
@@ -310,7 +310,9 @@ fn noise_is_taken_or_refused_without_a_control_character() {
 #[test]
 fn the_manual_has_every_flag() {
     let manual = include_str!("../../docs/configuration.md");
-    let of_commands = Entry::all().into_iter().flat_map(|entry| entry.info.flags);
+    let of_commands = CommandSpec::all()
+        .into_iter()
+        .flat_map(|entry| entry.info.flags);
     for flag in Flags::get_args_info().flags.iter().chain(of_commands) {
         assert!(
             manual.contains(&format!("`{}`", flag.long)),

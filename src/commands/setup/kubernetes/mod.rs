@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::plan::{self, Procedure, Step, StepKind};
 use super::{Fallible, files};
-use crate::cli::{Options, Output, SetupKubernetes};
+use crate::cli::{Options, Output, SetupKubernetesArgs};
 use crate::commands::layout::{Layout, lease_flags};
 use crate::commands::{output, rights};
 use crate::config::Config;
@@ -21,12 +21,12 @@ use crate::model::Problem;
 use admin::Admin;
 use object::Object;
 
-pub async fn kubernetes(options: Options, args: SetupKubernetes) -> ExitCode {
+pub async fn kubernetes(options: Options, args: SetupKubernetesArgs) -> ExitCode {
     let task = tokio::task::spawn_blocking(move || run(&options, &args));
     task.await.unwrap_or(ExitCode::FAILURE)
 }
 
-fn run(options: &Options, args: &SetupKubernetes) -> ExitCode {
+fn run(options: &Options, args: &SetupKubernetesArgs) -> ExitCode {
     let (layout, lease_flags) = (Layout::new(options), lease_flags(&options.election));
     let roles = rights::roles(&config(options), &options.election);
     let manifest = manifest::text(roles.iter().filter(|role| role.is_wanted || args.remove));
@@ -109,7 +109,7 @@ fn installation<'a>(
     admin: &'a Admin,
     objects: Vec<Object>,
     layout: &Layout,
-    args: &SetupKubernetes,
+    args: &SetupKubernetesArgs,
 ) -> Fallible<Procedure<'a>> {
     admin.refuse_known_proxy()?;
     let (mut plan, secret) = (Procedure::default(), secret(&objects)?);

@@ -8,10 +8,10 @@ use super::access::{self, AGENT_PRIVILEGE, OLD_AGENT_WARNING, PRIVILEGES, USER};
 use super::config::{self, Keys};
 use super::pve::Tool;
 use super::site::Site;
-use crate::cli::{Output, SetupProxmox};
+use crate::cli::{Output, SetupProxmoxArgs};
 use crate::commands::output;
 
-pub fn instruct(site: &Site, args: &SetupProxmox) -> ExitCode {
+pub fn instruct(site: &Site, args: &SetupProxmoxArgs) -> ExitCode {
     let (layout, series) = (site.layout, &site.series);
     let old = site
         .named_token()

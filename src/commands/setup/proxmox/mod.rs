@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use super::plan::{self, Procedure, Step, StepKind};
 use super::{Fallible, files};
-use crate::cli::{Options, SetupProxmox};
+use crate::cli::{Options, SetupProxmoxArgs};
 use crate::commands::layout::Layout;
 use crate::model::Problem;
 use crate::service;
@@ -23,7 +23,7 @@ use hosts::{Endpoints, Members};
 use site::Site;
 use token::Token;
 
-pub fn proxmox(options: &Options, args: &SetupProxmox) -> ExitCode {
+pub fn proxmox(options: &Options, args: &SetupProxmoxArgs) -> ExitCode {
     let (layout, region) = (Layout::new(options), args.region.as_ref());
     let plan = if pve::is_installed() {
         Members::read().and_then(|members| {
@@ -46,7 +46,7 @@ pub fn proxmox(options: &Options, args: &SetupProxmox) -> ExitCode {
 fn installation(
     site: &Site,
     members: &Members,
-    args: &SetupProxmox,
+    args: &SetupProxmoxArgs,
 ) -> Fallible<Procedure<'static>> {
     let access = Access::read()?;
     let mut plan = Procedure {
@@ -109,7 +109,7 @@ fn config_step(
     keys: &Keys,
     token: &Token,
     only_token: bool,
-    args: &SetupProxmox,
+    args: &SetupProxmoxArgs,
 ) -> Fallible<Step<'static>> {
     let path = &site.layout.config;
     let step = |action, text: String| Step::write(action, path, move || Ok(text.clone()));

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::access::{self, Access};
 use super::site::Site;
-use crate::cli::SetupProxmox;
+use crate::cli::SetupProxmoxArgs;
 use crate::commands::setup::plan::{Step, StepKind};
 use crate::commands::setup::{Fallible, files};
 use crate::model::Problem;
@@ -24,7 +24,7 @@ pub struct Token {
 }
 
 impl Token {
-    pub fn choose(site: &Site, access: &Access, args: &SetupProxmox) -> Fallible<Self> {
+    pub fn choose(site: &Site, access: &Access, args: &SetupProxmoxArgs) -> Fallible<Self> {
         let (series, named, file) = (&site.series, site.named_token(), site.token_file());
         let own = || {
             let ids = access.tokens.iter().map(String::as_str);
