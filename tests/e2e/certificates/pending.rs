@@ -133,3 +133,24 @@ fn a_ready_node_gets_nothing_while_its_guest_is_stopped_or_proxmox_is_down() {
     world.k8s.wait_until_approved(&renewal);
     world.k8s.wait_until_approved(&stopped);
 }
+
+#[test]
+fn nothing_is_approved_while_the_nodes_cannot_be_listed() {
+    let world = world();
+    let proxy = world.proxy();
+    let _controller = approver(&world).through(&proxy).start();
+    let request = worker(&world, 1);
+    assert_approved(&world, &request);
+
+    proxy.refuse(500, |request| request.is_about_nodes());
+    proxy.expire_watches();
+    wait_until("a second failed list", || {
+        proxy.count(|request| request.is_about_nodes() && request.status == Some(500)) > 1
+    });
+    let name = world.k8s.request_certificate(&request);
+    world.wait_for_listings(2);
+    assert_eq!(world.k8s.decisions(&name), [""; 0]);
+
+    proxy.heal();
+    world.k8s.wait_until_approved(&name);
+}
