@@ -112,11 +112,9 @@ fn describe(
     };
     let agent = agent::addresses(lookup, &guest)?;
     trail.awaits_agent = agent.is_none();
-    // Why a Node has no address stands until the next answer is in, and so is said once.
+    // The last answer stands until the next is in, so that asking again is no change.
     let agent = agent.unwrap_or_else(|| match last {
-        Some(Presence::Present(last)) if lookup.node.published_ips().next().is_none() => {
-            last.agent.clone()
-        }
+        Some(Presence::Present(last)) if last.place.vmid == guest.id.1 => last.agent.clone(),
         _ => AgentAddresses::NotAsked,
     });
     let Match {

@@ -33,7 +33,7 @@ pub fn power(lookup: &mut Lookup, guest: &Match) -> Result<Power, Stop> {
     if let Some(lock) = lock.filter(|lock| &***lock != "suspended") {
         return Err(Reason::Locked(guest.id.clone(), lock.clone()).into());
     }
-    check_quorum(lookup, &guest.id.0)?;
+    check_quorum(lookup, &guest.id.0, lock.is_some())?;
     // A hibernated VM resumes with its volumes mounted.
     if lock.is_some() || lookup.node.is_ready() {
         lookup.pace.stopped_since = None;
@@ -55,9 +55,10 @@ pub fn power(lookup: &mut Lookup, guest: &Match) -> Result<Power, Stop> {
 }
 
 /// A host that is cut off calls a guest stopped that HA has started elsewhere.
-fn check_quorum(lookup: &mut Lookup, region: &Region) -> Result<(), Stop> {
-    let will_taint = lookup.is_watched()
-        && (!lookup.node.has_taint(Taint::SHUTDOWN) || lookup.out_of_service_after().is_some());
+fn check_quorum(lookup: &mut Lookup, region: &Region, is_hibernated: bool) -> Result<(), Stop> {
+    let may_go_out_of_service = lookup.out_of_service_after().is_some() && !is_hibernated;
+    let will_taint =
+        lookup.is_watched() && (!lookup.node.has_taint(Taint::SHUTDOWN) || may_go_out_of_service);
     for ask_quorum in [will_taint, true] {
         lookup.membership(region, ask_quorum)?;
         if lookup.is_quorate(region) {

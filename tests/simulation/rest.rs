@@ -11,10 +11,12 @@ use crate::world::World;
 /// How long the requests may take to fall to the resting rate.
 const WINDING_DOWN: Duration = seconds(300);
 const MINUTES_MEASURED: usize = 2;
-/// In a minute: seven listings and an HA reading.
-const QUERIES_FOR_A_REGION: usize = 8;
+/// In a minute: seven listings, and an HA reading a little more than once.
+const QUERIES_FOR_A_REGION: usize = 9;
+const QUERIES_FOR_AN_AGENT: usize = 2;
 /// In a minute, for a Node that is not Ready or has no guest that runs.
 const QUERIES_FOR_AN_UNWELL_NODE: usize = 3;
+const FEW_GUESTS: usize = 32;
 
 impl World {
     /// Panics if the same was said of the same Node before, and nothing has happened since.
@@ -46,9 +48,23 @@ impl World {
         assert_eq!(self.said[said..], [], "it speaks at rest");
         let nodes = self.store.nodes.values().map(|it| self.resting_queries(it));
         let rate = self.config.clusters.len() * QUERIES_FOR_A_REGION + nodes.sum::<usize>();
-        let (queries, most) = (self.queries - queries, rate * MINUTES_MEASURED);
+        let (queries, most) = (
+            self.queries - queries,
+            rate * MINUTES_MEASURED + self.one_search(),
+        );
         assert!(queries <= most, "{queries} queries at rest, not {most}");
         self.reached.insert("rest");
+    }
+
+    /// A Node that matches nothing is searched for ever more rarely. No uptime vouches for a
+    /// stopped guest, and a few running ones are simply read.
+    fn one_search(&self) -> usize {
+        let is_unmatched = |node: &Node| node.view.is_uninitialized() || node.view.record.is_none();
+        if !self.store.nodes.values().any(is_unmatched) {
+            return 0;
+        }
+        let running = self.guests().filter(|(_, guest)| guest.running).count();
+        self.guests().count() - running + running.min(FEW_GUESTS)
     }
 
     fn resting_queries(&self, node: &Node) -> usize {
@@ -58,7 +74,7 @@ impl World {
         let guest = node.home().and_then(|at| self.guest(at));
         let runs = guest.is_some_and(|guest| node.owns(guest) && guest.running);
         let is_well = runs && node.view.is_ready() && !node.view.is_uninitialized();
-        let agent = usize::from(node.view.provided_ips.is_empty());
+        let agent = usize::from(node.view.provided_ips.is_empty()) * QUERIES_FOR_AN_AGENT;
         agent + usize::from(!is_well) * QUERIES_FOR_AN_UNWELL_NODE
     }
 }

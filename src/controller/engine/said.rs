@@ -15,8 +15,8 @@ const FIGHT: Duration = Duration::from_secs(600);
 pub struct Said {
     notices: Vec<u64>,
     well_since: Option<Instant>,
-    /// The last write of addresses, and the last of anything else.
-    writes: [Option<(u64, Instant)>; 2],
+    /// What was announced of the last write of addresses, and of the last of anything else.
+    writes: [Vec<(u64, Instant)>; 2],
 }
 
 fn hash(value: impl Hash) -> u64 {
@@ -44,16 +44,20 @@ impl Said {
         }
     }
 
-    /// What to say about a write that went through: nothing, if it only repeats the last.
+    /// What to say about a write that went through: nothing that only repeats the last.
     pub fn announce(&mut self, action: &Action, now: Instant) -> Vec<Notice> {
-        let notices = action.announcements();
+        let mut notices = action.announcements();
         if notices.is_empty() {
             return notices;
         }
         let last = &mut self.writes[usize::from(matches!(action, Action::SetAddresses(_)))];
-        match last.replace((hash(&notices), now)) {
-            Some((last, at)) if last == hash(&notices) && now < at + FIGHT => Vec::new(),
-            _ => notices,
-        }
+        let hashes = Vec::from_iter(notices.iter().map(hash));
+        last.retain(|(_, at)| now < *at + FIGHT);
+        notices.retain(|notice| last.iter().all(|(said, _)| *said != hash(notice)));
+        // A write that only adds taints leaves all that was said before true.
+        let only_adds = matches!(action, Action::Update(it) if it.labels.is_empty() && it.remove_taints.is_empty());
+        last.retain(|(said, _)| only_adds && !hashes.contains(said));
+        last.extend(hashes.into_iter().map(|it| (it, now)));
+        notices
     }
 }
