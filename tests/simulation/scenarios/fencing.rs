@@ -267,6 +267,18 @@ fn rule_5_a_guest_that_may_survive_its_host_is_left_alone() {
 }
 
 #[test]
+fn rule_5_finds_a_copy_behind_the_unchanged_row_of_a_reused_vmid() {
+    let mut world = armed();
+    world.after([bystander(COPY, "other", Make::Vm)]);
+    world.at_once([StallHost(EAST, 2, true), pve1(Dead)]);
+    world.run(seconds(30));
+    world
+        .at_once([Destroy(COPY)])
+        .at_once(copy(COPY, Health::Silent));
+    assert!(!world.much_later([]).is_freed());
+}
+
+#[test]
 fn rule_5_an_ha_guest_is_left_to_proxmox() {
     let mut world = armed();
     world.after([ha(Manage(WORKER.1)), ha(Pin(WORKER.1))]);
