@@ -38,6 +38,17 @@ groups:
           summary: "{{ $labels.instance }} cannot use Proxmox in region {{ $labels.region }}."
           description: Its Nodes are left as they are. Run `proxmox-ccm check` there.
 
+      # Longer than a reboot takes.
+      - alert: ProxmoxCcmHostOffline
+        expr: max by (job, region, host) (proxmox_ccm_offline_host_nodes) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "Host {{ $labels.host }} in {{ $labels.region }} is offline, with {{ $value }} Node(s)."
+          description: >-
+            If it is powered off, `proxmox-ccm confirm-down {{ $labels.region }}/{{ $labels.host }}`
+            frees their Pods.
+
       - alert: ProxmoxCcmReloadFailed
         expr: proxmox_ccm_reload_failed == 1
         for: 5m

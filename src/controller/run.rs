@@ -1,5 +1,6 @@
 //! The daemon's loop around the driver: the Node watch, and reloads.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use super::driver::Driver;
 use super::engine::Engine;
 use super::regions::Regions;
 use crate::kubernetes::{Api, Change, Term};
+use crate::model::{Host, Region};
 use crate::monitor::Monitor;
 
 /// The loop shows the watchdog that it turns, even with nothing to do.
@@ -40,6 +42,7 @@ pub async fn control(
                 .map(|(state, count)| (state.name(), *count))
                 .collect(),
         );
+        monitor.set_offline_hosts(offline_hosts(&driver.engine));
         tokio::select! {
             never = &mut watch => match never {},
             Some(change) = changes.recv() => {
@@ -57,6 +60,34 @@ pub async fn control(
             () = driver.wait(wake_at.map_or(latest, |it| it.min(latest))) => {}
         }
     }
+}
+
+/// How many Nodes have their guest on each offline host.
+fn offline_hosts(engine: &Engine) -> BTreeMap<(Region, Host), usize> {
+    let mut counts = BTreeMap::new();
+    for region in engine.cache().iter() {
+        let members = region.listings.membership();
+        let Some(members) = members.filter(|it| it.hosts.keys().any(|host| it.is_offline(host)))
+        else {
+            continue;
+        };
+        let homes = engine
+            .nodes()
+            .into_iter()
+            .flatten()
+            .filter_map(|(_, node)| node.home());
+        let guests =
+            homes.filter_map(|(its, vmid)| region.guests.get(vmid).filter(|_| its == region.name));
+        for host in guests
+            .map(|it| &it.row.place.host)
+            .filter(|it| members.is_offline(it))
+        {
+            *counts
+                .entry((region.name.clone(), host.clone()))
+                .or_default() += 1;
+        }
+    }
+    counts
 }
 
 fn take_change(engine: &mut Engine, change: Change) {

@@ -96,6 +96,16 @@ fn gauges(state: &State) -> Registry {
         nodes.with_label_values(&[name]).set(*count as i64);
     }
 
+    let help = "Nodes whose guest is on a host that Proxmox shows offline. A standby reports none.";
+    let options = Opts::new("proxmox_ccm_offline_host_nodes", help);
+    let offline = add(&registry, IntGaugeVec::new(options, &["region", "host"]));
+    let is_acting = matches!(state.role, Role::Leader | Role::DryRun);
+    for ((region, host), count) in state.offline_hosts.iter().filter(|_| is_acting) {
+        offline
+            .with_label_values(&[region.as_str(), host])
+            .set(*count as i64);
+    }
+
     let help = "Whether the region's Proxmox answered, with quorum, when it was last asked.";
     let regions = by("region", "proxmox_ccm_region_up", help);
     for (region, reach) in &state.regions {

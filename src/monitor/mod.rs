@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use jiff::{Timestamp, Zoned};
 use tokio::sync::Notify;
 
-use crate::model::Region;
+use crate::model::{Host, Region};
 use crate::sync::lock;
 use metrics::Totals;
 use state::{Reach, State};
@@ -75,6 +75,10 @@ impl Monitor {
     /// The number of Nodes in every state, zeros included. Empty on a standby.
     pub fn set_nodes(&self, nodes: BTreeMap<&'static str, usize>) {
         self.update(|state| state.nodes = nodes);
+    }
+
+    pub fn set_offline_hosts(&self, hosts: BTreeMap<(Region, Host), usize>) {
+        self.update(|state| state.offline_hosts = hosts);
     }
 
     pub fn set_reload_failed(&self, failed: bool) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use crate::model::{FailureKind, Region};
+use crate::model::{FailureKind, Host, Region};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Role {
@@ -41,6 +41,8 @@ pub struct State {
     pub kubernetes_problem: Option<&'static str>,
     pub regions: BTreeMap<Region, Reach>,
     pub nodes: BTreeMap<&'static str, usize>,
+    /// How many Nodes each offline host carries.
+    pub offline_hosts: BTreeMap<(Region, Host), usize>,
     pub reload_failed: bool,
 }
 

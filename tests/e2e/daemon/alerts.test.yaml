@@ -22,6 +22,7 @@ tests:
 
       - {series: 'proxmox_ccm_leader{job="proxmox-ccm-ill",instance="a"}', values: 1x20}
       - {series: 'proxmox_ccm_region_up{job="proxmox-ccm-ill",instance="a"}', values: 0x20}
+      - {series: 'proxmox_ccm_offline_host_nodes{job="proxmox-ccm-ill",region="r",host="h"}', values: 2x20}
       - {series: 'proxmox_ccm_reload_failed{job="proxmox-ccm-ill"}', values: 1x20}
       - {series: 'proxmox_ccm_nodes{job="proxmox-ccm-ill",state="stale"}', values: 1x20}
       - {series: 'proxmox_ccm_node_deletions_total{job="proxmox-ccm-ill"}', values: 0+1x20}
@@ -34,6 +35,7 @@ tests:
           - {labels: '{alertname="ProxmoxCcmNoLeader",job="proxmox-ccm-idle"}', value: 1}
           - {labels: '{alertname="ProxmoxCcmKubernetesDown",job="proxmox-ccm-idle"}', value: 1}
           - {labels: '{alertname="ProxmoxCcmRegionDown",job="proxmox-ccm-ill"}', value: 1}
+          - {labels: '{alertname="ProxmoxCcmHostOffline",job="proxmox-ccm-ill"}', value: 1}
           - {labels: '{alertname="ProxmoxCcmReloadFailed",job="proxmox-ccm-ill"}', value: 1}
           - {labels: '{alertname="ProxmoxCcmNodesNeedAttention",job="proxmox-ccm-ill"}', value: 1}
           - {labels: '{alertname="ProxmoxCcmManyDeletions",job="proxmox-ccm-ill"}', value: 1}

@@ -295,3 +295,20 @@ fn listening_sockets(controller: &Controller) -> usize {
         .filter(|row| row[3] == LISTEN && open.contains(&format!("socket:[{}]", row[9]).into()))
         .count()
 }
+
+#[test]
+fn an_offline_host_shows_while_it_carries_nodes() {
+    let world = world();
+    let daemon = Scraped::start(world.launch());
+    world.initialised(Guest::vm(101, "worker-1").on("pve1"));
+    world.initialised(Guest::vm(102, "worker-2").on("pve2"));
+    world.initialised(Guest::vm(103, "worker-3").on("pve2"));
+    let offline = || daemon.samples("proxmox_ccm_offline_host_nodes");
+    assert_eq!(offline(), BTreeMap::new());
+
+    world.pve.kill("pve2");
+    let labels = r#"{host="pve2",region="cluster-1"}"#.to_owned();
+    wait_for_eq(offline, BTreeMap::from([(labels, 2.0)]));
+    world.pve.revive("pve2");
+    wait_for_eq(offline, BTreeMap::new());
+}
