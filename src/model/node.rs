@@ -201,3 +201,26 @@ impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
         Self(text.into())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mark_that_protects_needs_no_exact_value() {
+        for (value, protects, is_metal) in [
+            ("True", true, true),
+            ("yes", true, false),
+            ("", true, false),
+            (" FALSE ", false, false),
+            ("0", false, false),
+        ] {
+            let mut marks = Marks::default();
+            for key in Marks::ALL {
+                marks.read(key, value);
+            }
+            let read = (marks.keep, marks.ignore, marks.bare_metal);
+            assert_eq!(read, (protects, protects, is_metal), "{value:?}");
+        }
+    }
+}
