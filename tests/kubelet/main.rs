@@ -1,5 +1,7 @@
 //! With a real kubelet: a Node's whole life, and a drained Pod's grace period.
 
+mod certificates;
+
 use std::fs;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
@@ -11,6 +13,7 @@ use support::kubernetes::{
 use support::proxmox::{Guest, Proxmox};
 use support::{Process, Scratch, World, wait_for, wait_until};
 
+const CONFIG: &str = include_str!("config.yaml");
 const NOBODY: u32 = 65534;
 
 struct Kubelet {
@@ -20,12 +23,16 @@ struct Kubelet {
 }
 
 impl Kubelet {
-    /// Starts one in namespaces of its own, and never as root, so that it cannot change the host.
     fn start(k8s: &ControlPlane, guest: &Guest) -> Self {
+        Self::start_with(guest, &k8s.kubeconfig(Rights::Admin).text(), CONFIG)
+    }
+
+    /// Starts one in namespaces of its own, and never as root, so that it cannot change the host.
+    fn start_with(guest: &Guest, kubeconfig: &str, config: &str) -> Self {
         let files = Scratch::on_disk();
         files.write("boot.sh", include_str!("boot.sh"));
-        files.write("config.yaml", include_str!("config.yaml"));
-        files.write("kubeconfig", k8s.kubeconfig(Rights::Admin).text());
+        files.write("config.yaml", config);
+        files.write("kubeconfig", kubeconfig);
         files.write("uuid", guest.system_uuid());
         fs::copy(tool("kubelet"), files.path("kubelet")).unwrap();
         let workload = serve_container_runtime(&files.path("cri.sock"));

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::certificate::PendingRequest;
 use super::drain::DrainEntry;
 use super::rules::{self, RuleEntry};
 use crate::cache::GuestId;
@@ -28,6 +29,7 @@ pub struct Entry {
     pub evidence: String,
     pub changes: Vec<Change>,
     pub notices: Vec<String>,
+    pub certificate_request: Option<PendingRequest>,
     pub drain: Option<DrainEntry>,
     pub deletion_rules: Option<[RuleEntry; 6]>,
 }
@@ -97,6 +99,7 @@ impl Entry {
             },
             changes,
             notices: notices.chain(labels).collect(),
+            certificate_request: None,
             deletion_rules: rules::of(verdict, verdicts, config),
         }
     }

@@ -1,5 +1,6 @@
 //! `proxmox-ccm status`: each Node, its guest, and what would happen to it. It only reads.
 
+mod certificate;
 mod drain;
 mod entry;
 mod rules;
@@ -111,6 +112,19 @@ async fn gather(
         show_early(&entries);
         judge.finish(&progress).await;
         entries.extend(entries_of(&judge, true));
+    }
+    match certificate::pending(&api, config, name, &progress).await {
+        Ok(mut pending) => entries
+            .iter_mut()
+            .for_each(|it| it.certificate_request = pending.remove(&it.name)),
+        Err(error) => {
+            let unknown = error
+                .problem()
+                .within("its certificate requests cannot be read");
+            entries
+                .iter_mut()
+                .for_each(|it| it.notices.push(unknown.to_string()));
+        }
     }
     Ok((entries, leader))
 }

@@ -105,6 +105,8 @@ pub fn story(entry: &Entry, leader: &Leader, style: Style) -> String {
             .iter()
             .map(|it| field("Drain:", &it.description)),
     );
+    let request = entry.certificate_request.iter();
+    lines.extend(request.map(|request| field("Certificate:", &request.to_string())));
     lines.extend(entry.notices.iter().map(|notice| field("Notice:", notice)));
     if !entry.changes.is_empty() {
         lines.push("\nChanges that a running controller makes:".into());

@@ -23,11 +23,13 @@ const NODE_GROUP: &str = "system:nodes";
 /// A kubelet cannot give itself this label.
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
+/// What was last concluded about a Node.
+type PresenceOf<'a> = Box<dyn Fn(&NodeView) -> Option<&'a Presence> + 'a>;
+
 pub struct Facts<'a> {
     pub config: &'a Config,
     pub nodes: &'a Nodes,
-    /// What was last concluded about a Node.
-    pub presence: Box<dyn Fn(&NodeView) -> Option<&'a Presence> + 'a>,
+    pub presence: PresenceOf<'a>,
     /// Of every guest whose config has been read.
     pub static_addresses: Vec<(&'a Region, VmId, &'a [IpAddr])>,
 }

@@ -95,6 +95,19 @@ fn check_status_and_the_metrics_name_what_is_pending_and_why() {
     let (findings, report) = check(&approver(&world), "certificates.pending");
     assert_eq!(findings, [format!("warning certificates.pending {name}")]);
     assert!(report.contains(why), "{report}");
+    let status = approver(&world)
+        .run(&["status", "worker-2", "--output=json"])
+        .stdout;
+    let status: Value = serde_json::from_str(&status).unwrap();
+    let shown = &status["nodes"][0]["certificate_request"];
+    assert_eq!(shown["name"], *name);
+    assert!(shown["reason"].as_str().unwrap().contains(why), "{shown}");
+    assert!(
+        approver(&world)
+            .run(&["status", "worker-2"])
+            .stdout
+            .contains(&name)
+    );
 
     let (off, report) = check(&world.launch().rights(Rights::Admin), "certificates");
     assert!(matches!(&off[..], [only] if only.starts_with("warning certificates.approve")));

@@ -123,6 +123,7 @@ fn the_json_of_a_node_has_the_promised_fields() {
         "changes": [],
         "notices": [],
         "drain": null,
+        "certificate_request": null,
         "deletion_rules": null,
     });
     assert_eq!(entries(&world.launch(), &["worker-1"]), [expected]);

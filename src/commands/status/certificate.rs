@@ -1,0 +1,56 @@
+//! A Node's pending request for a serving certificate.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::commands::certificates::judge;
+use crate::commands::terminal::Progress;
+use crate::config::Config;
+use crate::kubernetes::{Api, ApiError};
+use crate::model::NewestRequests;
+
+#[derive(Serialize)]
+pub struct PendingRequest {
+    pub name: Box<str>,
+    /// Why it stays pending. `None` if a running controller approves it.
+    pub reason: Option<String>,
+}
+
+impl fmt::Display for PendingRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let reason = self.reason.as_deref();
+        let reason = reason.unwrap_or("it passes every rule, so a running controller approves it");
+        write!(f, "request {} is pending: {reason}", self.name)
+    }
+}
+
+/// By Node: that of `only`, or everyone's.
+pub async fn pending(
+    api: &Api,
+    config: &Config,
+    only: Option<&str>,
+    progress: &Progress,
+) -> Result<BTreeMap<String, PendingRequest>, ApiError> {
+    let mut newest = NewestRequests::default();
+    if config.certificates.approve {
+        api.list_signing_requests(|it| newest.insert(it)).await?;
+    }
+    let wanted = newest
+        .pending()
+        .filter(|it| only.is_none() || it.node() == only);
+    let requests: Vec<_> = wanted.collect();
+    let verdicts = judge(api, config, &requests, progress).await?;
+    let entries = requests
+        .iter()
+        .zip(verdicts)
+        .filter_map(|(request, verdict)| {
+            let (name, reason) = (
+                request.name.clone(),
+                verdict.err().map(|doubt| doubt.what()),
+            );
+            Some((request.node()?.into(), PendingRequest { name, reason }))
+        });
+    Ok(entries.collect())
+}
