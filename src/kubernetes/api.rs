@@ -203,3 +203,59 @@ impl<K> Deref for Objects<K> {
         &self.typed
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+    use std::time::Instant;
+
+    use futures_util::future::join_all;
+    use k8s_openapi::api::coordination::v1::Lease;
+
+    use super::*;
+
+    /// Its server answers one request on each connection, the `first` together, and then no more.
+    async fn leases(first: usize) -> Objects<Lease> {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            let (mut open, mut answered) = (Vec::new(), 0);
+            for stream in listener.incoming().flatten() {
+                let mut lines = BufReader::new(&stream).lines().map_while(Result::ok);
+                lines.find(String::is_empty);
+                open.push(stream);
+                while open.len() >= first && answered < open.len() {
+                    let _ =
+                        open[answered].write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}");
+                    answered += 1;
+                }
+            }
+        });
+        let config = kube::Config::new(url.parse().unwrap());
+        let api = Api::new(config, Arc::new(Health::new(|_| {}))).await;
+        api.unwrap().namespaced("default")
+    }
+
+    async fn get(leases: &Objects<Lease>) -> Result<(), ApiError> {
+        leases.call("get", leases.get("any")).await.map(drop)
+    }
+
+    #[tokio::test]
+    async fn after_one_silent_connection_the_others_are_not_tried() {
+        let leases = leases(3).await;
+        assert_eq!(join_all([&leases; 3].map(get)).await, vec![Ok(()); 3]);
+        let impatient = leases.clone().within(Duration::from_millis(200));
+        assert!(matches!(
+            get(&impatient).await,
+            Err(ApiError::Unreachable(_))
+        ));
+        assert_eq!(get(&leases).await, Ok(()));
+    }
+
+    #[tokio::test]
+    async fn no_request_is_made_once_the_term_is_over() {
+        let leases = leases(1).await.during(&Term::until(Instant::now()));
+        assert_eq!(get(&leases).await, Err(ApiError::NotLeader));
+    }
+}
