@@ -160,6 +160,10 @@ impl NodeMemory {
                 false => self.pace.refresh(now),
             }
         }
+        // An older listing may have the guest on another host, which would end the drain at once.
+        if new.drain.is_some() && old.drain != new.drain {
+            self.pace.refresh(now);
+        }
     }
 
     /// The listing of the poll that began then has come.

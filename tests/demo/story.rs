@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
-use support::kubernetes::{Ready, SHUTDOWN, tool};
+use support::kubernetes::{Pod, Ready, Rights, SHUTDOWN, tool};
 use support::proxmox::Guest;
 use support::{Controller, World};
 
@@ -50,6 +50,7 @@ fn main() -> ExitCode {
     nodes_join(&world);
     let [leader, standby] = controllers_start(&world);
     the_leader_dies(&world, &leader);
+    a_host_is_patched(&world);
     a_vm_stops(&world);
     a_vm_is_destroyed(&world);
 
@@ -100,6 +101,26 @@ fn the_leader_dies(world: &World, leader: &Controller) {
     );
     world.k8s.wait_until_initialised("worker-4");
     show_nodes(world);
+}
+
+fn a_host_is_patched(world: &World) {
+    heading("Host pve2 is drained for a reboot. Its Node is schedulable again by itself.");
+    let _kubelets = world.k8s.keep_ending_pods();
+    world.k8s.run_pod(&Pod::new("web-1", "worker-2"));
+    let drain = world
+        .launch()
+        .rights(Rights::Draining)
+        .run(&["drain", "pve2"]);
+    assert_eq!(drain.code, Some(0), "{drain:#?}");
+    println!("  $ proxmox-ccm drain pve2");
+    drain.stdout.lines().for_each(|line| println!("  {line}"));
+    assert_eq!(world.k8s.cordoned(), ["worker-2"]);
+    assert!(world.k8s.pods().is_empty());
+
+    world.k8s.set_boot_id("worker-2", "after-the-reboot");
+    let event = world.k8s.wait_for_event("worker-2", "Uncordoned");
+    println!("\n  Event {}: {}", event.reason, event.message);
+    assert!(world.k8s.cordoned().is_empty());
 }
 
 fn a_vm_stops(world: &World) {

@@ -3,6 +3,7 @@
 mod certificates;
 mod commands;
 mod daemon;
+mod drain;
 mod helpers;
 mod lifecycle;
 mod nodes;

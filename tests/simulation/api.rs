@@ -84,10 +84,15 @@ impl Api<'_> {
             let visible = database.guests.iter().filter(|(_, it)| self.may_see(it));
             visible.map(|(number, guest)| self.row(database, *number, guest))
         });
+        let files = self.database(self.host).map(|database| &database.ha);
+        let maintained = (0..self.cluster.hosts.len())
+            .filter(|host| files.is_some_and(|files| files.shows_maintenance(*host)));
         Listing {
             url,
             hosts: hosts.collect(),
-            maintenance: Default::default(),
+            maintenance: maintained
+                .map(|host| self.cluster.hosts[host].name.clone())
+                .collect(),
             guests: rows.collect(),
             quorum,
         }

@@ -184,7 +184,7 @@ impl Store {
     }
 }
 
-fn patch(view: &mut NodeView, update: &Update) {
+pub fn patch(view: &mut NodeView, update: &Update) {
     if let Some(id) = &update.provider_id {
         assert_eq!(view.provider_id, ProviderId::Unset, "an ID cannot change");
         view.provider_id = id.clone();
@@ -197,5 +197,9 @@ fn patch(view: &mut NodeView, update: &Update) {
         view.taints = taints;
     }
     view.record = update.record.clone().or(view.record.take());
+    view.cordoned = update.cordon.unwrap_or(view.cordoned);
+    if let Some(drain) = &update.drain {
+        view.drain = drain.clone().map(Box::new);
+    }
     view.instance_id = update.instance_id.or(view.instance_id);
 }

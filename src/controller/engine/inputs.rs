@@ -36,6 +36,10 @@ impl Engine {
                 self.tracked.insert(name.clone(), tracked);
             }
         }
+        match node.drain {
+            Some(_) => self.drained.insert(name.clone()),
+            None => self.drained.remove(&name),
+        };
         self.nodes.insert(name.clone(), node);
         self.awaiting_budget.remove(&name);
         self.make_due(&name);
@@ -72,6 +76,7 @@ impl Engine {
 
     fn forget(&mut self, name: &NodeName) {
         self.nodes.remove(name);
+        self.drained.remove(name);
         self.untrack(name);
         self.awaiting_budget.remove(name);
     }

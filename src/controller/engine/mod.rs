@@ -16,7 +16,7 @@ use crate::cache::Cache;
 use crate::config::Config;
 use crate::evidence::{Awaited, Conclusion, Presence};
 use crate::model::{Host, NodeName, NodeView, Nodes, Notice};
-use crate::plan::{Action, State, notice, plan, while_waiting};
+use crate::plan::{Action, State, cordon, notice, plan, while_waiting};
 use budget::Budget;
 use tracked::Tracked;
 
@@ -34,6 +34,11 @@ fn turn_of(node: &NodeView) -> Turn {
     (!node.is_uninitialized(), node.name.clone())
 }
 
+/// The time of day at `instant`. The start of a drain outlives every process, so it is one too.
+pub fn wall_clock(instant: Instant) -> jiff::Timestamp {
+    jiff::Timestamp::now() + instant.saturating_duration_since(Instant::now())
+}
+
 pub struct Engine {
     config: Arc<Config>,
     dry_run: bool,
@@ -45,6 +50,8 @@ pub struct Engine {
     synced: bool,
     tracked: BTreeMap<NodeName, Tracked>,
     counts: BTreeMap<State, usize>,
+    /// The Nodes with a drain annotation.
+    drained: BTreeSet<NodeName>,
     due: BTreeSet<Turn>,
     alarms: BTreeSet<(Instant, NodeName)>,
     awaiting_slot: BTreeSet<Turn>,
@@ -69,6 +76,7 @@ impl Engine {
             synced: false,
             tracked: BTreeMap::new(),
             counts: State::ALL.into_iter().map(|state| (state, 0)).collect(),
+            drained: BTreeSet::new(),
             due: BTreeSet::new(),
             awaiting_slot: BTreeSet::new(),
             alarms: BTreeSet::new(),
@@ -100,6 +108,10 @@ impl Engine {
     /// `None` until the first list is whole.
     pub fn nodes(&self) -> Option<&Nodes> {
         self.synced.then_some(&self.nodes)
+    }
+
+    pub fn drained(&self) -> impl Iterator<Item = &NodeView> {
+        self.drained.iter().filter_map(|name| self.nodes.get(name))
     }
 
     pub fn cache(&self) -> &Cache {
@@ -239,6 +251,12 @@ impl Engine {
             Ok(presence) => plan(node, presence, &self.config),
             Err(_) => while_waiting(node, &self.config),
         };
+        if let Ok(presence) = presence {
+            // First, so that no Pod is scheduled on a Node that joins during a drain.
+            let cordon = cordon::follow(node, presence, &self.config, wall_clock(now));
+            plan.actions.splice(..0, cordon.update.map(Action::Update));
+            plan.notices.extend(cordon.notice);
+        }
         let is_overdue = tracked.memory.is_overdue(node, &self.config, now);
         plan.notices.extend(is_overdue.then(notice::overdue));
         let guest = match presence {

@@ -82,6 +82,12 @@ struct Record {
     timestamp: Time,
 }
 
+impl Files {
+    pub fn shows_maintenance(&self, host: usize) -> bool {
+        self.hosts.get(&host) == Some(&"maintenance")
+    }
+}
+
 impl Cluster {
     pub fn order(&mut self, order: Order, now: Time) {
         let ha = &mut self.ha;

@@ -12,6 +12,7 @@ macro_rules! is {
 
 mod copies;
 mod deletion;
+mod drains;
 mod fencing;
 mod identity;
 mod liveness;
