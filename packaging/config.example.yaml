@@ -63,6 +63,8 @@ lifecycle:
   max_deletions_per_minute: 10
   # Free a Node's Pods and volumes once its VM has been stopped for this long.
   #out_of_service_after: 2m
+  # Do the same where Proxmox HA's watchdog must have reset the Node's host.
+  out_of_service_when_fenced: false
 
 # Move Pods away before a host goes down. With this section, run `proxmox-ccm setup kubernetes` again.
 #drain:

@@ -46,6 +46,7 @@ async fn run(
         }
         Command::Drain(args) => commands::drain::drain(&options, &args).await,
         Command::Undrain(args) => commands::drain::undrain(&options, &args).await,
+        Command::ConfirmDown(args) => commands::confirm_down::run(&options, &args).await,
         Command::Setup(args) => match args.side {
             Side::Proxmox(args) => setup::proxmox(&options, &args),
             Side::Kubernetes(args) => setup::kubernetes(options, args).await,

@@ -15,6 +15,7 @@ pub enum Command {
     Status(StatusArgs),
     Drain(DrainArgs),
     Undrain(UndrainArgs),
+    ConfirmDown(ConfirmDownArgs),
     Setup(SetupArgs),
 }
 
@@ -97,6 +98,29 @@ pub struct UndrainArgs {
     /// a host, or REGION/HOST (default: this machine)
     #[argh(positional, arg_name = "HOST")]
     pub host: Option<String>,
+    /// text (default) or json
+    #[argh(option, short = 'o', default = "Output::Text")]
+    pub output: Output,
+}
+
+/// State that a host is powered off, and so free its Nodes' Pods.
+#[derive(ArgsInfo, FromArgs, Clone, Debug, PartialEq)]
+#[argh(
+    subcommand,
+    name = "confirm-down",
+    help_triggers("-h", "--help"),
+    example = "{command_name} pve2 --apply",
+    note = "If the host is only cut off and still runs, its Pods' volumes get two writers.",
+    error_code(1, "it was refused, or a Node cannot be marked yet"),
+    error_code(2, "bad flags, a bad config or an unknown host")
+)]
+pub struct ConfirmDownArgs {
+    /// the Proxmox host, or REGION/HOST
+    #[argh(positional, arg_name = "HOST")]
+    pub host: String,
+    /// mark the Nodes out of service instead of listing them
+    #[argh(switch)]
+    pub apply: bool,
     /// text (default) or json
     #[argh(option, short = 'o', default = "Output::Text")]
     pub output: Output,

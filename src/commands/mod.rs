@@ -2,6 +2,7 @@
 
 mod certificates;
 pub mod check;
+pub mod confirm_down;
 pub mod drain;
 mod host;
 mod in_use;

@@ -91,6 +91,11 @@ impl<'a> Judge<'a> {
         &self.driver
     }
 
+    /// Takes an administrator's word that this host is powered off.
+    pub fn confirm_down(&mut self, host: &Host) {
+        self.driver.engine.confirm_down(host);
+    }
+
     pub fn engine(&self) -> &Engine {
         &self.driver.engine
     }

@@ -3,6 +3,7 @@
 mod certificates;
 mod drain;
 mod expiry;
+mod fencing;
 mod files;
 mod kubernetes;
 mod nodes;

@@ -42,6 +42,7 @@ pub async fn check(api: &Api, config: &Config, report: &Report) {
     let verdicts = judge.verdicts();
     super::drain::control_plane(&nodes, &verdicts, report);
     let mut all = verdicts.all;
+    super::fencing::check(config, &all, report).await;
     shared_uuids(&all)
         .into_iter()
         .for_each(|finding| report.add(finding));

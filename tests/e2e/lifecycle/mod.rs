@@ -1,6 +1,7 @@
 //! What becomes of a Node whose guest stops or goes.
 
 mod crowds;
+mod dead_host;
 mod deleted;
 mod not_deleted;
 mod out_of_service;

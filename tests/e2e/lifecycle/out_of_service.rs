@@ -8,9 +8,9 @@ use support::{World, wait_for};
 use crate::{BINARY, world};
 
 const SETTINGS: &str = "lifecycle: {out_of_service_after: 3s}";
-const POD: &str = "/api/v1/namespaces/default/pods/db-0";
+pub const POD: &str = "/api/v1/namespaces/default/pods/db-0";
 
-fn stateful_set(node: &str) -> Value {
+pub fn stateful_set(node: &str) -> Value {
     let labels = json!({"app": "db"});
     json!({
         "metadata": {"name": "db"},
@@ -69,7 +69,7 @@ fn a_stateful_sets_pod_is_freed_from_a_stopped_vm_and_the_taint_goes_when_it_run
         .wait_for_node("worker-1", |node| node.taints.is_empty());
 }
 
-fn out_of_service(world: &World) -> Vec<String> {
+pub fn out_of_service(world: &World) -> Vec<String> {
     let nodes = world.k8s.nodes().into_iter();
     nodes
         .filter(|node| node.has_taint(OUT_OF_SERVICE))

@@ -1,0 +1,278 @@
+//! A host has died: its Nodes' Pods are freed by HA's proof or by an administrator's word.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use support::kubernetes::{ControlPlane, ControllerManager, OUT_OF_SERVICE, Ready};
+use support::proxmox::{Guest, Proxmox};
+use support::{Launch, World, wait_for};
+
+use super::out_of_service::{POD, out_of_service, stateful_set};
+use crate::{BINARY, world};
+
+const SETTINGS: &str = "lifecycle: {out_of_service_when_fenced: true}";
+const MANAGER_STATUS: &str = "/manager_status";
+
+fn world_with_pods(pve: Proxmox) -> (World, ControllerManager) {
+    let world = World::of(BINARY, pve, ControlPlane::private());
+    let controllers = "statefulset,nodelifecycle,taint-eviction-controller,podgc,serviceaccount";
+    let flags = ["--node-monitor-grace-period=1h"];
+    let manager = world.k8s.controller_manager(controllers, &flags);
+    (world, manager)
+}
+
+fn pod_uid(world: &World) -> Option<Value> {
+    Some(world.k8s.api().find(POD)?["metadata"]["uid"].clone())
+}
+
+fn run_pod(world: &World, node: &str) -> Value {
+    let path = "/apis/apps/v1/namespaces/default/statefulsets";
+    world.k8s.api().create(path, &stateful_set(node));
+    wait_for("the Pod", || pod_uid(world))
+}
+
+fn arm(world: &World, vmid: u32, host: &str) {
+    world.pve.create(Guest::vm(vmid, "anchor").on(host));
+    world.pve.ha_manage(vmid);
+}
+
+/// The exit status, and each Node's name and result.
+#[track_caller]
+fn confirm(launch: &Launch, arguments: &[&str]) -> (i32, Vec<String>) {
+    let outcome = launch.run(&[&["confirm-down", "-o", "json"], arguments].concat());
+    let all: Value =
+        serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("{outcome:#?}"));
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let each = |node: &Value| format!("{} {}", text(&node["name"]), text(&node["result"]));
+    let lines = match all["nodes"].as_array() {
+        Some(nodes) => nodes.iter().map(each).collect(),
+        None => vec![text(&all["error"])],
+    };
+    (outcome.code.unwrap(), lines)
+}
+
+#[track_caller]
+fn assert_refused(launch: &Launch, host: &str, status: i32, words: &str) {
+    for arguments in [&[host][..], &[host, "--apply"]] {
+        let (code, said) = confirm(launch, arguments);
+        assert!(code == status && said[0].contains(words), "{code} {said:?}");
+    }
+}
+
+/// The one test that waits out the real two minutes, so three hosts are lost in it.
+#[test]
+fn a_fenced_hosts_pod_is_freed_and_no_other_hosts() {
+    let hosts = ["pve1", "pve2", "pve3", "pve4", "pve5", "pve6", "pve7"];
+    let (world, _manager) = world_with_pods(Proxmox::builder().hosts(&hosts).start());
+    let first = world.launch().settings(SETTINGS).start();
+    let nodes = [("fenced", "pve2"), ("idle", "pve3"), ("survivor", "pve4")];
+    for (vmid, (name, host)) in (101..).zip(nodes) {
+        world.initialised(Guest::vm(vmid, name).on(host));
+    }
+    arm(&world, 201, "pve2");
+    arm(&world, 202, "pve4");
+    let stuck = run_pod(&world, "fenced");
+    assert!(
+        !world
+            .pve
+            .log()
+            .paths()
+            .iter()
+            .any(|it| it.contains(MANAGER_STATUS))
+    );
+    first.terminate();
+
+    world.pve.kill("pve2");
+    world.pve.kill("pve3");
+    // Its watchdog fails to reset it.
+    world.pve.cut_off("pve4");
+    world.pve.advance(Duration::from_secs(120));
+    for (name, _) in nodes {
+        world.k8s.set_ready(name, Ready::Unknown);
+    }
+    let started = Instant::now();
+    let _leader = world.launch().settings(SETTINGS).start();
+
+    let lack = world
+        .k8s
+        .wait_for_event("idle", "OutOfServiceHeldBack")
+        .message;
+    assert!(
+        lack.contains("not armed") && lack.contains("confirm-down cluster-1/pve3"),
+        "{lack}"
+    );
+    while started.elapsed() < Duration::from_secs(105) {
+        world.pve.log().wait_for_more(MANAGER_STATUS, 1);
+        let tainted = out_of_service(&world);
+        assert!(tainted.is_empty() || started.elapsed() >= Duration::from_secs(120));
+    }
+    world.k8s.wait_for_taint("fenced", OUT_OF_SERVICE);
+    assert!(started.elapsed() >= Duration::from_secs(120));
+    let proof = world.k8s.wait_for_event("fenced", "OutOfService").message;
+    assert!(
+        proof.contains("pve2") && proof.contains("HA guest 201"),
+        "{proof}"
+    );
+    wait_for("a new Pod", || pod_uid(&world).filter(|uid| *uid != stuck));
+    let lack = world
+        .k8s
+        .wait_for_event("survivor", "OutOfServiceHeldBack")
+        .message;
+    assert!(lack.contains("still runs guest 103"), "{lack}");
+    assert_eq!(out_of_service(&world), ["fenced"]);
+    let reasons = world.k8s.event_reasons("idle");
+    assert_eq!(
+        reasons
+            .iter()
+            .filter(|it| *it == "OutOfServiceHeldBack")
+            .count(),
+        1
+    );
+
+    world.pve.migrate(101, "pve1");
+    world
+        .k8s
+        .wait_for_node("fenced", |node| !node.has_taint(OUT_OF_SERVICE));
+    assert_eq!(world.k8s.node_names(), ["fenced", "idle", "survivor"]);
+}
+
+#[test]
+fn an_administrators_word_frees_a_pod_and_any_controller_lifts_the_taint() {
+    let (world, _manager) = world_with_pods(Proxmox::start());
+    let controller = world.launch().flag("--controllers=cloud-node").start();
+    let names = ["db", "ha", "hibernated", "kept", "late"];
+    for (vmid, name) in (101..).zip(names) {
+        world.initialised(Guest::vm(vmid, name).on("pve2"));
+    }
+    world.initialised(Guest::vm(110, "other").on("pve3"));
+    let stuck = run_pod(&world, "db");
+    world.pve.ha_manage(102);
+    world.pve.hibernate(103);
+    world.k8s.set_label("kept", "proxmox-ccm/keep", "true");
+    world.pve.kill("pve2");
+    for name in ["db", "ha", "hibernated", "kept", "other"] {
+        world.k8s.set_ready(name, Ready::Unknown);
+    }
+    let launch = world.launch().flag("--controllers=cloud-node");
+    let results = |db, late| {
+        let results = [db, "left_alone", "left_alone", "left_alone", late];
+        Vec::from_iter(
+            names
+                .iter()
+                .zip(results)
+                .map(|(name, it)| format!("{name} {it}")),
+        )
+    };
+
+    let preview = launch.run(&["confirm-down", "pve2"]);
+    assert!(preview.stdout.contains("two writers"), "{preview:#?}");
+    assert_eq!(
+        confirm(&launch, &["pve2"]),
+        (0, results("would_taint", "unfinished"))
+    );
+    assert_eq!(out_of_service(&world), [""; 0]);
+
+    let apply = ["cluster-1/pve2", "--apply"];
+    assert_eq!(
+        confirm(&launch, &apply),
+        (1, results("tainted", "unfinished"))
+    );
+    let event = world.k8s.wait_for_event("db", "OutOfService");
+    assert!(event.message.contains("administrator"), "{event:?}");
+    wait_for("a new Pod", || pod_uid(&world).filter(|uid| *uid != stuck));
+    world.k8s.set_ready("late", Ready::Unknown);
+    assert_eq!(
+        confirm(&launch, &apply),
+        (0, results("already_tainted", "tainted"))
+    );
+    world.settle();
+    assert_eq!(out_of_service(&world), ["db", "late"]);
+
+    world.pve.migrate(101, "pve1");
+    world
+        .k8s
+        .wait_for_node("db", |node| !node.has_taint(OUT_OF_SERVICE));
+    world.k8s.set_ready("late", Ready::True);
+    world
+        .k8s
+        .wait_for_node("late", |node| !node.has_taint(OUT_OF_SERVICE));
+    controller.assert_running();
+}
+
+/// A Node that no controller of ours has seen.
+fn silent_veteran(world: &World, guest: Guest) {
+    let id = format!("proxmox://cluster-1/{}", guest.vmid);
+    let node = world.boot(guest).untainted().provider_id(&id);
+    world.k8s.join(&node.ready(Ready::Unknown));
+}
+
+#[test]
+fn the_word_is_refused_for_a_host_that_may_be_running() {
+    let world = world();
+    silent_veteran(&world, Guest::vm(101, "stopped").on("pve2").stopped());
+    silent_veteran(&world, Guest::vm(102, "worker").on("pve2"));
+    let launch = world.launch();
+
+    assert_refused(&launch, "pve9", 2, "no host pve9");
+    assert_refused(&launch, "pve2", 1, "online");
+    world.pve.cut_off("pve2");
+    assert_refused(&launch, "pve2", 1, "guest 102 is running");
+    world.pve.kill("pve2");
+    world.pve.kill("pve3");
+    assert_refused(&launch, "pve2", 1, "quorum");
+    assert_eq!(out_of_service(&world), [""; 0]);
+}
+
+#[test]
+fn the_word_serves_two_hosts_and_spares_a_node_that_runs_as_a_copy() {
+    let pve = Proxmox::builder().hosts(&["pve1", "pve2"]).start();
+    let world = World::of(BINARY, pve, ControlPlane::pooled());
+    silent_veteran(&world, Guest::vm(101, "copied").on("pve2"));
+    silent_veteran(&world, Guest::vm(102, "worker").on("pve2"));
+    world.pve.restore_copy(101, 201);
+    world.pve.edit(201, |vm| vm.on("pve1").name("other"));
+    world.pve.start(201);
+    world.pve.kill("pve2");
+    // As a QDevice would.
+    world.pve.force_quorum("pve1");
+
+    let (code, results) = confirm(&world.launch(), &["pve2", "--apply"]);
+    assert_eq!(
+        (code, json!(results)),
+        (0, json!(["copied left_alone", "worker tainted"]))
+    );
+
+    let _controller = world.start();
+    world.settle();
+    assert_eq!(out_of_service(&world), ["worker"]);
+    world.pve.revive("pve2");
+    world
+        .k8s
+        .wait_for_node("worker", |node| !node.has_taint(OUT_OF_SERVICE));
+}
+
+#[test]
+fn check_names_each_host_with_nodes_whose_watchdog_is_not_armed() {
+    let findings = |launch: Launch| {
+        let report: Value =
+            serde_json::from_str(&launch.run(&["check", "-o", "json"]).stdout).unwrap();
+        let all = report["findings"].as_array().unwrap().iter();
+        let ours = all.filter(|it| it["check"] == "proxmox.fencing");
+        Value::from_iter(ours.map(|it| json!([it["level"], it["subject"]])))
+    };
+    let world = world();
+    world.join(Guest::vm(101, "worker-1").on("pve1"));
+    world.join(Guest::vm(102, "worker-2").on("pve2"));
+    arm(&world, 201, "pve1");
+    let with_key = || world.launch().settings(SETTINGS);
+
+    assert_eq!(findings(world.launch()), json!([]));
+    assert_eq!(findings(with_key()), json!([["warning", "cluster-1/pve2"]]));
+    arm(&world, 202, "pve2");
+    assert_eq!(findings(with_key()), json!([["ok", "cluster-1"]]));
+
+    let two = Proxmox::builder().hosts(&["pve1", "pve2"]).start();
+    let config = support::config(&[world.cluster("two", &two)]);
+    let launch = world.launch().config(config).settings(SETTINGS);
+    assert_eq!(findings(launch), json!([["warning", "two"]]));
+}
