@@ -195,7 +195,9 @@ fn the_manual_and_the_alert_rules_name_the_metrics_that_exist() {
     let world = world();
     let daemon = Scraped::start(world.launch());
     // A metric with labels shows once it has a sample.
-    world.initialised(Guest::vm(101, "worker-1"));
+    world.initialised(Guest::vm(101, "worker-1").on("pve2"));
+    world.pve.kill("pve2");
+    wait_for_eq(|| daemon.samples("proxmox_ccm_offline_host_nodes").len(), 1);
     let (_, served) = daemon.get("/metrics");
     let served = served.lines().filter(|line| line.starts_with("# TYPE"));
     let served = metric_names(&served.collect::<String>());
