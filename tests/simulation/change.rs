@@ -228,13 +228,8 @@ impl World {
         } else if server.replica.is_none() {
             server.replica = Some(cluster.database.clone());
         }
-        if let Some(lrm) = cluster
-            .ha
-            .lrms
-            .get_mut(host)
-            .filter(|_| condition == Condition::Dead)
-        {
-            lrm.lose_power();
+        if let Some(lrm) = cluster.ha.lrms.get_mut(host) {
+            lrm.follow(condition);
         }
         for guest in cluster.database.guests.values_mut() {
             if guest.host == host && condition == Condition::Dead {

@@ -55,8 +55,17 @@ impl Lrm {
         }
     }
 
+    pub fn follow(&mut self, condition: Condition) {
+        if condition == Condition::Dead {
+            self.lose_power();
+        } else if condition.is_member() && self.rebooted_unheard {
+            // It may start guests now, before it is armed again.
+            self.guarded.clear();
+        }
+    }
+
     /// The host goes down. Its lock lasts until it expires.
-    pub fn lose_power(&mut self) {
+    fn lose_power(&mut self) {
         (self.process, self.fed) = (Process::default(), None);
         self.rebooted_unheard = true;
     }
