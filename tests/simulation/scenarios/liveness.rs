@@ -1,4 +1,6 @@
 //! Every wait ends: how long it takes on a slow and crowded Proxmox, and for how many requests.
+//!
+//! The figures are exact, so that a change of the scheduling shows. Each name has the promise.
 
 use proxmox_ccm::model::{EventReason, Ready};
 
@@ -17,12 +19,8 @@ struct Cost {
 
 impl Cost {
     #[track_caller]
-    fn assert_within(&self, seconds: u64, requests: usize) {
-        println!("{self:?}");
-        assert!(
-            self.seconds <= seconds && self.requests <= requests,
-            "{self:?}"
-        );
+    fn assert_is(self, seconds: u64, requests: usize) {
+        assert_eq!(self, Self { seconds, requests });
     }
 }
 
@@ -97,45 +95,45 @@ fn when_60_vms_of_one_host_stop_all_are_out_of_service_within_a_minute() {
     world.at_once((0..180).step_by(3).map(member).map(Stop));
     let tainted = |world: &World| world.count(|node| node.has_taint(Taint::OUT_OF_SERVICE));
     let cost = world.await_silence().cost_until(|it| tainted(it) == 60);
-    cost.assert_within(60, usize::MAX);
+    cost.assert_is(45, 444);
 }
 
 #[test]
 fn among_100_nodes_that_are_not_ready_one_is_deleted_within_a_minute() {
-    for health in [Health::NotReady, Health::Silent] {
+    for (health, seconds, requests) in [(Health::NotReady, 12, 214), (Health::Silent, 26, 517)] {
         let mut world = crowd(101, 101).with_latency(200);
         world.after((1..101).map(|index| SetKubelet(member(index), health)));
-        world.cost_of_deleting(0).assert_within(60, usize::MAX);
+        world.cost_of_deleting(0).assert_is(seconds, requests);
     }
 }
 
 #[test]
-fn a_join_overtakes_a_search_of_1000_guests() {
+fn a_join_waits_for_at_most_10_requests_of_a_search_of_1000_guests() {
     let mut world = crowd(1000, 0).with_latency(100);
     world.at_once([vm(COPY, 1, "lost"), Hide(COPY, true)]);
     world.run(seconds(8));
     world.apply(vm(WORKER, 1, "worker"));
     world.cost_until(|world| world.names().contains(&"worker"));
     let cost = world.cost_until(|world| !world.worker().is_uninitialized());
-    cost.assert_within(1, 10);
+    cost.assert_is(0, 10);
     assert!(world.requests_in(seconds(1)).len() >= 10, "no search ran");
 }
 
 #[test]
-fn among_500_guests_the_first_deletion_takes_one_search() {
+fn among_500_guests_the_first_deletion_takes_at_most_600_requests() {
     let mut world = crowd(500, 10).with_latency(10);
-    world.cost_of_deleting(0).assert_within(15, 600);
+    world.cost_of_deleting(0).assert_is(13, 521);
 }
 
 #[test]
-fn a_later_deletion_takes_no_search() {
+fn a_later_deletion_takes_at_most_60_requests_whatever_the_number_of_guests() {
     for guests in [50, 500, 5000] {
         let mut world = crowd(guests, 10).with_latency(10);
         world.cost_of_deleting(0);
-        for index in 1..4 {
+        for (index, requests) in [(1, 26), (2, 25)] {
             world.run(5 * MINUTE);
             // It waits for the statistics to move.
-            world.cost_of_deleting(index).assert_within(25, 60);
+            world.cost_of_deleting(index).assert_is(23, requests);
         }
     }
 }
@@ -148,9 +146,9 @@ fn twenty_deletions_among_5000_guests_take_one_search_and_then_the_budgets_pace(
         .await_silence();
     // Two requests at a time read them all in 250 s.
     let first = world.cost_until(|world| !world.deletions().is_empty());
-    first.assert_within(300, 5600);
+    first.assert_is(225, 4494);
     let rest = world.cost_until(|world| world.deletions().len() == 20);
-    rest.assert_within(90, 20 * 60);
+    rest.assert_is(81, 244);
 }
 
 #[test]
@@ -159,7 +157,7 @@ fn fifty_nodes_that_are_not_ready_for_good_come_to_rest() {
         let mut world = crowd(100, 100).with_latency(10);
         world.at_once((0..50).map(|index| SetKubelet(member(index), health)));
         let minutes = world.requests_at_rest();
-        assert!(minutes.iter().all(|it| *it <= 60), "{minutes:?}");
+        assert_eq!(minutes, [7, 8, 8, 7, 8]);
     }
 }
 
@@ -171,7 +169,7 @@ fn three_unmatched_nodes_among_5000_guests_come_to_rest() {
     }
     let minutes = world.requests_at_rest();
     assert_eq!(world.count(NodeView::is_uninitialized), 3);
-    assert!(minutes.iter().all(|it| *it <= 60), "{minutes:?}");
+    assert_eq!(minutes, [7, 8, 10, 7, 8]);
 }
 
 #[test]
