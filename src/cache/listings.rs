@@ -24,6 +24,10 @@ impl Listings {
         self.last.as_ref()?.value.as_ref().ok()
     }
 
+    pub fn is_offline(&self, host: &str) -> bool {
+        self.membership().is_some_and(|it| it.is_offline(host))
+    }
+
     pub fn asked(&self) -> Option<Instant> {
         self.last.as_ref().map(|listing| listing.asked)
     }

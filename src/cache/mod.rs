@@ -14,6 +14,7 @@ mod queue;
 mod reading;
 mod region;
 mod scan;
+mod search;
 
 use std::time::{Duration, Instant};
 
@@ -24,8 +25,9 @@ pub use probe::{Occupant, ProbeResult, VmidProbe};
 pub use query::{Answer, Query};
 pub use queue::MOST_IN_FLIGHT;
 pub use reading::{GuestId, LONGEST_PAUSE, Miss, Need, Priority};
-pub use region::{Depth, RegionCache, Woken};
+pub use region::{RegionCache, Woken};
 pub use scan::ScanState;
+pub use search::Depth;
 
 use crate::config::Config;
 use crate::model::Region;

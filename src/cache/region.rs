@@ -14,8 +14,9 @@ use super::offline::{OfflineHosts, OfflineReply};
 use super::probe::{ProbeResult, VmidProbe};
 use super::query::{Answer, Query};
 use super::queue::{Askers, Lane, Queue};
-use super::reading::{GuestId, LONGEST_PAUSE, Miss, Need, Priority, Reading};
-use super::scan::{FEW, Scan, ScanState};
+use super::reading::{GuestId, LONGEST_PAUSE, Miss, Need, Reading};
+use super::scan::ScanState;
+use super::search::{Depth, Known, Search};
 use crate::model::{
     Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, Host, Kind, Listing, LiveStatus,
     ManagerStatus, Place, Region, VmId,
@@ -23,20 +24,6 @@ use crate::model::{
 
 /// Checked on each poll, which makes it a little under a minute.
 const MINUTE: Duration = Duration::from_secs(50);
-/// Statistics come every 10 s, so by then an uptime has grown or stands still.
-const STATISTICS_WAIT: Duration = Duration::from_secs(20);
-const STATISTICS_INTERVAL: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Depth {
-    /// Only what has been read already.
-    Index,
-    /// Also the guests that are new, or whose row has changed.
-    Changed,
-    /// Also every guest not known to be the same since then: a reused VMID keeps its old row for
-    /// a while.
-    All { since: Instant },
-}
 
 pub struct RegionCache {
     pub name: Region,
@@ -47,9 +34,7 @@ pub struct RegionCache {
     mute_hosts: MuteHosts,
     offline_hosts: OfflineHosts,
     manager_status: Option<Reading<Arc<ManagerStatus>>>,
-    /// Two, so that a Node that needs the quick one does not wait for the long one.
-    scan_of_changed: Scan,
-    scan_of_all: Scan,
+    search: Search,
     /// The last good answer outlives a failure.
     ha_groups: Option<Reading<HaGroups>>,
     created: Instant,
@@ -162,84 +147,17 @@ impl RegionCache {
     }
 
     pub fn scan(&mut self, depth: Depth, need: Need<'_>) -> ScanState {
-        match depth {
-            Depth::Index => ScanState::Done,
-            Depth::Changed => self.scan_changed(need),
-            Depth::All { since } => match self.scan_changed(need) {
-                ScanState::Busy => ScanState::Busy,
-                state => state.max(self.scan_all(since, need)),
-            },
-        }
+        let known = Known {
+            guests: &self.guests,
+            listings: &self.listings,
+            mute_hosts: &self.mute_hosts,
+            retry_since: self.poll,
+        };
+        self.search.run(depth, known, need, &mut self.queue)
     }
 
     pub fn left_to_scan(&self) -> usize {
-        self.scan_of_changed.left().max(self.scan_of_all.left())
-    }
-
-    fn scan_changed(&mut self, need: Need<'_>) -> ScanState {
-        let scan = &self.scan_of_changed;
-        if scan.done >= need.since {
-            return ScanState::Done;
-        }
-        let (target, is_busy) = (
-            scan.target,
-            scan.state(&self.queue, need.now) == ScanState::Busy,
-        );
-        if target < need.since && (!is_busy || need.priority == Priority::Join) {
-            let is_unread = |it: &&CachedGuest| {
-                let config = it.config.as_ref();
-                !config.is_some_and(|config| config.is_fresh(Some(it.changed), self.poll))
-            };
-            let unread = self.scannable().filter(is_unread);
-            let unread = Vec::from_iter(unread.map(|it| (it.row.place.clone(), it.changed)));
-            if is_busy {
-                self.scan_of_changed.overtake(unread, need, &mut self.queue);
-            } else {
-                self.scan_of_changed
-                    .start(self.listings.asked(), unread, need, &mut self.queue);
-            }
-        }
-        self.scan_of_changed.wait(need, &self.queue)
-    }
-
-    /// What it leaves to read only ever shrinks: a row that has changed since is the other scan's.
-    fn scan_all(&mut self, since: Instant, need: Need<'_>) -> ScanState {
-        let is_busy = self.scan_of_all.state(&self.queue, need.now) == ScanState::Busy;
-        if is_busy && self.scan_of_all.target <= Some(since) {
-            return self.scan_of_all.wait(need, &self.queue);
-        }
-        let is_large = self.guests.iter().nth(FEW).is_some();
-        let is_unread = |it: &&CachedGuest| {
-            it.changed < since
-                && it.config.as_ref().is_none_or(|config| config.asked < since)
-                && !(is_large && it.is_same_process_since(since))
-        };
-        let unread = Vec::from_iter(self.scannable().filter(is_unread));
-        if unread.is_empty() {
-            return ScanState::Done;
-        }
-        let mut running = unread.iter().filter_map(|it| it.running_config_read());
-        if running.nth(FEW).is_some() && self.listings.asked() < Some(since + STATISTICS_WAIT) {
-            let _ = self.membership(need.since(need.now.checked_sub(STATISTICS_INTERVAL)), false);
-            return ScanState::Busy;
-        }
-        if !is_busy {
-            let unread = unread
-                .iter()
-                .map(|it| (it.row.place.clone(), since))
-                .collect();
-            self.scan_of_all
-                .start(Some(since), unread, need, &mut self.queue);
-        }
-        self.scan_of_all.wait(need, &self.queue)
-    }
-
-    fn scannable(&self) -> impl Iterator<Item = &CachedGuest> {
-        self.guests.iter().filter(|CachedGuest { row, .. }| {
-            // A container has no UUID, so its config can only add a name that the row lacks.
-            (row.place.kind == Kind::Vm || row.name.is_none())
-                && self.check_host(&row.place).is_ok()
-        })
+        self.search.left()
     }
 
     /// A VM that is listed as running on a host that is not offline, and whose UUID is not known.
@@ -300,11 +218,7 @@ impl RegionCache {
     }
 
     fn check_host(&self, Place { host, vmid, .. }: &Place) -> Result<(), Miss> {
-        if self
-            .listings
-            .membership()
-            .is_some_and(|it| it.is_offline(host))
-        {
+        if self.listings.is_offline(host) {
             return Err(Miss::HostOffline(self.id(*vmid), host.clone()));
         }
         let failure = self.mute_hosts.failure(host);
@@ -326,8 +240,7 @@ impl RegionCache {
             mute_hosts: MuteHosts::default(),
             offline_hosts: OfflineHosts::default(),
             manager_status: None,
-            scan_of_changed: Scan::default(),
-            scan_of_all: Scan::default(),
+            search: Search::default(),
             created: now,
             addresses_forgotten: now,
             ha_groups: None,
@@ -428,7 +341,7 @@ impl RegionCache {
                     guest.same_process_at = None;
                     guest.config = Some(Reading { asked, value })
                 });
-                for scan in [&mut self.scan_of_changed, &mut self.scan_of_all] {
+                for scan in self.search.scans() {
                     scan.tick_off(&place, asked, &mut askers);
                 }
             }
@@ -523,7 +436,7 @@ impl RegionCache {
 
     fn abandon(&mut self, host: &Host, woken: &mut Askers) {
         woken.append(&mut self.queue.abandon(host));
-        for scan in [&mut self.scan_of_changed, &mut self.scan_of_all] {
+        for scan in self.search.scans() {
             scan.skip_host(host, woken);
         }
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use argh::{ArgsInfo, FromArgs};
 
-use super::{Election, Options};
-use crate::config::duration;
+use super::options::Options;
+use crate::config::{Election, duration};
 use crate::model::label;
 use crate::service::DEFAULT_CONFIG;
 

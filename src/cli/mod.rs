@@ -8,21 +8,21 @@ mod flags;
 mod framework;
 mod help;
 mod instance;
+mod options;
 mod syntax;
 #[cfg(test)]
 mod tests;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use argh::{ArgsInfo, FromArgs};
 
-use crate::config::{self, Controllers, Election, Loaded};
-use crate::model::Problem;
 pub use commands::*;
 use flags::Flags;
 pub use instance::MAIN_INSTANCE;
-use syntax::Line;
+pub use options::Options;
+use syntax::CommandLine;
 
 const PROGRAM: &str = "proxmox-ccm";
 
@@ -33,32 +33,6 @@ pub struct Invocation {
     pub command: Option<Command>,
     /// To be logged once.
     pub notices: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Options {
-    /// Its files and flags are already in the other fields.
-    pub instance: Option<String>,
-    pub cloud_config: PathBuf,
-    /// The flag alone: neither `$KUBECONFIG` nor the default file.
-    pub kubeconfig: Option<PathBuf>,
-    pub controllers: Option<Controllers>,
-    pub election: Election,
-    pub verbosity: u8,
-    pub dry_run: bool,
-    /// `HOST:PORT`, ready to bind: an empty host has become the unspecified address.
-    pub metrics_address: Option<String>,
-}
-
-impl Options {
-    /// Loads the config, with `--controllers` in place of the file's choice.
-    pub fn load_config(&self) -> Result<Loaded, Problem> {
-        let mut loaded = config::load(&self.cloud_config)?;
-        if let Some(controllers) = self.controllers {
-            loaded.config.controllers = controllers;
-        }
-        Ok(loaded)
-    }
 }
 
 /// The end of the run: `text`, which has no final newline, goes to stdout on status 0, else to stderr.
@@ -89,7 +63,7 @@ pub fn parse(args: impl IntoIterator<Item = OsString>) -> Result<Invocation, Exi
 }
 
 fn read(args: &[String], defaults: &Path) -> Result<Invocation, Exit> {
-    let typed = Line::read(args).map_err(Exit::mistake)?;
+    let typed = CommandLine::read(args).map_err(Exit::mistake)?;
     if let ["help", words @ ..] = typed.words.as_slice() {
         return Err(Exit::answer(&help::text(words)));
     } else if typed.is_on("--help") {
@@ -106,7 +80,7 @@ fn read(args: &[String], defaults: &Path) -> Result<Invocation, Exit> {
         };
         // The last value wins, so what is typed overrules the instance.
         let all = [&of_instance, args].concat();
-        let line = Line::read(&all)?;
+        let line = CommandLine::read(&all)?;
         Ok(Invocation {
             command,
             options: options(&line)?,
@@ -127,12 +101,12 @@ fn is_global(flag: &str) -> bool {
     flags.any(|global| global.long == flag)
 }
 
-fn options(line: &Line) -> Result<Options, String> {
+fn options(line: &CommandLine) -> Result<Options, String> {
     let flags = Flags::from_args(&[PROGRAM], &line.for_argh(is_global));
     flags.map_err(|exit| exit.output)?.options()
 }
 
-fn command(line: &Line) -> Result<Option<Command>, String> {
+fn command(line: &CommandLine) -> Result<Option<Command>, String> {
     let entry = (!line.words.is_empty()).then(|| help::find(&line.words));
     let entry = entry.transpose()?;
     let is_own = |flag: &str| entry.as_ref().is_some_and(|entry| entry.takes(flag));

@@ -11,7 +11,7 @@ use crate::config::spelling;
 
 /// A command line with each flag's last value. That of a boolean is `true` or `false`.
 #[derive(Default)]
-pub struct Line<'a> {
+pub struct CommandLine<'a> {
     /// By name, with the dashes.
     own: BTreeMap<&'static str, (FlagKind, &'a str)>,
     /// The framework's flags by name, without the dashes.
@@ -41,7 +41,7 @@ impl Known {
     }
 }
 
-impl<'a> Line<'a> {
+impl<'a> CommandLine<'a> {
     pub fn read(args: &'a [String]) -> Result<Self, String> {
         let known = known_flags();
         let mut line = Self::default();

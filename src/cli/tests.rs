@@ -5,6 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::*;
+use crate::config::{Controllers, Election};
 
 fn run(line: &str) -> Result<Invocation, Exit> {
     parse(line.split_whitespace().map(OsString::from))

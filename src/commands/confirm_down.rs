@@ -26,7 +26,7 @@ const MOST_TRIES: usize = 5;
 
 /// Its fields are those of `--output json`, which `docs/commands.md` promises.
 #[derive(Serialize)]
-struct Entry {
+struct DownNode {
     name: String,
     vmid: Option<VmId>,
     result: Fate,
@@ -74,7 +74,7 @@ async fn confirm(
     options: &Options,
     typed: &str,
     apply: bool,
-) -> Result<(Found, Vec<Entry>), Refusal> {
+) -> Result<(Found, Vec<DownNode>), Refusal> {
     let mut config = options.load_config().map_err(Refusal::mistake)?.config;
     // This is the administrator's own act, whichever controllers the daemon runs.
     config.controllers.lifecycle = true;
@@ -140,7 +140,7 @@ fn still_running(verdict: &Verdict) -> Option<VmId> {
     }
 }
 
-async fn settle(api: &Api, verdict: &Verdict<'_>, config: &Config, apply: bool) -> Entry {
+async fn settle(api: &Api, verdict: &Verdict<'_>, config: &Config, apply: bool) -> DownNode {
     let node = verdict.node;
     let left = |why: &dyn ToString| (Fate::LeftAlone, Some(why.to_string()));
     let unfinished = |why: &dyn ToString| (Fate::Unfinished, Some(why.to_string()));
@@ -167,7 +167,7 @@ async fn settle(api: &Api, verdict: &Verdict<'_>, config: &Config, apply: bool) 
         Presence::Unknown(why) => unfinished(why),
         _ => unfinished(&"its guest is no longer listed on an offline host"),
     };
-    Entry {
+    DownNode {
         name: node.name.to_string(),
         vmid: node.home().map(|(_, vmid)| vmid),
         result,
@@ -209,14 +209,14 @@ async fn write(api: &Api, verdict: &Verdict<'_>, config: &Config) -> Result<(), 
     Err(ApiError::Conflict)
 }
 
-fn text(host: &str, nodes: &[Entry]) -> String {
+fn text(host: &str, nodes: &[DownNode]) -> String {
     let style = Style::of_stdout();
     let width = nodes.iter().map(|it| it.name.len()).max().unwrap_or(0);
     let mut lines = vec![format!(
         "{host} is offline, with {}.",
         count(nodes.len(), "Node")
     )];
-    for Entry {
+    for DownNode {
         name,
         result,
         reason,

@@ -17,14 +17,14 @@ pub const PATIENCE: Duration = Duration::from_secs(1);
 pub struct Candidates {
     pub running: Vec<Match>,
     pub stopped: Vec<Match>,
-    doubts: Vec<Doubt>,
+    doubts: Vec<Rival>,
     /// A region or a likely guest that could not be read.
     pub unread: Option<Miss>,
     state: ScanState,
 }
 
 /// A guest with the Node's name or UUID, of which it is not known whether it is a running match.
-struct Doubt {
+struct Rival {
     why: Stop,
     has_its_name: bool,
     /// It matched when it was last read, and nothing says that it is stopped.
@@ -114,7 +114,7 @@ impl Candidates {
         }
     }
 
-    fn check_doubts(&self, matters: impl Fn(&Doubt) -> bool) -> Result<(), Stop> {
+    fn check_doubts(&self, matters: impl Fn(&Rival) -> bool) -> Result<(), Stop> {
         let doubt = self.doubts.iter().find(|doubt| matters(doubt));
         doubt.map_or(Ok(()), |it| {
             Err(it.why.clone().under(DeletionRule::RunsNowhere))
@@ -131,7 +131,7 @@ impl Candidates {
             if let Err(miss) = await_listing(lookup, region, likely.iter().copied()) {
                 found
                     .doubts
-                    .extend(ids.filter_map(|id| Doubt::about(lookup, &id, &miss, by)));
+                    .extend(ids.filter_map(|id| Rival::about(lookup, &id, &miss, by)));
                 found.note(miss, lookup.now >= lookup.pace.fresh_since + PATIENCE);
                 continue;
             }
@@ -140,7 +140,7 @@ impl Candidates {
                     Ok(guest) if by.fits(node, &guest.config) => matches.push(guest),
                     Ok(_) => {}
                     Err(miss) => {
-                        found.doubts.extend(Doubt::about(lookup, &id, &miss, by));
+                        found.doubts.extend(Rival::about(lookup, &id, &miss, by));
                         found.note(miss, lookup.is_stalled(&id));
                     }
                 }
@@ -168,7 +168,7 @@ impl Candidates {
         if let Stop::Wait(_) = why {
             self.note(Miss::Wait, is_overdue);
         }
-        self.doubts.push(Doubt {
+        self.doubts.push(Rival {
             why,
             has_its_name,
             matched: true,
@@ -208,7 +208,7 @@ impl Candidates {
     }
 }
 
-impl Doubt {
+impl Rival {
     /// What is left to go by for a likely guest. Offline hosts and failed regions do not count.
     fn about(lookup: &Lookup, id: &GuestId, miss: &Miss, by: By) -> Option<Self> {
         let CachedGuest { row, last_uuid, .. } = lookup.cache.guest(id)?;

@@ -19,20 +19,20 @@ const ENDPOINT_SLICE: (&str, &str) = ("discovery.k8s.io", "EndpointSlice");
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Addressed {
-    spec: Spec,
-    endpoints: Option<Vec<Endpoint>>,
+    spec: AddressSpec,
+    endpoints: Option<Vec<SliceEndpoint>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Spec {
+struct AddressSpec {
     #[serde(rename = "clusterIPs")]
     cluster_ips: Vec<String>,
     cidrs: Vec<String>,
 }
 
 #[derive(Deserialize)]
-struct Endpoint {
+struct SliceEndpoint {
     addresses: Vec<String>,
 }
 

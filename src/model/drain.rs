@@ -3,10 +3,9 @@
 //! A kubelet can edit it. It therefore decides only when the Node's own cordon is lifted, and
 //! never whether a Pod is evicted.
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{NodeView, Region};
+use super::Region;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Drain {
@@ -44,18 +43,6 @@ impl Cause {
 impl Drain {
     pub const ANNOTATION: &str = "proxmox-ccm/drain";
     const MAX_BYTES: usize = 1024;
-
-    /// One that begins now. It takes over a cordon of ours, and nobody else's.
-    pub fn new(node: &NodeView, cause: Cause, region: &Region, host: &str, now: Timestamp) -> Self {
-        Self {
-            cause,
-            region: region.clone(),
-            host: host.into(),
-            boot: node.boot_id.clone(),
-            since: now.as_second(),
-            ours: !node.cordoned || node.drain.as_ref().is_some_and(|drain| drain.ours),
-        }
-    }
 
     pub fn is_of(&self, region: &Region, host: &str) -> bool {
         self.region == *region && *self.host == *host

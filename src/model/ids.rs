@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::label;
 
+/// A Proxmox host's name.
+pub type Host = Arc<str>;
+
 /// The name that the config gives to one Proxmox cluster. Always a non-empty label value.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]

@@ -20,7 +20,7 @@ mod update;
 pub use certificate::*;
 pub use drain::{Cause, Drain};
 pub use ha::{HaHost, HaResource, LrmStatus, ManagerStatus};
-pub use ids::{ProviderId, Region, Uuid, VmId};
+pub use ids::{Host, ProviderId, Region, Uuid, VmId};
 pub use interface::{GuestAddress, InterfaceKind, Mac, is_routable};
 pub use node::*;
 pub use notice::{EventReason, Notice};

@@ -5,10 +5,8 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::{GuestAddress, Mac, ManagerStatus, Problem, Uuid, VmId};
+use super::{GuestAddress, Host, Mac, ManagerStatus, Problem, Uuid, VmId};
 
-/// A Proxmox host's name.
-pub type Host = Arc<str>;
 /// One of a region's URLs.
 pub type Url = Arc<str>;
 /// `/cluster/status`, which may give no address for a host that is offline.

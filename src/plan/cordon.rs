@@ -34,7 +34,7 @@ pub fn begin(
     if node.cordoned && node.drain.as_deref().is_some_and(covers) {
         return None;
     }
-    let drain = Drain::new(node, cause, region, host, now);
+    let drain = new_drain(node, cause, region, host, now);
     let message = match drain.ours {
         true => format!("cordoned, as {}", drain.reason()),
         false => format!(
@@ -151,6 +151,24 @@ fn end(node: &NodeView, drain: &Drain, why: &str) -> Box<Update> {
         announcements: Vec::from_iter(lifts.then_some(uncordoned)),
         ..Update::default()
     })
+}
+
+/// A drain that begins now. It takes over a cordon of ours, and nobody else's.
+pub(super) fn new_drain(
+    node: &NodeView,
+    cause: Cause,
+    region: &Region,
+    host: &str,
+    now: Timestamp,
+) -> Drain {
+    Drain {
+        cause,
+        region: region.clone(),
+        host: host.into(),
+        boot: node.boot_id.clone(),
+        since: now.as_second(),
+        ours: !node.cordoned || node.drain.as_ref().is_some_and(|drain| drain.ours),
+    }
 }
 
 fn given_up(drain: &Drain) -> Drain {

@@ -11,6 +11,7 @@
     PartialOrd,
     Ord,
     serde::Serialize,
+    strum::EnumIter,
     strum::IntoStaticStr,
 )]
 #[serde(rename_all = "snake_case")]
@@ -29,18 +30,6 @@ pub enum State {
 }
 
 impl State {
-    pub const ALL: [Self; 9] = [
-        Self::Ok,
-        Self::Uninitialized,
-        Self::Unknown,
-        Self::Stopped,
-        Self::Stale,
-        Self::HeldBack,
-        Self::Gone,
-        Self::Unmanaged,
-        Self::NoAddress,
-    ];
-
     pub fn name(self) -> &'static str {
         self.into()
     }

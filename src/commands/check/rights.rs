@@ -12,14 +12,14 @@ use crate::config::Election;
 use crate::kubernetes::{Api, Rule};
 use crate::model::Problem;
 
-struct Need<'a> {
+struct NeededRight<'a> {
     rule: Rule<'a>,
     right: &'a Right,
 }
 
 pub async fn check(api: &Api, config: &Config, election: &Election, report: &Report) {
     let roles = rights::roles(config, election);
-    let needs = rights::used(&roles).map(|(right, namespace)| Need {
+    let needs = rights::used(&roles).map(|(right, namespace)| NeededRight {
         rule: Rule {
             verb: right.verb,
             group: right.group,

@@ -44,7 +44,7 @@ async fn start(
     host: Option<&str>,
     report: &mut Value,
 ) -> Result<(Config, Found, Api), Refusal> {
-    let loaded = options.load_config().map_err(Problem::without_fix);
+    let loaded = options.load_config();
     let config = loaded.map_err(Refusal::mistake)?.config;
     InUse::new(options).announce(false);
     let host = host::find(&config, host).await?;

@@ -20,7 +20,7 @@ const NEEDED: [(&str, &str); 3] = [
 pub async fn connect(options: &Options) -> Result<Api, Problem> {
     let source = Source::find(options.kubeconfig.as_deref());
     let api = source.connect(Arc::new(Health::new(|_| {}))).await;
-    api.map_err(Problem::without_fix)
+    api.map_err(Problem::from)
 }
 
 /// Outlasts a hiccup, and a write that somebody else's overtook.

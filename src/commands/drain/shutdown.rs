@@ -89,7 +89,7 @@ async fn serve(options: Options) {
 async fn load(options: &Options) -> Result<Config, Problem> {
     let options = options.clone();
     match timeout(PATIENCE, spawn_blocking(move || options.load_config())).await {
-        Ok(Ok(loaded)) => Ok(loaded.map_err(Problem::without_fix)?.config),
+        Ok(Ok(loaded)) => Ok(loaded?.config),
         _ => Err(Problem::without_fix(
             "the config's files cannot be read in time",
         )),

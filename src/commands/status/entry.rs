@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::certificate::PendingRequest;
 use super::drain::DrainEntry;
-use super::rules::{self, RuleEntry};
+use super::rules::{self, RuleEntry, evidence};
 use crate::cache::GuestId;
 use crate::commands::leader::Leader;
 use crate::commands::verdicts::{Verdict, Verdicts};
@@ -27,7 +27,7 @@ pub struct Entry {
     pub state: State,
     pub summary: String,
     pub evidence: String,
-    pub changes: Vec<Change>,
+    pub changes: Vec<ChangeEntry>,
     pub notices: Vec<String>,
     pub certificate_request: Option<PendingRequest>,
     pub drain: Option<DrainEntry>,
@@ -35,7 +35,7 @@ pub struct Entry {
 }
 
 #[derive(Serialize)]
-pub struct Change {
+pub struct ChangeEntry {
     action: &'static str,
     description: String,
     #[serde(skip)]
@@ -53,7 +53,7 @@ impl Entry {
         let (guest, host) = whereabouts(verdict, verdicts);
         let (region, vmid) = guest.unzip();
         let drain = DrainEntry::of(verdict, config);
-        let changes: Vec<_> = plan.actions.iter().map(Change::new).collect();
+        let changes: Vec<_> = plan.actions.iter().map(ChangeEntry::new).collect();
         let notices = plan.notices.iter().map(|notice| notice.message.clone());
         // What is said about any other Node repeats the evidence.
         let notices = notices.filter(|_| matches!(presence, Presence::Present(_)));
@@ -105,7 +105,7 @@ impl Entry {
     }
 }
 
-impl Change {
+impl ChangeEntry {
     fn new(action: &Action) -> Self {
         let (name, description) = match action {
             Action::SetAddresses(_) => ("set_addresses", action.to_string()),
@@ -156,25 +156,6 @@ fn whereabouts(verdict: &Verdict, verdicts: &Verdicts) -> (Option<(Region, VmId)
 fn last_host(node: &NodeView) -> Option<&str> {
     let recorded = node.home_record().and_then(|record| record.host.as_deref());
     recorded.or(node.labels.get(label::HOST))
-}
-
-pub fn evidence(presence: &Presence) -> String {
-    match presence {
-        Presence::Present(guest) => {
-            let power = match guest.power {
-                Power::Running => "running",
-                Power::Stopped | Power::OutOfService => "stopped",
-            };
-            let how = match guest.uuid {
-                Some(_) => "has the Node's UUID",
-                None => "has no UUID, but the Node's providerID or name",
-            };
-            format!("{guest} {how}, and is {power}")
-        }
-        Presence::Unknown(reason) => reason.to_string(),
-        Presence::HostDown(proof) => proof.to_string(),
-        Presence::Gone(proof) => proof.to_string(),
-    }
 }
 
 /// A few words for the table.

@@ -2,11 +2,10 @@
 
 use serde::Serialize;
 
-use super::entry::evidence;
 use crate::commands::terminal::count;
 use crate::commands::verdicts::{Verdict, Verdicts};
 use crate::config::Config;
-use crate::evidence::{DeletionRule, Presence, SILENCE, deletable_home};
+use crate::evidence::{DeletionRule, Power, Presence, SILENCE, deletable_home};
 use crate::model::Ready;
 
 const TITLES: [&str; 6] = [
@@ -82,6 +81,25 @@ pub fn of(verdict: &Verdict, verdicts: &Verdicts, config: &Config) -> Option<[Ru
             detail,
         }
     }))
+}
+
+pub fn evidence(presence: &Presence) -> String {
+    match presence {
+        Presence::Present(guest) => {
+            let power = match guest.power {
+                Power::Running => "running",
+                Power::Stopped | Power::OutOfService => "stopped",
+            };
+            let how = match guest.uuid {
+                Some(_) => "has the Node's UUID",
+                None => "has no UUID, but the Node's providerID or name",
+            };
+            format!("{guest} {how}, and is {power}")
+        }
+        Presence::Unknown(reason) => reason.to_string(),
+        Presence::HostDown(proof) => proof.to_string(),
+        Presence::Gone(proof) => proof.to_string(),
+    }
 }
 
 fn room(verdicts: &Verdicts, config: &Config) -> Result<String, String> {

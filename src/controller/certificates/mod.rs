@@ -25,7 +25,7 @@ use crate::model::{EventReason, NewestRequests, Notice, Problem, SigningRequest}
 use crate::monitor::Monitor;
 use crate::plan::certificates::{Doubt, Facts, Reserved, judge};
 pub use facts::judge_requests;
-use progress::{Progress, RETRIES};
+use progress::{RETRIES, RequestProgress};
 use reserved::KnownHosts;
 use warnings::Warnings;
 
@@ -45,14 +45,14 @@ pub struct Approver {
     regions: Arc<Regions>,
     monitor: Arc<Monitor>,
     changes: mpsc::Receiver<RequestChange>,
-    jobs: FuturesUnordered<LocalBoxFuture<'static, Done>>,
+    jobs: FuturesUnordered<LocalBoxFuture<'static, JobResult>>,
     requests: NewestRequests,
     /// A list that is not whole yet, and so may lack the newest.
     listed: NewestRequests,
     /// Both by requester.
-    progress: BTreeMap<Box<str>, Progress>,
+    progress: BTreeMap<Box<str>, RequestProgress>,
     warnings: BTreeMap<Box<str>, Warnings>,
-    reading: Option<Reading>,
+    reading: Option<ReservedReading>,
     /// Lent to the job that reads.
     hosts: Option<KnownHosts>,
     reading_retries: Backoff,
@@ -60,14 +60,14 @@ pub struct Approver {
     next_look: Instant,
 }
 
-struct Reading {
+struct ReservedReading {
     asked: Instant,
     answered: Instant,
     reserved: Result<Reserved, Problem>,
 }
 
-enum Done {
-    Read(Reading, KnownHosts),
+enum JobResult {
+    Read(ReservedReading, KnownHosts),
     Written(SigningRequest, Result<bool, ApiError>),
 }
 
@@ -132,9 +132,9 @@ impl Approver {
         }
     }
 
-    fn take(&mut self, done: Done, now: Instant) {
+    fn take(&mut self, done: JobResult, now: Instant) {
         match done {
-            Done::Read(reading, hosts) => {
+            JobResult::Read(reading, hosts) => {
                 self.next_reading = if reading.reserved.is_ok() {
                     self.reading_retries.reset();
                     reading.asked + BETWEEN_READINGS
@@ -143,12 +143,12 @@ impl Approver {
                 };
                 (self.reading, self.hosts) = (Some(reading), Some(hosts));
             }
-            Done::Written(request, Ok(true)) => {
+            JobResult::Written(request, Ok(true)) => {
                 self.monitor.count_approval();
                 log("approved", &request);
             }
-            Done::Written(_, Ok(false) | Err(ApiError::NotFound)) => {}
-            Done::Written(request, Err(error)) => {
+            JobResult::Written(_, Ok(false) | Err(ApiError::NotFound)) => {}
+            JobResult::Written(request, Err(error)) => {
                 let progress = self.progress.get_mut(&request.requester);
                 if let Some(progress) = progress.filter(|it| it.uid == request.uid) {
                     progress.fail(error.problem().within("its approval failed"), now);
@@ -193,9 +193,9 @@ impl Approver {
 
     fn attend(&mut self, request: &SigningRequest, facts: &Facts, now: Instant, look: &mut Look) {
         let progress = self.progress.entry(request.requester.clone());
-        let progress = progress.or_insert_with(|| Progress::new(request, now));
+        let progress = progress.or_insert_with(|| RequestProgress::new(request, now));
         if progress.uid != request.uid {
-            *progress = Progress::new(request, now);
+            *progress = RequestProgress::new(request, now);
         }
         if progress.sent || self.jobs.len() >= MOST_JOBS {
             return;
@@ -252,12 +252,12 @@ impl Approver {
         let (api, regions) = (self.api.clone(), self.regions.clone());
         self.jobs.push(Box::pin(async move {
             let reserved = hosts.read_reserved(&api, &regions).await;
-            let reading = Reading {
+            let reading = ReservedReading {
                 asked,
                 answered: Instant::now(),
                 reserved,
             };
-            Done::Read(reading, hosts)
+            JobResult::Read(reading, hosts)
         }));
     }
 
@@ -267,7 +267,7 @@ impl Approver {
         };
         self.jobs.push(Box::pin(async move {
             let outcome = api.approve(&term, &request.name, &request.uid).await;
-            Done::Written(request, outcome)
+            JobResult::Written(request, outcome)
         }));
     }
 }

@@ -7,7 +7,7 @@ use crate::model::{Problem, SigningRequest};
 
 pub const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(120));
 
-pub struct Progress {
+pub struct RequestProgress {
     pub uid: Box<str>,
     pub seen: Instant,
     /// Since when something has been wrong with it.
@@ -19,7 +19,7 @@ pub struct Progress {
     retries: Backoff,
 }
 
-impl Progress {
+impl RequestProgress {
     pub fn new(request: &SigningRequest, now: Instant) -> Self {
         Self {
             uid: request.uid.clone(),

@@ -10,6 +10,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use strum::IntoEnumIterator;
+
 pub use task::{Outcome, Subject, Task, Write};
 
 use crate::cache::Cache;
@@ -28,9 +30,9 @@ const NODES_PER_STEP: usize = 64;
 const BETWEEN_BATCHES: Duration = Duration::from_secs(30);
 
 /// Uninitialised Nodes sort first.
-type Turn = (bool, NodeName);
+type Precedence = (bool, NodeName);
 
-fn turn_of(node: &NodeView) -> Turn {
+fn turn_of(node: &NodeView) -> Precedence {
     (!node.is_uninitialized(), node.name.clone())
 }
 
@@ -52,9 +54,9 @@ pub struct Engine {
     counts: BTreeMap<State, usize>,
     /// The Nodes with a drain annotation.
     drained: BTreeSet<NodeName>,
-    due: BTreeSet<Turn>,
+    due: BTreeSet<Precedence>,
     alarms: BTreeSet<(Instant, NodeName)>,
-    awaiting_slot: BTreeSet<Turn>,
+    awaiting_slot: BTreeSet<Precedence>,
     awaiting_budget: BTreeSet<NodeName>,
     next_batch: Instant,
     awaiting_heartbeat: BTreeSet<NodeName>,
@@ -75,7 +77,7 @@ impl Engine {
             nodes: Nodes::new(),
             synced: false,
             tracked: BTreeMap::new(),
-            counts: State::ALL.into_iter().map(|state| (state, 0)).collect(),
+            counts: State::iter().map(|state| (state, 0)).collect(),
             drained: BTreeSet::new(),
             due: BTreeSet::new(),
             awaiting_slot: BTreeSet::new(),
@@ -299,7 +301,7 @@ impl Engine {
         }
     }
 
-    fn apply(&mut self, write: Write, turn: Turn, now: Instant) {
+    fn apply(&mut self, write: Write, turn: Precedence, now: Instant) {
         let name = write.node.name.clone();
         let limit = self.config.lifecycle.max_deletions_per_minute;
         let deletes = matches!(write.action, Action::Delete(_));

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::*;
 use crate::config::Draining;
-use crate::model::{Cause, Drain};
+use crate::model::Cause;
 use crate::plan::cordon::{self, Cordon};
 use crate::plan::drain::lost_majority;
 
@@ -197,7 +197,7 @@ fn one_cause_hands_over_to_another_without_a_gap() {
 #[test]
 fn a_forged_annotation_evicts_nothing() {
     let mut scene = watched();
-    let forged = Drain::new(
+    let forged = cordon::new_drain(
         &scene.node,
         Cause::Maintenance,
         &scene.guest.region,
