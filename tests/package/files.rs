@@ -64,6 +64,7 @@ fn make_install_honours_destdir_and_prefix_and_keeps_the_flags() {
         )),
         "etc/default/proxmox-ccm 644\n\
          opt/ccm/bin/proxmox-ccm 755\n\
+         opt/ccm/lib/systemd/system/proxmox-ccm-drain.service 644\n\
          opt/ccm/lib/systemd/system/proxmox-ccm.service 644\n\
          opt/ccm/lib/systemd/system/proxmox-ccm@.service 644\n\
          opt/ccm/lib/sysusers.d/proxmox-ccm.conf 644\n\
@@ -80,6 +81,15 @@ fn make_install_honours_destdir_and_prefix_and_keeps_the_flags() {
     let flags = format!("'{stage}/etc/default/proxmox-ccm'");
     let again = format!("echo mine >{flags}; {install} >/dev/null; cat {flags}");
     assert_eq!(host(&again), "mine");
+}
+
+#[test]
+fn the_drain_unit_is_as_hardened_as_the_daemons() {
+    let limits = |unit: &'static str| unit.split_once("\nMemoryMax=").unwrap().1;
+    assert_eq!(
+        limits(include_str!("../../systemd/proxmox-ccm-drain.service")),
+        limits(include_str!("../../systemd/proxmox-ccm.service"))
+    );
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod files;
 mod machine;
 mod manual;
+mod reboot;
 mod service;
 
 use std::process::Command;
