@@ -65,6 +65,22 @@ groups:
           summary: "{{ $labels.job }} has {{ $value }} Node(s) in state {{ $labels.state }}."
           description: Run `proxmox-ccm status` for the reasons.
 
+      - alert: ProxmoxCcmCordonOutlivesDrain
+        expr: proxmox_ccm_cordons{cause="over"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has {{ $value }} Node(s) still cordoned after a drain."
+          description: They are uncordoned once they are Ready. Run `proxmox-ccm status`.
+
+      - alert: ProxmoxCcmLongDrain
+        expr: max by (job, cause) (proxmox_ccm_cordons{cause!="over"}) > 0
+        for: 1d
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has had {{ $value }} Node(s) drained for a day."
+          description: If the host's maintenance is over, end that mode or run `proxmox-ccm undrain`.
+
       - alert: ProxmoxCcmManyDeletions
         expr: sum by (job) (increase(proxmox_ccm_node_deletions_total[15m])) > 10
         labels: {severity: warning}

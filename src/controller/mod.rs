@@ -5,6 +5,7 @@ mod certificates;
 mod driver;
 mod engine;
 pub mod eviction;
+mod maintenance;
 mod regions;
 mod run;
 mod writes;

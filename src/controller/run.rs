@@ -11,6 +11,7 @@ use tokio::sync::{mpsc, watch};
 use super::certificates::Approver;
 use super::driver::Driver;
 use super::engine::Engine;
+use super::maintenance::Maintenance;
 use super::regions::Regions;
 use crate::kubernetes::{Api, Change, Term};
 use crate::model::{Host, Region};
@@ -30,6 +31,7 @@ pub async fn control(
     let mut approver = Approver::start(api, term, &driver.regions, monitor);
     let (changed, mut changes) = mpsc::channel(64);
     let mut watch = std::pin::pin!(api.follow_nodes(changed));
+    let mut maintenance = Maintenance::new(api, term);
     let pulse = monitor.pulse("controller");
     loop {
         pulse.beat();
@@ -43,6 +45,7 @@ pub async fn control(
                 .collect(),
         );
         monitor.set_offline_hosts(offline_hosts(&driver.engine));
+        monitor.set_cordons(maintenance.follow(&driver.engine, &driver.regions.config));
         tokio::select! {
             never = &mut watch => match never {},
             Some(change) = changes.recv() => {
@@ -52,6 +55,7 @@ pub async fn control(
                     take_change(&mut driver.engine, change);
                 }
             }
+            Some((subject, notice)) = maintenance.listen() => driver.say(subject, notice),
             Ok(()) = settings.changed() => {
                 driver.configure(settings.borrow_and_update().clone());
                 approver = Approver::start(api, term, &driver.regions, monitor);

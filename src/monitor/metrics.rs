@@ -106,6 +106,12 @@ fn gauges(state: &State) -> Registry {
             .set(*count as i64);
     }
 
+    let help = "Nodes that a drain has cordoned, by cause. A standby reports none.";
+    let cordons = by("cause", "proxmox_ccm_cordons", help);
+    for (cause, count) in state.cordons.iter().filter(|_| is_acting) {
+        cordons.with_label_values(&[cause]).set(*count as i64);
+    }
+
     let help = "Whether the region's Proxmox answered, with quorum, when it was last asked.";
     let regions = by("region", "proxmox_ccm_region_up", help);
     for (region, reach) in &state.regions {

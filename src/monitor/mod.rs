@@ -81,6 +81,11 @@ impl Monitor {
         self.update(|state| state.offline_hosts = hosts);
     }
 
+    /// Our cordons, by cause.
+    pub fn set_cordons(&self, cordons: BTreeMap<&'static str, usize>) {
+        self.update(|state| state.cordons = cordons);
+    }
+
     pub fn set_reload_failed(&self, failed: bool) {
         self.update(|state| state.reload_failed = failed);
     }

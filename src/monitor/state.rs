@@ -43,6 +43,7 @@ pub struct State {
     pub nodes: BTreeMap<&'static str, usize>,
     /// How many Nodes each offline host carries.
     pub offline_hosts: BTreeMap<(Region, Host), usize>,
+    pub cordons: BTreeMap<&'static str, usize>,
     pub reload_failed: bool,
 }
 

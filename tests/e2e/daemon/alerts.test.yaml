@@ -3,6 +3,19 @@ rule_files: [../../../packaging/alerts.yaml]
 tests:
   - interval: 1m
     input_series:
+      - {series: 'proxmox_ccm_cordons{job="proxmox-ccm",cause="shutdown"}', values: 0x1400 1x100}
+      - {series: 'proxmox_ccm_cordons{job="proxmox-ccm",cause="over"}', values: 0x1495 1x5}
+      - {series: 'proxmox_ccm_cordons{job="proxmox-ccm-left",cause="command"}', values: 1x1500}
+      - {series: 'proxmox_ccm_cordons{job="proxmox-ccm-stuck",cause="over"}', values: 1x1500}
+    promql_expr_test:
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 25h
+        exp_samples:
+          - {labels: '{alertname="ProxmoxCcmLongDrain",job="proxmox-ccm-left"}', value: 1}
+          - {labels: '{alertname="ProxmoxCcmCordonOutlivesDrain",job="proxmox-ccm-stuck"}', value: 1}
+
+  - interval: 1m
+    input_series:
       - {series: 'up{job="proxmox-ccm",instance="leader"}', values: 1x20}
       - {series: 'up{job="proxmox-ccm",instance="standby"}', values: 1x20}
       - {series: 'proxmox_ccm_leader{job="proxmox-ccm",instance="leader"}', values: 1x20}

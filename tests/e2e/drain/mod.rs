@@ -2,6 +2,7 @@
 
 mod check;
 mod command;
+mod maintenance;
 mod shutdown;
 
 use std::fs;

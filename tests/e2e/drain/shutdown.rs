@@ -92,8 +92,11 @@ fn it_lets_go_of_a_budget_that_never_allows_it() {
     world.k8s.wait_for_event("here", "DrainBlocked");
 
     let journal = journal(unit);
-    let (_, last_words) = journal.split_once("nothing but refusals").expect(&journal);
-    assert_has(last_words, &["default/db-1", "keep-db"]);
+    let last_words = String::from_iter(journal.lines().rev().take(2));
+    assert_has(
+        &last_words,
+        &["nothing but refusals", "default/db-1", "keep-db"],
+    );
     assert_eq!(world.k8s.pods(), ["db-1"]);
 }
 

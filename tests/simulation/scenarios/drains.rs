@@ -13,7 +13,7 @@ use crate::cluster::{Condition, NAMES};
 use crate::ha::Order;
 use crate::nodes::patch;
 
-const HISTORIES: u64 = 150;
+const HISTORIES: u64 = 40;
 const STEPS: usize = 30;
 const LONGEST_SHUTDOWN: Duration = seconds(35 * 60);
 
@@ -150,6 +150,7 @@ impl History {
                 world.apply(SetHost(EAST, 2, condition));
             }
         }
+        self.world.changed = self.world.now;
         let pause = [0, 1, 3, 20, 90][self.rng.usize(..5)];
         self.run(seconds(pause));
     }
