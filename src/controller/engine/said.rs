@@ -3,8 +3,8 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::time::{Duration, Instant};
 
-use crate::cache::POLL;
-use crate::model::Notice;
+use crate::cache::{LONGEST_PAUSE, POLL};
+use crate::model::{EventReason, Notice};
 use crate::plan::Action;
 
 const MOST_REMEMBERED: usize = 32;
@@ -13,7 +13,8 @@ const FIGHT: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct Said {
-    notices: Vec<u64>,
+    /// Each with how long the Node has to be well before it is news again.
+    notices: Vec<(u64, Duration)>,
     well_since: Option<Instant>,
     /// What was announced of the last write of addresses, and of the last of anything else.
     writes: [Vec<(u64, Instant)>; 2],
@@ -28,20 +29,24 @@ impl Said {
     pub fn is_news(&mut self, notice: &Notice) -> bool {
         self.well_since = None;
         let hash = hash(notice);
-        let is_news = !self.notices.contains(&hash);
+        let is_news = self.notices.iter().all(|(said, _)| *said != hash);
         if is_news {
             if self.notices.len() == MOST_REMEMBERED {
                 self.notices.remove(0);
             }
-            self.notices.push(hash);
+            // Behind a load balancer, one bad host makes a Ready Node look well and unwell by turns.
+            let forgotten_after = match notice.event {
+                Some(EventReason::DeletionHeldBack) => POLL,
+                _ => LONGEST_PAUSE,
+            };
+            self.notices.push((hash, forgotten_after));
         }
         is_news
     }
 
     pub fn is_well(&mut self, now: Instant) {
-        if now >= *self.well_since.get_or_insert(now) + POLL {
-            self.notices = Vec::new();
-        }
+        let since = *self.well_since.get_or_insert(now);
+        self.notices.retain(|(_, after)| now < since + *after);
     }
 
     /// What to say about a write that went through: nothing that only repeats the last.
