@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::task::spawn_blocking;
 
-const DEADLINE: Duration = Duration::from_secs(5);
+const DEADLINE: Duration = Duration::from_secs(10);
 
 /// The word that it prints. Its exit status only repeats that.
 pub async fn ask(arguments: &'static [&str]) -> Result<String, String> {

@@ -3,7 +3,7 @@
 use sd_notify::NotifyState;
 use tracing::{info, warn};
 
-use crate::cli::Output;
+use crate::cli::{MAIN_INSTANCE, Output};
 use crate::commands::output;
 use crate::model::text::escape;
 
@@ -27,7 +27,8 @@ impl Voice {
             Self::Command(Output::Text) => output::print(&escape(text)),
             Self::Command(Output::Json) => {}
             Self::Unit(instance) => {
-                let prefix = instance.iter().map(|name| format!("instance {name}: "));
+                let named = instance.iter().filter(|name| *name != MAIN_INSTANCE);
+                let prefix = named.map(|name| format!("instance {name}: "));
                 let text = String::from_iter(prefix) + text;
                 match is_warning {
                     true => warn!("{text}"),
