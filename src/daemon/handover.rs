@@ -1,8 +1,8 @@
 //! A leader that cannot do its work makes way, but only for a standby that has shown it can.
 //!
-//! The leader writes on the Lease what it cannot use. A standby then tries for itself, and adds its
-//! name if it is better off. The leader tries once more, and gives it the Lease. Each step lessens
-//! the trouble, so the Lease cannot go round in circles.
+//! The leader writes on the Lease what it can and cannot use. A standby then tries for itself, and
+//! adds its name if it can use all that the leader can, and more. The leader tries once more, and
+//! gives it the Lease. Each step adds to what is usable, so the Lease cannot go round in circles.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -46,7 +46,9 @@ impl Succession<'_> {
             if present != trouble {
                 (trouble, since) = (present, Instant::now());
             }
-            if let Some(successor) = written.successor.filter(|_| written.cannot_use == trouble) {
+            let can_use = all_but(&trouble, &regions);
+            let is_current = written.cannot_use == trouble && written.can_use == can_use;
+            if let Some(successor) = written.successor.filter(|_| is_current) {
                 match timeout(LAST_TRY, self.try_all(&regions)).await {
                     Ok(still) if !still.is_superset(&trouble) => since = Instant::now(),
                     _ => return successor,
@@ -56,9 +58,11 @@ impl Succession<'_> {
             let wanted = Handover {
                 leader: self.identity.clone(),
                 cannot_use: lasting.cloned().unwrap_or_default(),
+                can_use,
                 successor: None,
             };
-            if wanted.cannot_use != written.cannot_use {
+            let is_asking = !wanted.cannot_use.is_empty();
+            if wanted.cannot_use != written.cannot_use || (is_asking && !is_current) {
                 self.write(&wanted, |lease| holder(lease) == self.identity)
                     .await;
             }
@@ -75,10 +79,8 @@ impl Succession<'_> {
                 continue;
             };
             let regions = self.settings.borrow().clone();
-            let configured = regions.config.clusters.iter().map(|it| &it.region);
-            let unusable = self.try_all(&regions).await;
-            let usable = &names(configured, true) - &unusable;
-            if unusable.is_subset(&asked.cannot_use) && !usable.is_disjoint(&asked.cannot_use) {
+            let usable = all_but(&self.try_all(&regions).await, &regions);
+            if usable.is_superset(&asked.can_use) && !usable.is_disjoint(&asked.cannot_use) {
                 let trouble = Vec::from_iter(asked.cannot_use.clone()).join(", ");
                 info!("the leader cannot use {trouble}; offering to take over");
                 let offer = Handover {
@@ -111,6 +113,11 @@ impl Succession<'_> {
             debug!("the Lease's annotation was not written: {error}");
         }
     }
+}
+
+fn all_but(unusable: &BTreeSet<String>, regions: &Regions) -> BTreeSet<String> {
+    let configured = regions.config.clusters.iter().map(|it| &it.region);
+    &names(configured, true) - unusable
 }
 
 fn names<'a>(regions: impl IntoIterator<Item = &'a Region>, with_nodes: bool) -> BTreeSet<String> {

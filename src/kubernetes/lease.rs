@@ -115,6 +115,8 @@ pub struct Handover {
     pub leader: String,
     /// Such as `region east`.
     pub cannot_use: BTreeSet<String>,
+    /// What a successor must be able to use too.
+    pub can_use: BTreeSet<String>,
     /// A standby that has found itself better off.
     pub successor: Option<String>,
 }

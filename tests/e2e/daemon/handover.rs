@@ -140,3 +140,22 @@ fn a_standby_that_lacks_another_region_is_no_better_off() {
     assert_eq!(leader_cannot_use(&world), json!(["region cluster-1"]));
     assert_eq!(world.k8s.wait_for_leader().transitions, 0);
 }
+
+#[test]
+fn a_standby_whose_config_omits_a_region_that_works_is_no_better_off() {
+    let world = world();
+    let second = Proxmox::builder().name("cluster-2").start();
+    second.create(Guest::vm(900, "unrelated"));
+    let mut broken = world.cluster(REGION, &world.pve);
+    broken["url"] = json!(format!("https://{}", crate::nobody()));
+    let clusters = [broken, world.cluster("cluster-2", &second)];
+    let with_both = world.launch().config(config(&clusters));
+    let [_leader, standby] = start_in_turn(&world, [with_both, world.launch()]);
+
+    // Only the standby lists this region.
+    world.wait_for_listings(3);
+
+    assert_eq!(standby.log_lines_with("offering to take over"), [""; 0]);
+    assert_eq!(leader_cannot_use(&world), json!(["region cluster-1"]));
+    assert_eq!(world.k8s.wait_for_leader().transitions, 0);
+}
