@@ -36,10 +36,21 @@ pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Fallible<()> {
     write().map_err(|error| explain("write", path, &error))
 }
 
-/// The first of `FILE.1.bak`, `FILE.2.bak` and so on that is free, if there is a file to save.
+/// `FILE.1.bak`, `FILE.2.bak` and so on.
+fn copy_names(path: &Path) -> impl Iterator<Item = PathBuf> {
+    (1..).map(|number| path.with_added_extension(format!("{number}.bak")))
+}
+
+/// What the file held each time that it was replaced.
+pub fn earlier_texts(path: &Path) -> impl Iterator<Item = String> {
+    copy_names(path).map_while(|copy| text::read(&copy).ok())
+}
+
+/// The first name that is free, if there is a file to save.
 pub fn name_for_copy(path: &Path) -> Option<PathBuf> {
-    let mut names = (1..).map(|number| path.with_added_extension(format!("{number}.bak")));
-    names.find(|name| !name.exists()).filter(|_| path.exists())
+    copy_names(path)
+        .find(|name| !name.exists())
+        .filter(|_| path.exists())
 }
 
 pub fn copy(from: &Path, to: &Path) -> Fallible<()> {

@@ -3,6 +3,7 @@
 mod kubernetes;
 mod lab;
 mod proxmox;
+mod tokens;
 
 use std::os::unix::fs::MetadataExt;
 

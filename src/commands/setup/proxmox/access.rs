@@ -78,10 +78,9 @@ impl Access {
     }
 
     pub fn grant_step(&self, id: &str) -> Step<'static> {
-        let is_ours = |row: &Value| row["roleid"] == ROLE && row["path"] == "/";
         let mut entries = self.entries(id);
         let action =
-            StepKind::create_unless(entries.any(|r| is_ours(r) && is_set(&r["propagate"])));
+            StepKind::create_unless(entries.any(|r| is_usual(r) && is_set(&r["propagate"])));
         let tool = grant(id);
         let detail = tool.to_string();
         Step::new(action, format!("ACL entry on / for {id}"), move || {
@@ -90,15 +89,36 @@ impl Access {
         .detail(detail)
     }
 
+    /// The commands that give the token `id` the usual ACL entry, and each one that `old` has.
+    pub fn grants(&self, id: &str, old: Option<&str>) -> Vec<Tool> {
+        let copy = |row: &Value| {
+            let tool = acl("modify", text(&row["path"]), id, text(&row["roleid"]));
+            match is_set(&row["propagate"]) {
+                true => tool,
+                false => tool.with(&["--propagate", "0"]),
+            }
+        };
+        let entries = old.into_iter().flat_map(|old| self.entries(old));
+        let added = entries.filter(|row| !is_usual(row)).map(copy);
+        added.chain([grant(id)]).collect()
+    }
+
     /// The commands that take a token back. Proxmox keeps the ACL entries of a removed token, and
     /// then warns of them in every command, so they go first.
     pub fn revocation(&self, id: &str) -> Vec<Tool> {
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let entries = self.entries(id);
         let entries =
-            entries.map(|row| acl("delete", &text(&row["path"]), id, &text(&row["roleid"])));
+            entries.map(|row| acl("delete", text(&row["path"]), id, text(&row["roleid"])));
         entries.chain([token("remove", id, &[])]).collect()
     }
+}
+
+fn is_usual(entry: &Value) -> bool {
+    entry["roleid"] == ROLE && entry["path"] == "/"
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
 }
 
 fn list(words: &[&str]) -> Fallible<Vec<Value>> {

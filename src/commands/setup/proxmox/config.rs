@@ -154,6 +154,15 @@ impl Existing {
         self.entry()[key].as_str()
     }
 
+    /// A list of texts, or a single one.
+    pub fn list(&self, key: &str) -> Vec<&str> {
+        let items = self.entry()[key].as_sequence().into_iter().flatten();
+        items
+            .filter_map(Value::as_str)
+            .chain(self.get(key))
+            .collect()
+    }
+
     /// Whether another region names a file that is called so.
     pub fn is_anothers(&self, file: &str) -> bool {
         let entries = self.document["clusters"]

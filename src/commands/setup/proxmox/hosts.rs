@@ -25,6 +25,8 @@ pub struct Endpoints {
     /// The cluster's own CA, as PEM.
     pub ca: String,
     issuers: Vec<Issuer>,
+    /// A host did not answer, so what is trusted already may be needed for it.
+    pub is_partial: bool,
     pub warnings: Vec<String>,
 }
 
@@ -100,10 +102,12 @@ impl Members {
         for host in &self.others {
             if !is_set(&host.online) || endpoints.inspect(host).is_err() {
                 endpoints.warnings.push(format!(
-                    "{} did not answer, so its certificate is taken to be the built-in one",
+                    "{} did not answer, so its certificate is taken to be the built-in one, or \
+                     pinned already",
                     host.name
                 ));
                 endpoints.add(host, Issuer::Cluster, &[]);
+                endpoints.is_partial = true;
             }
         }
         Ok(endpoints)

@@ -67,6 +67,7 @@ fn installation(
     // After the files that it names, since the unit starts once the config exists.
     plan.steps
         .push(config_step(site, &keys, &token, only_token, args)?);
+    plan.steps.extend(token.switch_step());
     retire(&mut plan, site, &access, &token);
 
     if site.existing().is_none() && site.region != members.name {
@@ -90,6 +91,7 @@ fn add_hosts(
         let action = match files::read(&path)? {
             None => StepKind::Create,
             Some(found) if found == content => StepKind::Unchanged,
+            Some(found) if endpoints.is_partial && found.contains(&content) => StepKind::Keep,
             Some(found) if !force && found.contains(endpoints.ca.trim()) => StepKind::Keep,
             Some(_) => StepKind::overwrite(force),
         };
@@ -97,8 +99,13 @@ fn add_hosts(
         plan.steps.push(Step::write(action, &path, content));
         keys.set_path("ca_file", &path);
     }
-    if !endpoints.fingerprints().is_empty() {
-        keys.set("fingerprints", endpoints.fingerprints());
+    let kept = site.existing().filter(|_| endpoints.is_partial);
+    let mut pins = kept.map_or_else(Vec::new, |config| config.list("fingerprints"));
+    let mut found = endpoints.fingerprints();
+    found.retain(|pin| !pins.contains(pin));
+    pins.extend(found);
+    if !pins.is_empty() {
+        keys.set("fingerprints", pins);
     }
     plan.warnings.extend(endpoints.warnings);
     Ok(())
@@ -140,10 +147,12 @@ fn config_step(
     } else {
         existing.outdated(&config::HOSTS, keys)
     };
+    let is_inline = site.token_id() == Some(&token.id) && token.action == StepKind::Unchanged;
     let action = match (has_token, of_hosts.is_empty()) {
         (true, true) => StepKind::Unchanged,
         _ if args.force => StepKind::Update,
         (true, false) => StepKind::Keep,
+        (false, _) if is_inline => StepKind::Keep,
         (false, _) if args.new_token => StepKind::Update,
         (false, _) => StepKind::Conflict,
     };
@@ -161,11 +170,8 @@ fn config_step(
 /// An old token goes only once the controller has the new one.
 fn retire(plan: &mut Procedure, site: &Site, access: &Access, token: &Token) {
     let is_new = token.action != StepKind::Unchanged;
-    let foreign = site
-        .named_token()
-        .filter(|id| site.series.number(id).is_none());
-    if let Some(id) = foreign.filter(|id| *id != token.id && access.has_token(id)) {
-        plan.warnings.push(not_ours(access, id));
+    if token.action == StepKind::Update {
+        plan.warnings.extend(staying(site, access));
     }
     let unit = site.layout.unit();
     if let Some(unit) = unit.as_ref().filter(|unit| pve::is_running(unit))
@@ -192,23 +198,26 @@ fn retire(plan: &mut Procedure, site: &Site, access: &Access, token: &Token) {
 /// The config stays, since it has the region. So do the role and the user, which other hosts use.
 fn removal(site: &Site) -> Fallible<Procedure<'static>> {
     let (access, mut plan) = (Access::read()?, Procedure::default());
-    let is_own = |id: &str| site.series.number(id).is_some();
-    let own = access.tokens.iter().filter(|id| is_own(id));
+    let own = access.tokens.iter().filter(|id| site.owns(id));
     plan.steps
         .extend(own.map(|id| token::removal_step(&access, id)));
-    let file = site.token_file();
-    match site.named_token() {
-        Some(id) if !is_own(id) && access.has_token(id) => {
-            plan.warnings.push(not_ours(&access, id))
-        }
-        // Then the file may hold another token's secret.
-        None if site.text.is_some() => {}
-        _ => plan
-            .steps
-            .extend(file.exists().then(|| Step::remove_file(&file))),
+    plan.warnings = staying(site, &access);
+    // Otherwise the files may hold the secret of a token that stays.
+    if (site.named_token()).is_some_and(|id| site.owns(id) || !access.has_token(id)) {
+        let files = [site.token_file(), site.waiting_file()];
+        let files = files.iter().filter(|file| file.exists());
+        plan.steps.extend(files.map(|file| Step::remove_file(file)));
     }
     plan.next = site.layout.stop().unwrap_or_default();
     Ok(plan)
+}
+
+/// A warning for each token that one might expect to go, and that is not this config's to remove.
+fn staying(site: &Site, access: &Access) -> Vec<String> {
+    let is_near = |id: &str| site.series.number(id).is_some() || site.token_id() == Some(id);
+    let tokens = access.tokens.iter();
+    let tokens = tokens.filter(|id| is_near(id) && !site.owns(id));
+    tokens.map(|id| not_ours(access, id)).collect()
 }
 
 fn not_ours(access: &Access, id: &str) -> String {
@@ -218,7 +227,7 @@ fn not_ours(access: &Access, id: &str) -> String {
         .map(|t| t.to_string())
         .collect();
     format!(
-        "token {id} stays, since another host may use it. To remove it: {}",
+        "token {id} stays, since another host or config may use it. To remove it: {}",
         commands.join(" && ")
     )
 }

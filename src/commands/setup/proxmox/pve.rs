@@ -45,15 +45,18 @@ impl Tool {
         Self { program, arguments }
     }
 
+    pub fn with(mut self, flags: &[&str]) -> Self {
+        self.arguments.extend(flags.iter().map(ToString::to_string));
+        self
+    }
+
     pub fn run(&self) -> Fallible<()> {
         self.output().map(drop)
     }
 
     /// An error does not quote the output, which may hold a token.
     pub fn json<T: DeserializeOwned>(&self) -> Fallible<T> {
-        let mut tool = self.clone();
-        tool.arguments
-            .extend(["--output-format".into(), "json".into()]);
+        let tool = self.clone().with(&["--output-format", "json"]);
         let output = tool.output()?;
         let unexpected = |_| Problem::without_fix(format!("`{tool}` printed something unexpected"));
         serde_json::from_str(&output).map_err(unexpected)

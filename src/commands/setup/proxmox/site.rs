@@ -66,11 +66,27 @@ impl<'a> Site<'a> {
         self.text.as_ref().is_some_and(|text| text.contains(id))
     }
 
-    /// The token that the config names, if it is our user's and has its secret in a file.
-    pub fn named_token(&self) -> Option<&str> {
-        let config = self.existing()?;
-        let id = config.get("token_secret_file").and(config.get("token_id"));
+    /// The token that the config names, if it is our user's.
+    pub fn token_id(&self) -> Option<&str> {
+        let id = self.existing()?.get("token_id");
         id.filter(|id| id.split_once('!').is_some_and(|(user, _)| user == USER))
+    }
+
+    /// The same, if it has its secret in a file.
+    pub fn named_token(&self) -> Option<&str> {
+        self.existing()?.get("token_secret_file")?;
+        self.token_id()
+    }
+
+    /// Whether setup may remove this token. Its name alone does not tell, since a config in
+    /// another folder of the same name has the same series.
+    pub fn owns(&self, id: &str) -> bool {
+        let names_it = |text: String| {
+            let config = Existing::read(&text, &self.region, |other| other == id);
+            matches!(config, Ok(Some(config)) if config.get("token_id") == Some(id))
+        };
+        let mut earlier = files::earlier_texts(&self.layout.config);
+        self.series.number(id).is_some() && (self.token_id() == Some(id) || earlier.any(names_it))
     }
 
     pub fn token_file(&self) -> PathBuf {
@@ -79,6 +95,12 @@ impl<'a> Site<'a> {
             Some(named) => self.layout.beside_config(named),
             None => self.file("token"),
         }
+    }
+
+    /// Where a new secret waits until the config names its token. While this file exists, the
+    /// config and the token's file may not belong together.
+    pub fn waiting_file(&self) -> PathBuf {
+        self.token_file().with_added_extension("new")
     }
 
     pub fn ca_file(&self) -> PathBuf {

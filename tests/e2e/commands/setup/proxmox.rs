@@ -159,6 +159,23 @@ fn acme_certificates_are_left_to_the_system_and_other_custom_ones_are_pinned() {
 }
 
 #[test]
+fn force_keeps_the_pin_of_a_silent_host_until_it_answers() {
+    let lab = Lab::new(9);
+    let host = lab.host("pve1");
+    let pins = || {
+        report(&host.setup(&FORCE), 0);
+        trusted(host.cluster().trust).unwrap().1
+    };
+    lab.custom_certificate("pve2", "pve2.lab.example", json!({}));
+    assert_eq!(pins(), 1);
+    lab.state.write("fail", "/nodes/pve2");
+    assert_eq!(pins(), 1);
+    lab.state.write("fail", "no command");
+    lab.certificates("pve2", json!({}));
+    assert_eq!(pins(), 0);
+}
+
+#[test]
 fn a_standalone_host_is_its_own_region_and_a_silent_member_is_still_listed() {
     let lab = Lab::new(7);
     lab.state.write("fail", "/nodes/pve2");
@@ -274,7 +291,11 @@ fn a_new_token_changes_nothing_else_and_the_files_always_hold_one_that_works() {
     // No unit reads these files, so setup cannot reload the controller, and leaves it its token.
     assert!(lab.tokens().contains(&"ccm-pve1_etc".into()));
     report(&host.setup(&APPLY), 0);
-    assert_eq!(lab.tokens(), ["ccm-pve2_etc", "ccm3-pve1_etc"]);
+    // The config never named the one that a failed run left, which has no rights.
+    assert_eq!(
+        lab.tokens(),
+        ["ccm-pve2_etc", "ccm2-pve1_etc", "ccm3-pve1_etc"]
+    );
     assert_eq!(lab.state.read("acl").lines().count(), 3);
     assert_eq!(report(&host.setup(&APPLY), 0)["changed"], false);
 }
@@ -302,8 +323,9 @@ fn remove_takes_back_this_hosts_token_alone_and_a_later_setup_finds_the_region()
     // A config that was copied from another host names that host's token.
     let copied = host.read("config.yaml").replace("ccm-pve1", "ccm-pve2");
     fs::write(host.path("config.yaml"), copied).unwrap();
-    report(&host.setup(&REMOVE), 0);
-    assert_eq!(lab.tokens(), ["ccm-pve2_etc"]);
+    let warnings = report(&host.setup(&REMOVE), 0)["warnings"].to_string();
+    assert_eq!(lab.tokens(), ["ccm-pve2_etc", "ccm-pve1_etc"]);
+    assert_eq!(warnings.matches("pveum user token remove").count(), 2);
 }
 
 #[test]

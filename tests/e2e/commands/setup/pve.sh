@@ -15,6 +15,7 @@ die() {
 rows() { echo "[$(paste -sd, "$1")]"; }
 has() { grep -qF "\"$2\"" "$1"; }
 drop() { sed -i "/\"$2\"/d" "$1"; }
+drop_entry() { sed -i "\|\"$1\",\"ugid\":\"$2\",\"roleid\":\"$3\"|d" acl; }
 store_role() {
     for privilege in $(echo "$2" | tr , ' '); do
         grep -qxF "$privilege" privileges || die "invalid privilege '$privilege'"
@@ -58,6 +59,7 @@ case "$line" in
     has users "$4" || die "no such user ('$4')"
     has tokens "$5" && die "tokenid: Token already exists."
     echo "{\"tokenid\":\"$5\",\"privsep\":1,\"expire\":0}" >>tokens
+    if [ -e obstacle ]; then mkdir "$(cat obstacle)" && rm obstacle; fi
     cat /proc/sys/kernel/random/uuid >"secret-$5"
     echo "{\"full-tokenid\":\"$4!$5\",\"info\":{\"privsep\":\"1\"},\"value\":\"$(cat "secret-$5")\"}"
     ;;
@@ -67,15 +69,16 @@ case "$line" in
     has acl "$4!$5" && echo "$4!$5" >>stale
     drop acl "$4!$5"
     ;;
-"pveum acl modify / --users $5 --roles "* | "pveum acl modify / --tokens $5 --roles "*)
-    has roles "$7" || die "role '$7' does not exist"
+"pveum acl modify $3 --users $5 --roles "* | "pveum acl modify $3 --tokens $5 --roles "*)
+    [ "$7" = NoAccess ] || has roles "$7" || die "role '$7' does not exist"
     has "${4#--}" "${5#*!}" || die "'$5' does not exist"
-    drop acl "$5"
-    echo "{\"path\":\"/\",\"ugid\":\"$5\",\"roleid\":\"$7\",\"propagate\":1}" >>acl
+    [ -z "$8" ] || [ "$8" = --propagate ] || die "unknown option"
+    drop_entry "$3" "$5" "$7"
+    echo "{\"path\":\"$3\",\"ugid\":\"$5\",\"roleid\":\"$7\",\"propagate\":${9:-1}}" >>acl
     ;;
-"pveum acl delete / --tokens $5 --roles "*)
+"pveum acl delete $3 --tokens $5 --roles "*)
     has tokens "${5#*!}" || die "no such token '${5#*!}'"
-    drop acl "$5"
+    drop_entry "$3" "$5" "$7"
     ;;
 *) die "unknown command or option" ;;
 esac
