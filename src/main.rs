@@ -4,7 +4,9 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use proxmox_ccm::cli::{self, Command, Invocation, Side};
+use proxmox_ccm::commands::layout::Layout;
 use proxmox_ccm::commands::setup;
+use proxmox_ccm::model::Problem;
 use proxmox_ccm::{commands, daemon};
 
 fn main() -> ExitCode {
@@ -35,6 +37,9 @@ async fn run(
         notices,
     }: Invocation,
 ) -> ExitCode {
+    if let Some(name) = Layout::new(&options).unit_instance() {
+        Problem::advise_for_instance(&name);
+    }
     let Some(command) = command else {
         daemon::logging::init(options.verbosity);
         return daemon::run(&options, &notices).await;

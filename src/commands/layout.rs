@@ -79,7 +79,7 @@ impl Layout {
     }
 
     /// The NAME of the `proxmox-ccm@NAME` that reads these files.
-    fn unit_instance(&self) -> Option<String> {
+    pub fn unit_instance(&self) -> Option<String> {
         let name = self.instance();
         name.filter(|name| self.is_in(&Path::new(FOLDER).join(name)))
     }

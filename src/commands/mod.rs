@@ -6,7 +6,7 @@ pub mod confirm_down;
 pub mod drain;
 mod host;
 mod in_use;
-mod layout;
+pub mod layout;
 mod leader;
 pub mod output;
 pub mod rights;

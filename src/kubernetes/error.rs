@@ -162,7 +162,7 @@ impl ApiError {
     fn unreachable(server: &str, why: impl fmt::Display, fix: Option<&str>) -> Self {
         Self::Unreachable(Problem {
             what: format!("the API server {server} is unreachable: {why}"),
-            fix: fix.map(String::from),
+            fix: fix.map(Problem::advice),
         })
     }
 

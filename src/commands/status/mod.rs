@@ -21,7 +21,7 @@ use crate::config::{Config, spelling};
 use crate::kubernetes::Health;
 use crate::kubernetes::kubeconfig::Source;
 use crate::model::text::escape;
-use crate::model::{NodeView, Nodes};
+use crate::model::{NodeView, Nodes, Problem};
 use entry::Entry;
 
 pub async fn run(options: &Options, node: Option<&str>, format: Output) -> ExitCode {
@@ -132,6 +132,8 @@ async fn gather(
 fn no_such_node(name: &str, nodes: &Nodes) -> String {
     match spelling::nearest(name, nodes.keys().map(|name| &**name)) {
         Some(nearest) => format!("there is no Node {name}; did you mean {nearest}?"),
-        None => format!("there is no Node {name}; `proxmox-ccm status` lists them"),
+        None => Problem::advice(format!(
+            "there is no Node {name}; `proxmox-ccm status` lists them"
+        )),
     }
 }

@@ -6,6 +6,7 @@ use super::entry::Entry;
 use super::rules::{RuleEntry, RuleResult};
 use crate::commands::leader::Leader;
 use crate::commands::terminal::{Colour, Style, WIDTH};
+use crate::model::Problem;
 use crate::model::text::escape;
 use crate::plan::State;
 
@@ -76,9 +77,8 @@ pub fn footer(entries: &[Entry], leader: &Leader, style: Style) -> String {
     let is_odd = |entry: &&Entry| !matches!(entry.state, State::Ok | State::Unmanaged);
     if let Some(odd) = entries.iter().find(is_odd).filter(|_| style.is_terminal()) {
         let name = escape(&odd.name);
-        lines.push(format!(
-            "For the whole reasoning: proxmox-ccm status {name}"
-        ));
+        let command = Problem::advice("proxmox-ccm status");
+        lines.push(format!("For the whole reasoning: {command} {name}"));
     }
     lines.join("\n")
 }

@@ -36,3 +36,25 @@ fn a_kubeconfig_from_the_shell_is_named_and_warned_of_and_the_remedy_cures_it() 
     let cured = json(&["status", "--kubeconfig", &kubeconfig]);
     assert_eq!(cured["warnings"].as_array().unwrap().len(), 0);
 }
+
+#[test]
+fn remedies_under_an_instance_name_it() {
+    let launch = Launch::new(BINARY);
+    let folder = "/etc/proxmox-ccm/absent";
+    let config = format!("--cloud-config={folder}/config.yaml");
+    let kubeconfig = format!("--kubeconfig={folder}/kubeconfig");
+    for arguments in [
+        &["check", "--offline", "--instance=absent"][..],
+        &["status", "--instance=absent"],
+        // As the unit starts it.
+        &[&config, &kubeconfig],
+    ] {
+        let outcome = launch.run(arguments);
+        let said = outcome.stdout + &outcome.stderr;
+        assert!(
+            said.contains("`proxmox-ccm --instance absent setup proxmox`"),
+            "{said}"
+        );
+        assert!(!said.contains("proxmox-ccm setup"), "{said}");
+    }
+}

@@ -50,7 +50,7 @@ fn run(options: &Options, args: &SetupKubernetesArgs) -> ExitCode {
         if args.remove {
             return removal(admin, objects, &layout);
         }
-        // The remedies that an instance prints name this command without --instance.
+        // A forgotten --instance would point the main service at that instance's cluster.
         if options.kubeconfig.is_none()
             && let Some(name) = kubeconfig::instance_for(&admin.server(), &layout.kubeconfig)
         {
