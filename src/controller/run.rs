@@ -13,7 +13,7 @@ use super::driver::Driver;
 use super::engine::Engine;
 use super::maintenance::Maintenance;
 use super::regions::Regions;
-use crate::kubernetes::{Api, Change, Term};
+use crate::kubernetes::{Api, NodeChange, Term};
 use crate::model::{Host, Region};
 use crate::monitor::Monitor;
 
@@ -94,14 +94,14 @@ fn offline_hosts(engine: &Engine) -> BTreeMap<(Region, Host), usize> {
     counts
 }
 
-fn take_change(engine: &mut Engine, change: Change) {
+fn take_change(engine: &mut Engine, change: NodeChange) {
     let now = Instant::now();
     match change {
-        Change::Listed(nodes) => nodes
+        NodeChange::Listed(nodes) => nodes
             .into_iter()
             .for_each(|node| engine.node_listed(node, now)),
-        Change::ListEnded(names) => engine.list_ended(&names),
-        Change::Changed(node) => engine.node_changed(*node, now),
-        Change::Deleted(name, uid) => engine.node_deleted(&name, &uid),
+        NodeChange::ListEnded(names) => engine.list_ended(&names),
+        NodeChange::Changed(node) => engine.node_changed(*node, now),
+        NodeChange::Deleted(name, uid) => engine.node_deleted(&name, &uid),
     }
 }

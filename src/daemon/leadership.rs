@@ -11,7 +11,7 @@ use super::handover::Succession;
 use crate::cli::Options;
 use crate::controller::{Regions, control};
 use crate::kubernetes::{Api, Elector, Term};
-use crate::monitor::{Monitor, Role};
+use crate::monitor::{InstanceRole, Monitor};
 
 pub struct Leadership<'a> {
     options: &'a Options,
@@ -57,12 +57,12 @@ impl<'a> Leadership<'a> {
         };
         if self.options.dry_run {
             info!("dry run: nothing is written, and the Lease is not taken");
-            self.monitor.set_role(Role::DryRun);
+            self.monitor.set_role(InstanceRole::DryRun);
             return control(&api, None, self.settings.clone(), &self.monitor).await;
         }
         if !self.options.election.enabled {
             info!("leading without an election, so no other instance may run");
-            self.monitor.set_role(Role::Leader);
+            self.monitor.set_role(InstanceRole::Leader);
             return control(
                 &api,
                 Some(&Term::without_end()),
@@ -80,7 +80,7 @@ impl<'a> Leadership<'a> {
     async fn stand_by(&mut self, api: &Api) -> Term {
         let succession = self.succession(api);
         let (monitor, pulse) = (&self.monitor, self.monitor.pulse("election"));
-        monitor.set_role(Role::Standby { leader: None });
+        monitor.set_role(InstanceRole::Standby { leader: None });
         monitor.set_nodes(BTreeMap::new());
         let (retry_period, mut said) = (self.options.election.retry_period, None);
         let on_attempt = |leader: Option<&str>| {
@@ -90,7 +90,7 @@ impl<'a> Leadership<'a> {
                 info!("standing by; the leader is {name}");
                 said.clone_from(&leader);
             }
-            monitor.set_role(Role::Standby { leader });
+            monitor.set_role(InstanceRole::Standby { leader });
         };
         tokio::select! {
             term = self.elector.acquire(api, on_attempt) => term,
@@ -101,7 +101,7 @@ impl<'a> Leadership<'a> {
 
     async fn lead(&mut self, api: &Api, term: &Term) {
         info!("leading as {}", self.elector.identity());
-        self.monitor.set_role(Role::Leader);
+        self.monitor.set_role(InstanceRole::Leader);
         let pulse = self.monitor.pulse("election");
         let on_attempt = || pulse.beat_and_rest(self.options.election.retry_period);
         let succession = self.succession(api);

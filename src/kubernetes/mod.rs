@@ -27,7 +27,7 @@ pub use error::{ApiError, Rule};
 pub use follow::Watched;
 pub use health::Health;
 pub use lease::{Handover, LeaseClient, holder};
-pub use nodes::Change;
+pub use nodes::NodeChange;
 pub use signing_requests::RequestChange;
 pub use slim::Slim;
 pub use term::Term;

@@ -19,7 +19,7 @@ use crate::model::{Address, Drain, NodeName, NodeView, Record, Update};
 /// Less than a reading of the heartbeat is good for.
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(4);
 
-pub enum Change {
+pub enum NodeChange {
     /// One page of a list.
     Listed(Vec<NodeView>),
     ListEnded(BTreeSet<NodeName>),
@@ -28,7 +28,7 @@ pub enum Change {
     Deleted(NodeName, Box<str>),
 }
 
-impl From<Watched<SlimNode>> for Change {
+impl From<Watched<SlimNode>> for NodeChange {
     fn from(watched: Watched<SlimNode>) -> Self {
         match watched {
             Watched::Listed(page) => Self::Listed(views(page)),
@@ -77,7 +77,7 @@ impl Api {
         self.health.is_failing(self.nodes().rule("list"))
     }
 
-    pub async fn follow_nodes(&self, changes: Sender<Change>) -> Infallible {
+    pub async fn follow_nodes(&self, changes: Sender<NodeChange>) -> Infallible {
         self.nodes().follow("", changes).await
     }
 

@@ -6,7 +6,7 @@ use prometheus::{
     Registry, TextEncoder,
 };
 
-use super::state::{Reach, Role, State};
+use super::state::{DaemonState, InstanceRole, Reach};
 
 /// In seconds. The Go controller's, so that its dashboards keep working.
 const BUCKETS: [f64; 8] = [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
@@ -70,7 +70,7 @@ impl Default for Totals {
 }
 
 /// Made afresh for each scrape, so that none outlives what it shows.
-fn gauges(state: &State) -> Registry {
+fn gauges(state: &DaemonState) -> Registry {
     let registry = Registry::new();
     let flag = |name, help, on: bool| add(&registry, IntGauge::new(name, help)).set(on.into());
     let by = |label, name, help| add(&registry, IntGaugeVec::new(Opts::new(name, help), &[label]));
@@ -80,7 +80,11 @@ fn gauges(state: &State) -> Registry {
     build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
 
     let help = "Whether this instance is the one that writes.";
-    flag("proxmox_ccm_leader", help, state.role == Role::Leader);
+    flag(
+        "proxmox_ccm_leader",
+        help,
+        state.role == InstanceRole::Leader,
+    );
     let help = "Whether the Kubernetes API server answers and accepts the credentials.";
     flag(
         "proxmox_ccm_kubernetes_up",
@@ -99,7 +103,7 @@ fn gauges(state: &State) -> Registry {
     let help = "Nodes whose guest is on a host that Proxmox shows offline. A standby reports none.";
     let options = Opts::new("proxmox_ccm_offline_host_nodes", help);
     let offline = add(&registry, IntGaugeVec::new(options, &["region", "host"]));
-    let is_acting = matches!(state.role, Role::Leader | Role::DryRun);
+    let is_acting = matches!(state.role, InstanceRole::Leader | InstanceRole::DryRun);
     for ((region, host), count) in state.offline_hosts.iter().filter(|_| is_acting) {
         offline
             .with_label_values(&[region.as_str(), host])
@@ -131,7 +135,7 @@ fn add<M: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::
 }
 
 /// The body of `/metrics`, without the regions that are no longer configured.
-pub(super) fn expose(state: &State, totals: &Totals) -> String {
+pub(super) fn expose(state: &DaemonState, totals: &Totals) -> String {
     let is_configured = |name: &str| state.regions.keys().any(|it| it.as_str() == name);
     let mut families = [gauges(state).gather(), totals.registry.gather()].concat();
     families.retain_mut(|family| {

@@ -14,8 +14,8 @@ use tokio::sync::Notify;
 use crate::model::{Host, Region};
 use crate::sync::lock;
 use metrics::Totals;
-use state::{Reach, State};
-pub use state::{RegionTrouble, Role};
+use state::{DaemonState, Reach};
+pub use state::{InstanceRole, RegionTrouble};
 
 /// Longer than any call's deadline, so that an outage elsewhere is never taken for a deadlock.
 pub const STUCK_AFTER: Duration = Duration::from_secs(60);
@@ -28,14 +28,14 @@ struct Pulses {
 
 #[derive(Default)]
 pub struct Monitor {
-    state: Mutex<State>,
+    state: Mutex<DaemonState>,
     totals: Totals,
     pulses: Mutex<Pulses>,
     change: Notify,
 }
 
 impl Monitor {
-    pub fn set_role(&self, role: Role) {
+    pub fn set_role(&self, role: InstanceRole) {
         self.update(|state| state.role = role);
     }
 
@@ -56,12 +56,12 @@ impl Monitor {
     }
 
     /// The outcome of the latest contact. A region that is no longer configured is ignored.
-    pub fn set_region(&self, region: &Region, outcome: Result<(), impl Into<RegionTrouble>>) {
+    pub fn set_region(&self, region: &Region, outcome: Result<(), RegionTrouble>) {
         self.update(|state| {
             let Some(reach) = state.regions.get_mut(region) else {
                 return;
             };
-            *reach = match (outcome.map_err(Into::into), *reach) {
+            *reach = match (outcome, *reach) {
                 (Ok(()), _) => Reach::Up,
                 (Err(new), Reach::Down { kind, .. }) if new == kind => *reach,
                 (Err(kind), _) => Reach::Down {
@@ -165,7 +165,7 @@ impl Monitor {
         self.change.notified().await;
     }
 
-    fn update(&self, change: impl FnOnce(&mut State)) {
+    fn update(&self, change: impl FnOnce(&mut DaemonState)) {
         change(&mut lock(&self.state));
         self.change.notify_one();
     }
@@ -243,7 +243,7 @@ mod tests {
         let monitor = Monitor::default();
         let east: Region = "east".parse().unwrap();
         let report = || {
-            monitor.set_region(&east, Ok::<_, RegionTrouble>(()));
+            monitor.set_region(&east, Ok(()));
             monitor.observe_request(&east, "listing", Duration::ZERO, true);
         };
         monitor.set_regions(std::slice::from_ref(&east));

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::model::{FailureKind, Host, Region};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Role {
+pub enum InstanceRole {
     #[default]
     Starting,
     Standby {
@@ -36,8 +36,8 @@ pub enum Reach {
 }
 
 #[derive(Default)]
-pub struct State {
-    pub role: Role,
+pub struct DaemonState {
+    pub role: InstanceRole,
     pub kubernetes_problem: Option<&'static str>,
     pub regions: BTreeMap<Region, Reach>,
     pub nodes: BTreeMap<&'static str, usize>,
@@ -47,15 +47,9 @@ pub struct State {
     pub reload_failed: bool,
 }
 
-impl State {
+impl DaemonState {
     pub fn not_ready(&self) -> Option<&'static str> {
-        let starting = (self.role == Role::Starting).then_some("starting");
+        let starting = (self.role == InstanceRole::Starting).then_some("starting");
         self.kubernetes_problem.or(starting)
-    }
-}
-
-impl From<FailureKind> for RegionTrouble {
-    fn from(kind: FailureKind) -> Self {
-        Self::Failing(kind)
     }
 }

@@ -2,7 +2,7 @@
 
 use jiff::Zoned;
 
-use super::state::{Reach, RegionTrouble, Role, State};
+use super::state::{DaemonState, InstanceRole, Reach, RegionTrouble};
 use crate::model::text::escape;
 use crate::model::{FailureKind, Region};
 
@@ -14,12 +14,12 @@ const NOTABLE_STATES: [(&str, &str); 4] = [
     ("held_back", "held back from deletion"),
 ];
 
-pub(super) fn render(state: &State, now: &Zoned) -> String {
+pub(super) fn render(state: &DaemonState, now: &Zoned) -> String {
     let (role, working) = match state.role {
-        Role::Starting => ("starting", false),
-        Role::Standby { .. } => ("standby", false),
-        Role::Leader => ("leader", true),
-        Role::DryRun => ("dry run", true),
+        InstanceRole::Starting => ("starting", false),
+        InstanceRole::Standby { .. } => ("standby", false),
+        InstanceRole::Leader => ("leader", true),
+        InstanceRole::DryRun => ("dry run", true),
     };
     let mut parts = vec![role.to_owned()];
     if state.reload_failed {
@@ -28,7 +28,9 @@ pub(super) fn render(state: &State, now: &Zoned) -> String {
     // Without Kubernetes, the leader's name and the Nodes are old news.
     match (state.kubernetes_problem, &state.role) {
         (Some(problem), _) => parts.push(problem.to_owned()),
-        (None, Role::Standby { leader }) => parts.extend(leader.as_deref().map(leader_part)),
+        (None, InstanceRole::Standby { leader }) => {
+            parts.extend(leader.as_deref().map(leader_part))
+        }
         (None, _) if !state.nodes.is_empty() => parts.push(nodes_part(state)),
         (None, _) => {}
     }
@@ -51,7 +53,7 @@ fn leader_part(identity: &str) -> String {
     format!("the leader is {}", escape(&host))
 }
 
-fn nodes_part(state: &State) -> String {
+fn nodes_part(state: &DaemonState) -> String {
     let total: usize = state.nodes.values().sum();
     let plural = if total == 1 { "" } else { "s" };
     let notable: Vec<_> = NOTABLE_STATES
@@ -96,10 +98,10 @@ mod tests {
 
     use super::*;
 
-    fn line(role: Role, change: impl FnOnce(&mut State)) -> String {
-        let mut state = State {
+    fn line(role: InstanceRole, change: impl FnOnce(&mut DaemonState)) -> String {
+        let mut state = DaemonState {
             role,
-            ..State::default()
+            ..DaemonState::default()
         };
         state.regions.insert("east".parse().unwrap(), Reach::Up);
         change(&mut state);
@@ -107,22 +109,22 @@ mod tests {
         render(&state, &now.to_zoned(TimeZone::fixed(offset(1))))
     }
 
-    fn west_fails(state: &mut State, kind: FailureKind, since: &str) {
+    fn west_fails(state: &mut DaemonState, kind: FailureKind, since: &str) {
         let since = since.parse().unwrap();
         let kind = RegionTrouble::Failing(kind);
         let down = Reach::Down { kind, since };
         state.regions.insert("west".parse().unwrap(), down);
     }
 
-    fn standby(leader: &str) -> Role {
-        Role::Standby {
+    fn standby(leader: &str) -> InstanceRole {
+        InstanceRole::Standby {
             leader: Some(leader.to_owned()),
         }
     }
 
     #[test]
     fn a_leader_shows_its_nodes_and_regions_in_local_time() {
-        let line = line(Role::Leader, |state| {
+        let line = line(InstanceRole::Leader, |state| {
             state.nodes = [("ok", 11), ("stale", 1), ("held_back", 0)].into();
             west_fails(state, FailureKind::Unreachable, "2026-03-02T09:42:00Z");
         });
