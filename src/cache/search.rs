@@ -101,7 +101,7 @@ impl Search {
         scan.wait(need, queue)
     }
 
-    /// What it leaves to read only ever shrinks: a row that has changed since is the other scan's.
+    /// What it leaves to read only ever shrinks: a guest that has come since is the other scan's.
     fn scan_all(
         &mut self,
         since: Instant,
@@ -116,8 +116,7 @@ impl Search {
         }
         let is_large = known.guests.iter().nth(FEW).is_some();
         let is_unread = |it: &&CachedGuest| {
-            it.changed < since
-                && it.config.as_ref().is_none_or(|config| config.asked < since)
+            it.config.as_ref().map_or(it.changed, |config| config.asked) < since
                 && !(is_large && it.is_same_process_since(since))
         };
         let unread = Vec::from_iter(known.scannable().filter(is_unread));
@@ -134,7 +133,9 @@ impl Search {
             return ScanState::Busy;
         }
         if !is_busy {
-            let unread = unread.iter().map(|it| (it.row.place.clone(), since));
+            let unread = unread
+                .iter()
+                .map(|it| (it.row.place.clone(), since.max(it.changed)));
             scan.start(Some(since), unread.collect(), need, queue);
         }
         scan.wait(need, queue)

@@ -53,6 +53,12 @@ pub fn addresses(lookup: &mut Lookup, guest: &Match) -> Result<Option<AgentAddre
     };
     if is_partial && (lookup.now < seen + BOOTING || (is_young && guest.row.uptime > 0)) {
         answer = ask(lookup, guest, Some(fresh));
+        if let Some(AgentAddresses::Reported(addresses)) = &answer
+            && is_young
+            && lacks_the_first(node, addresses, &guest.config.macs)
+        {
+            answer = Some(AgentAddresses::Silent);
+        }
     }
     // Once the Node is initialised, its labels do not wait for a slow agent.
     match answer {
@@ -66,6 +72,21 @@ fn are_complete(node: &NodeView, addresses: &[GuestAddress], macs: &[Mac]) -> bo
     let has = |ip| addresses.iter().any(|address| address.ip == ip);
     let is_lease = |it: &GuestAddress| it.ip.is_ipv4() && it.kind(macs) < InterfaceKind::Other;
     addresses.iter().any(is_lease) && node.published_ips().next().is_none_or(has)
+}
+
+/// Whether the Node's first address has yet to come up: it is missing, and no new one is in its
+/// place. Once dropped it might never be first again, or be taken at all.
+fn lacks_the_first(node: &NodeView, addresses: &[GuestAddress], macs: &[Mac]) -> bool {
+    node.published_ips().next().is_some_and(|first| {
+        let is_successor = |it: &GuestAddress| {
+            it.ip.is_ipv4() == first.is_ipv4()
+                && it.kind(macs) < InterfaceKind::Other
+                && node.published_ips().all(|ip| ip != it.ip)
+        };
+        !addresses
+            .iter()
+            .any(|it| it.ip == first || is_successor(it))
+    })
 }
 
 fn ask(lookup: &mut Lookup, guest: &Match, since: Option<Instant>) -> Option<AgentAddresses> {

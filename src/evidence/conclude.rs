@@ -10,7 +10,7 @@ use super::matching::Match;
 use super::power::power;
 use super::presence::{Guest, Presence};
 use super::reason::Reason;
-use super::stop::{DeletionRule, Stop};
+use super::stop::{Awaited, DeletionRule, Stop};
 use super::witness::LastFound;
 use crate::cache::{Depth, Miss, POLL};
 use crate::config::Config;
@@ -39,7 +39,16 @@ pub fn conclude(
         let _ = lookup.listen();
     }
     let identity = match identify(lookup) {
-        Err(wait @ Stop::Wait(_)) => return Err(wait),
+        Err(wait @ Stop::Wait(_)) => {
+            // A scan may take minutes, and the clock of a lost host runs meanwhile.
+            if wait == Stop::Wait(Awaited::Scan)
+                && let Some(home) = lookup.home().filter(|_| lookup.is_watched())
+                && let Err(Miss::HostOffline(guest, host)) = lookup.guest_config(&home)
+            {
+                let _ = trail.host.judge(lookup, guest, host);
+            }
+            return Err(wait);
+        }
         Err(Stop::Unknown(Reason::HostOffline(guest, host, _), _)) if lookup.is_watched() => {
             let down = trail.host.judge(lookup, guest, host)?;
             return Ok(Presence::HostDown(Box::new(down)));

@@ -12,7 +12,7 @@ use super::lookup::Lookup;
 use super::obstacle::Obstacle;
 use super::reason::Reason;
 use super::stop::Stop;
-use crate::cache::{GuestId, Miss, OfflineReply, POLL};
+use crate::cache::{CachedGuest, GuestId, Miss, OfflineReply, POLL};
 use crate::model::{Host, Taint};
 
 /// For how long the lost host's silence counts.
@@ -124,16 +124,18 @@ impl HostWatch {
 
 /// What rules 5 and 6 can tell from the Node and the listing.
 fn check_eligible(lookup: &Lookup, guest: &GuestId) -> Result<(), Halt> {
-    let row = &lookup
-        .cache
-        .guest(guest)
-        .ok_or(Miss::NotListed(guest.clone()))?
-        .row;
-    match &row.lock {
-        _ if lookup.node.marks.keep => Err(Obstacle::Kept.into()),
-        _ if lookup.node.system_uuid.is_none() && lookup.node.home_record().is_none() => {
-            Err(Obstacle::NeverMatched.into())
+    let (node, cached) = (lookup.node, lookup.cache.guest(guest));
+    let CachedGuest { row, last_uuid, .. } = cached.ok_or(Miss::NotListed(guest.clone()))?;
+    // Its config cannot be read now, and a name alone may have led to it.
+    let is_its_own = match (node.system_uuid, last_uuid) {
+        (Some(own), Some(its)) => own.same_machine(*its),
+        (own, _) => {
+            lookup.home().as_ref() == Some(guest) && (own.is_some() || node.home_record().is_some())
         }
+    };
+    match &row.lock {
+        _ if node.marks.keep => Err(Obstacle::Kept.into()),
+        _ if !is_its_own => Err(Obstacle::NeverMatched.into()),
         _ if row.ha_managed => Err(Obstacle::HaGuest.into()),
         // A hibernated VM resumes with its mounts, and one that was migrating may have arrived.
         Some(lock) => Err(Obstacle::Locked(lock.clone()).into()),

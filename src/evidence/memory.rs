@@ -160,6 +160,9 @@ impl NodeMemory {
                 false => self.pace.refresh(now),
             }
         }
+        if old.home() != new.home() {
+            self.discard_proof();
+        }
         // An older listing may have the guest on another host, which would end the drain at once.
         if new.drain.is_some() && old.drain != new.drain {
             self.pace.refresh(now);

@@ -45,7 +45,7 @@ impl fmt::Display for Obstacle {
             Self::NotRecovered => "HA has not recovered any guest that it ran there",
             Self::NoQuorum => "the host that answers has no quorum",
             Self::Kept => return write!(f, "it is marked {}", Marks::KEEP),
-            Self::NeverMatched => "it has no UUID, and was never matched to a guest",
+            Self::NeverMatched => "that guest is not known to be its own",
             Self::HaGuest => "HA manages its guest, and is to start it on another host",
             Self::Locked(lock) => return write!(f, "its guest is locked ({lock}), and may yet go on from where it was"),
             Self::KubeletAlive => "its kubelet is not known to be silent",

@@ -35,15 +35,12 @@ pub fn power(lookup: &mut Lookup, guest: &Match) -> Result<Power, Stop> {
     }
     check_quorum(lookup, &guest.id.0, lock.is_some())?;
     // A hibernated VM resumes with its volumes mounted.
-    if lock.is_some() || lookup.node.is_ready() {
+    let Some(period) = lookup.out_of_service_after().filter(|_| lock.is_none()) else {
         lookup.pace.stopped_since = None;
         return Ok(Power::Stopped);
-    }
+    };
     let since = *lookup.pace.stopped_since.get_or_insert(lookup.now);
-    let Some(due) = lookup
-        .out_of_service_after()
-        .and_then(|after| since.checked_add(after))
-    else {
+    let Some(due) = since.checked_add(period) else {
         return Ok(Power::Stopped);
     };
     // Every reading of the period counts, so none is left out.

@@ -22,7 +22,7 @@ pub fn known_to(driver: &Driver) -> Option<Facts<'_>> {
     Some(Facts {
         config: &driver.regions.config,
         nodes: engine.nodes()?,
-        presence: Box::new(|node| Some(&engine.conclusion(&node.name)?.presence)),
+        presence: Box::new(|node| Some(&engine.current_conclusion(&node.name)?.presence)),
         static_addresses: static_addresses
             .filter(|(.., ips)| !ips.is_empty())
             .collect(),

@@ -125,6 +125,11 @@ impl Engine {
         self.tracked.get(name)?.memory.last_conclusion()
     }
 
+    /// The same, unless a new lookup is under way. Only this may be acted on.
+    pub fn current_conclusion(&self, name: &str) -> Option<&Conclusion> {
+        self.tracked.get(name)?.memory.conclusion().ok()
+    }
+
     /// Has it come to one conclusion about each of these Nodes, and write and say nothing.
     pub fn only_judge(&mut self, names: BTreeSet<NodeName>) {
         self.unjudged = Some(names);

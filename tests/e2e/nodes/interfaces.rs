@@ -102,3 +102,33 @@ fn a_node_without_an_address_is_told_why_once_and_is_not_ok() {
         ["InternalIP 192.0.2.2", "Hostname silent"],
     );
 }
+
+#[test]
+fn a_first_address_that_is_slow_to_come_up_after_a_reboot_stays_first() {
+    let world = world();
+    world.pve.allow_guest_agent();
+    let with_vpn = |guest: Guest| guest.interface("tailscale0", "", &["100.64.0.5/32"]);
+    let guest = with_vpn(Guest::vm(101, "vpn").addresses(&["192.0.2.50/24"]));
+    let node = without_node_ip(&world, guest).address("InternalIP", "100.64.0.5");
+    world.k8s.join(&node);
+    let _controller = world.start();
+    let before = world.k8s.wait_until_initialised("vpn").addresses;
+    assert_eq!(
+        before[..2],
+        ["InternalIP 100.64.0.5", "InternalIP 192.0.2.50"]
+    );
+
+    world.pve.stop(101);
+    world
+        .pve
+        .edit(101, |guest| guest.interface("tailscale0", "", &[]));
+    world.pve.log().clear();
+    world.pve.start(101);
+    let asked = || {
+        let paths = world.pve.log().paths();
+        paths.iter().filter(|it| it.contains("/agent/")).count()
+    };
+    wait_for_eq(|| asked() >= 2, true);
+
+    assert_eq!(world.k8s.wait_until_initialised("vpn").addresses, before);
+}

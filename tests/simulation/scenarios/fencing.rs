@@ -1,6 +1,6 @@
 //! The out-of-service taint for the Nodes of a host that HA has fenced, rule by rule.
 
-use proxmox_ccm::model::{EventReason, Marks};
+use proxmox_ccm::model::{EventReason, Marks, ProviderId};
 
 use super::*;
 use crate::cluster::Condition::{self, CutOff, Dead, Unplugged};
@@ -321,4 +321,26 @@ fn rule_6_a_node_that_is_kept_or_whose_lease_changes_is_left_alone() {
     let mut world = armed();
     world.at_once(copy(COPY, Health::NotReady));
     assert!(!world.much_later([Hide(COPY, true), pve1(Dead)]).is_freed());
+}
+
+#[test]
+fn a_namesake_on_the_fenced_host_does_not_stand_in_for_its_guest() {
+    let mut world = armed();
+    let id = ProviderId::Uuid(world.worker().system_uuid.unwrap());
+    world.at_once([StopController, DropRecord("worker".into())]);
+    world.store.edit("worker", |node| node.provider_id = id);
+    let namesake = Create(COPY, 1, "worker".into(), Make::Vm, Joins::Never);
+    world.after([Migrate(WORKER, 2), Hide(WORKER, true), namesake]);
+    assert!(!world.much_later([pve1(Dead), NewLeader]).is_freed());
+}
+
+#[test]
+fn a_new_leaders_clock_runs_while_it_scans_a_crowded_region() {
+    let mut world = armed();
+    world.at_once((1000..1600).map(|vmid| bystander(At(EAST, vmid), "other", Make::Vm)));
+    world.much_later([StopController, pve1(Dead)]);
+    world.delays.proxmox = Duration::from_millis(100);
+    world.delays.fixed = true;
+    world.at_once([NewLeader]).run(seconds(150));
+    assert!(world.is_freed());
 }

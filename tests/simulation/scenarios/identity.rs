@@ -262,3 +262,22 @@ fn a_config_that_did_not_match_is_read_again_though_the_listing_shows_no_change(
     world.after([SetRoute(EAST, 0, Route::Host(0))]);
     assert_eq!(world.worker().labels.get(label::HOST), Some("pve1"));
 }
+
+#[test]
+fn a_reused_vmid_whose_row_changes_during_the_search_is_read_before_a_name_counts() {
+    let mut world = empty();
+    world.at_once((1000..1050).map(|vmid| bystander(At(EAST, vmid), "other", Make::Vm)));
+    world.after([
+        bystander(WORKER, "old", Make::Vm),
+        bystander(COPY, "worker", Make::Container),
+    ]);
+    // A search, for a Node that matches nothing, reads them all.
+    world.after([vm(WITNESS, 0, "lost"), Hide(WITNESS, true)]);
+    world.after([DeleteNode("lost".into())]);
+    let successor = Create(WORKER, 2, "worker".into(), Make::Vm, Joins::Tainted);
+    world.at_once([StallStatistics(EAST, true), Destroy(WORKER), successor]);
+    world.at_once([rename(WORKER, "new")]).run(seconds(6));
+    world
+        .after([StallStatistics(EAST, false)])
+        .assert_initialised_as(WORKER);
+}

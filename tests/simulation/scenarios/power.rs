@@ -160,3 +160,13 @@ fn a_quorum_that_cannot_be_asked_holds_back_the_taint_and_no_other_node() {
             .all(|(name, notice)| &**name != "new" || !notice.warning)
     );
 }
+
+#[test]
+fn the_period_begins_when_the_node_could_get_the_taint() {
+    let mut world = lab();
+    world.after([Stop(WORKER)]).after([]).after([]);
+    world.config.lifecycle.out_of_service_after = Some(seconds(60));
+    world.at_once([Reload]).run(seconds(59));
+    assert_eq!(world.taints(), SHUT_DOWN);
+    assert_eq!(world.after([]).taints(), OUT_OF_SERVICE);
+}
