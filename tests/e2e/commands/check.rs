@@ -201,7 +201,12 @@ fn a_closed_pipe_ends_them_quietly() {
             .stderr(Stdio::piped())
             .output()
             .unwrap();
-        assert_eq!((outcome.status.code(), outcome.stderr), (Some(0), vec![]));
+        let stderr = String::from_utf8(outcome.stderr).unwrap();
+        // `status` names its files there, closed pipe or not.
+        let mut said = stderr
+            .lines()
+            .filter(|it| !it.starts_with("proxmox-ccm: read "));
+        assert_eq!((outcome.status.code(), said.next()), (Some(0), None));
     }
 }
 

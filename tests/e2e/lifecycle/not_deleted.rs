@@ -185,7 +185,7 @@ fn a_host_that_cannot_speak_for_the_cluster_deletes_and_taints_nothing() {
     scenarios.add("empty-list", NO_WITNESS, |pve| {
         pve.set_pmxcfs("pve1", Pmxcfs::NoGuests);
     });
-    scenarios.add("empty-after-the-listing", "its word is not taken", |pve| {
+    scenarios.add("empty-after-the-listing", "that it also lists", |pve| {
         pve.hide(VM);
         for vmid in [VM, WITNESS] {
             let free = Fault::json(json!({"data": vmid.to_string()}));
