@@ -12,7 +12,7 @@ use super::lookup::Lookup;
 use super::obstacle::Obstacle;
 use super::reason::Reason;
 use super::stop::Stop;
-use crate::cache::{CachedGuest, GuestId, Miss, OfflineReply, POLL};
+use crate::cache::{GuestId, Miss, OfflineReply, POLL};
 use crate::model::{Host, Taint};
 
 /// For how long the lost host's silence counts.
@@ -125,10 +125,16 @@ impl HostWatch {
 /// What rules 5 and 6 can tell from the Node and the listing.
 fn check_eligible(lookup: &Lookup, guest: &GuestId) -> Result<(), Halt> {
     let (node, cached) = (lookup.node, lookup.cache.guest(guest));
-    let CachedGuest { row, last_uuid, .. } = cached.ok_or(Miss::NotListed(guest.clone()))?;
-    // Its config cannot be read now, and a name alone may have led to it.
-    let is_its_own = match (node.system_uuid, last_uuid) {
-        (Some(own), Some(its)) => own.same_machine(*its),
+    let cached = cached.ok_or(Miss::NotListed(guest.clone()))?;
+    let row = &cached.row;
+    // Its config cannot be read now, and a name alone may have led to it. One from before its row
+    // changed may be another guest's.
+    let is_current = cached
+        .config
+        .as_ref()
+        .is_some_and(|it| it.asked >= cached.changed);
+    let is_its_own = match (node.system_uuid, cached.last_uuid.filter(|_| is_current)) {
+        (Some(own), Some(its)) => own.same_machine(its),
         (own, _) => {
             lookup.home().as_ref() == Some(guest) && (own.is_some() || node.home_record().is_some())
         }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::copies::check_runs_nowhere;
+use super::copies::{check_no_namesake, check_runs_nowhere};
 use super::lookup::Lookup;
 use super::matching::Match;
 use super::reason::Reason;
@@ -39,6 +39,10 @@ pub fn power(lookup: &mut Lookup, guest: &Match) -> Result<Power, Stop> {
         lookup.pace.stopped_since = None;
         return Ok(Power::Stopped);
     };
+    // Else the period would run again and again, only to end at the same copy.
+    if lookup.node.has_taint(Taint::SHUTDOWN) {
+        check_no_namesake(lookup)?;
+    }
     let since = *lookup.pace.stopped_since.get_or_insert(lookup.now);
     let Some(due) = since.checked_add(period) else {
         return Ok(Power::Stopped);

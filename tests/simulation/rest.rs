@@ -50,21 +50,24 @@ impl World {
         let rate = self.config.clusters.len() * QUERIES_FOR_A_REGION + nodes.sum::<usize>();
         let (queries, most) = (
             self.queries - queries,
-            rate * MINUTES_MEASURED + self.one_search(),
+            rate * MINUTES_MEASURED + self.searches(),
         );
         assert!(queries <= most, "{queries} queries at rest, not {most}");
         self.reached.insert("rest");
     }
 
-    /// A Node that matches nothing is searched for ever more rarely. No uptime vouches for a
+    /// Each Node that matches nothing is searched for ever more rarely. No uptime vouches for a
     /// stopped guest, and a few running ones are simply read.
-    fn one_search(&self) -> usize {
+    fn searches(&self) -> usize {
         let is_unmatched = |node: &Node| node.view.is_uninitialized() || node.view.record.is_none();
-        if !self.store.nodes.values().any(is_unmatched) {
-            return 0;
-        }
+        let unmatched = self
+            .store
+            .nodes
+            .values()
+            .filter(|it| is_unmatched(it))
+            .count();
         let running = self.guests().filter(|(_, guest)| guest.running).count();
-        self.guests().count() - running + running.min(FEW_GUESTS)
+        unmatched * (self.guests().count() - running + running.min(FEW_GUESTS))
     }
 
     fn resting_queries(&self, node: &Node) -> usize {

@@ -40,7 +40,9 @@ impl World {
             let view = &node.view;
             let is_ours = view.provider_id.is_proxmox()
                 && !(view.marks.keep || view.marks.ignore || view.terminating)
-                && !view.is_uninitialized();
+                && !view.is_uninitialized()
+                // With neither, no copy could be told.
+                && (view.system_uuid.is_some() || view.home_record().is_some());
             let runs = |(_, it): (_, &Guest)| it.running && (node.owns(it) || node.is_namesake(it));
             let is_down = node.home().is_some_and(|home| {
                 let cluster = &self.clusters[home.0];
