@@ -8,6 +8,8 @@ use crate::model::{GuestAddress, GuestConfig, LiveStatus, Row, Uuid, VmId, short
 
 /// Statistics pass through two caches of 2 s on their way into a listing.
 const STATISTICS_LAG: Duration = Duration::from_secs(5);
+/// Statistics that move are never older than this.
+const STATISTICS_AGE: Duration = Duration::from_secs(30);
 
 pub struct CachedGuest {
     pub row: Row,
@@ -157,8 +159,11 @@ impl Guests {
             known.same_process_at = previous.and_then(|it| it.checked_sub(STATISTICS_LAG));
         }
         // An uptime that only grew is no change. One that fell is a restart, or a new guest.
+        // So is one that is too short, after statistics that stood still while it fell.
+        let unchanged_for = now.saturating_duration_since(known.changed + STATISTICS_AGE);
+        let is_too_short = row.uptime > known.row.uptime && row.uptime < unchanged_for.as_secs();
         known.row.uptime = known.row.uptime.max(row.uptime);
-        if known.row != row {
+        if known.row != row || is_too_short {
             self.update(vmid, |known| {
                 if known.row.name != row.name {
                     known.listed_since = now;

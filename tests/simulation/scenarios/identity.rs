@@ -281,3 +281,26 @@ fn a_reused_vmid_whose_row_changes_during_the_search_is_read_before_a_name_count
         .after([StallStatistics(EAST, false)])
         .assert_initialised_as(WORKER);
 }
+
+#[test]
+fn a_guest_that_was_replaced_while_the_statistics_stood_still_is_read_again() {
+    let mut world = empty();
+    world.at_once([vm(WITNESS, 0, "witness"), vm(WORKER, 1, "worker")]);
+    world.run(seconds(30));
+    world
+        .at_once([StallStatistics(EAST, true)])
+        .run(seconds(60));
+    world.at_once([Destroy(WORKER), vm(WORKER, 1, "worker"), SILENCE]);
+    // Its uptime is now longer than the last one listed.
+    world
+        .after([])
+        .after([])
+        .after([])
+        .after([])
+        .requests
+        .clear();
+    world
+        .at_once([StallStatistics(EAST, false)])
+        .run(seconds(20));
+    assert!(world.requests.contains(&"config"));
+}
