@@ -30,7 +30,7 @@ impl Engine {
         {
             Some((old, tracked)) => tracked.memory.node_changed(old, &node, now),
             None => {
-                let mut tracked = Tracked::new(now);
+                let mut tracked = Box::new(Tracked::new(now));
                 tracked.writing = self.untrack(&name).is_some_and(|old| old.writing);
                 *self.counts.entry(tracked.state).or_default() += 1;
                 self.tracked.insert(name.clone(), tracked);
@@ -81,7 +81,7 @@ impl Engine {
         self.awaiting_budget.remove(name);
     }
 
-    fn untrack(&mut self, name: &NodeName) -> Option<Tracked> {
+    fn untrack(&mut self, name: &NodeName) -> Option<Box<Tracked>> {
         self.set_alarm(name, None);
         let tracked = self.tracked.remove(name)?;
         self.counts

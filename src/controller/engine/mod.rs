@@ -50,7 +50,8 @@ pub struct Engine {
     nodes: Nodes,
     /// False until the first list is whole: an absent witness would read as a missing one.
     synced: bool,
-    tracked: BTreeMap<NodeName, Tracked>,
+    /// Boxed, since a map that is filled in order stays half empty.
+    tracked: BTreeMap<NodeName, Box<Tracked>>,
     counts: BTreeMap<State, usize>,
     /// The Nodes with a drain annotation.
     drained: BTreeSet<NodeName>,
@@ -93,10 +94,10 @@ impl Engine {
 
     pub fn configure(&mut self, config: Arc<Config>, now: Instant) {
         let moved = self.cache.configure(&config, now);
-        for Tracked { memory, .. } in self.tracked.values_mut() {
-            memory.stir(now);
+        for tracked in self.tracked.values_mut() {
+            tracked.memory.stir(now);
             if moved {
-                memory.discard_proof();
+                tracked.memory.discard_proof();
             }
         }
         self.config = config;

@@ -63,6 +63,7 @@ impl Said {
         let only_adds = matches!(action, Action::Update(it) if it.labels.is_empty() && it.remove_taints.is_empty());
         last.retain(|(said, _)| only_adds && !hashes.contains(said));
         last.extend(hashes.into_iter().map(|it| (it, now)));
+        last.shrink_to_fit();
         notices
     }
 }
