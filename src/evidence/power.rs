@@ -33,16 +33,17 @@ pub fn power(lookup: &mut Lookup, guest: &Match) -> Result<Power, Stop> {
     if let Some(lock) = lock.filter(|lock| &***lock != "suspended") {
         return Err(Reason::Locked(guest.id.clone(), lock.clone()).into());
     }
-    check_quorum(lookup, &guest.id.0, lock.is_some())?;
     // A hibernated VM resumes with its volumes mounted.
-    let Some(period) = lookup.out_of_service_after().filter(|_| lock.is_none()) else {
+    let period = lookup.out_of_service_after().filter(|_| lock.is_none());
+    // Else the period would run again and again, only to end at the same copy.
+    if period.is_some() && lookup.node.has_taint(Taint::SHUTDOWN) {
+        check_no_namesake(lookup)?;
+    }
+    check_quorum(lookup, &guest.id.0, period.is_some())?;
+    let Some(period) = period else {
         lookup.pace.stopped_since = None;
         return Ok(Power::Stopped);
     };
-    // Else the period would run again and again, only to end at the same copy.
-    if lookup.node.has_taint(Taint::SHUTDOWN) {
-        check_no_namesake(lookup)?;
-    }
     let since = *lookup.pace.stopped_since.get_or_insert(lookup.now);
     let Some(due) = since.checked_add(period) else {
         return Ok(Power::Stopped);
@@ -56,8 +57,11 @@ pub fn power(lookup: &mut Lookup, guest: &Match) -> Result<Power, Stop> {
 }
 
 /// A host that is cut off calls a guest stopped that HA has started elsewhere.
-fn check_quorum(lookup: &mut Lookup, region: &Region, is_hibernated: bool) -> Result<(), Stop> {
-    let may_go_out_of_service = lookup.out_of_service_after().is_some() && !is_hibernated;
+fn check_quorum(
+    lookup: &mut Lookup,
+    region: &Region,
+    may_go_out_of_service: bool,
+) -> Result<(), Stop> {
     let will_taint =
         lookup.is_watched() && (!lookup.node.has_taint(Taint::SHUTDOWN) || may_go_out_of_service);
     for ask_quorum in [will_taint, true] {

@@ -87,6 +87,18 @@ fn rule_4_without_a_uuid_a_running_namesake_may_be_a_copy() {
 }
 
 #[test]
+fn a_stopped_guest_with_a_running_namesake_stays_in_service_and_comes_to_rest() {
+    let mut world = lab_with(Make::WithoutUuid, Joins::Tainted);
+    world.config.lifecycle.out_of_service_after = Some(seconds(30));
+    world.after([Reload]).at_once(copy(COPY, Health::Silent));
+    world.after([Stop(WORKER)]).after([]).come_to_rest();
+    assert_eq!(world.taints(), [Taint::SHUTDOWN]);
+    world.requests.clear();
+    world.after([]).assert_kept(is!(Namesake(_)));
+    assert!(!world.requests.contains(&"quorum"));
+}
+
+#[test]
 fn rule_4_a_record_of_another_machine_does_not_rule_out_a_namesake() {
     lab()
         .after([
