@@ -7,6 +7,7 @@ mod drain;
 mod helpers;
 mod lifecycle;
 mod nodes;
+mod remedies;
 mod rig;
 
 use std::sync::LazyLock;
