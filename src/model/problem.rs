@@ -26,7 +26,14 @@ impl Problem {
     pub fn advice(text: impl fmt::Display) -> String {
         let mut text = text.to_string();
         if let Some(flag) = INSTANCE_FLAG.get().filter(|_| !text.contains("--instance")) {
-            for command in ["setup", "check", "status"] {
+            for command in [
+                "setup",
+                "check",
+                "status",
+                "confirm-down",
+                "drain",
+                "undrain",
+            ] {
                 let named = format!("proxmox-ccm {flag} {command}");
                 text = text.replace(&format!("proxmox-ccm {command}"), &named);
             }
