@@ -1,9 +1,8 @@
-//! The questions for Proxmox. `Query::ask` blocks, so the caller runs it on a thread of its own.
+//! The questions for Proxmox, and their answers.
 
 use super::probe::{ProbeResult, VmidProbe};
 use crate::model::{
     Failure, GuestAddress, GuestConfig, HaGroups, Listing, LiveStatus, ManagerStatus, Place,
-    Proxmox,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -28,22 +27,4 @@ pub enum Answer {
     Status(Place, Result<LiveStatus, Failure>),
     Addresses(Place, Result<Vec<GuestAddress>, Failure>),
     Probe(VmidProbe, Result<Box<ProbeResult>, Failure>),
-}
-
-impl Query {
-    pub fn ask(&self, proxmox: &dyn Proxmox) -> Answer {
-        match self {
-            Self::Listing { ask_quorum } => Answer::Listing(proxmox.listing(*ask_quorum)),
-            Self::HaGroups => Answer::HaGroups(proxmox.ha_groups()),
-            Self::ManagerStatus => Answer::ManagerStatus(proxmox.manager_status()),
-            Self::RetryFailedUrl => {
-                proxmox.retry_failed_url();
-                Answer::RetriedUrl
-            }
-            Self::Config(place) => Answer::Config(place.clone(), proxmox.config(place)),
-            Self::Status(place) => Answer::Status(place.clone(), proxmox.status(place)),
-            Self::Addresses(place) => Answer::Addresses(place.clone(), proxmox.addresses(place)),
-            Self::Probe(probe) => Answer::Probe(*probe, probe.run(proxmox).map(Box::new)),
-        }
-    }
 }

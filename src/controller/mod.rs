@@ -1,6 +1,7 @@
 //! The engine, which decides, and the driver, which feeds it from Kubernetes and Proxmox and
 //! carries out its tasks.
 
+mod ask;
 mod certificates;
 mod driver;
 mod engine;
@@ -10,6 +11,7 @@ mod regions;
 mod run;
 mod writes;
 
+pub use ask::ask;
 pub use certificates::judge_requests;
 pub use driver::Driver;
 pub use engine::{Engine, MOST_WRITES_IN_FLIGHT, Outcome, Subject, Task, Write, wall_clock};

@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
+use super::ask::ask;
 use crate::backoff::Backoff;
 use crate::cache::{Answer, MOST_IN_FLIGHT, Query};
 use crate::config::{Cluster, Config};
@@ -84,7 +85,7 @@ impl Regions {
     pub async fn ask(&self, region: &Region, query: &Query) -> Option<Answer> {
         let asks_quorum = *query == Query::Listing { ask_quorum: true };
         let query = query.clone();
-        let answer = self.call(region, move |client| query.ask(client)).await?;
+        let answer = self.call(region, move |client| ask(&query, client)).await?;
         match &answer {
             // Quorum alone may be unreadable, which the Node that needs it says.
             Answer::Listing(Err(_)) if asks_quorum => {}

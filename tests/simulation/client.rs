@@ -7,6 +7,7 @@ use std::any::Any;
 use std::cell::{Cell, RefCell};
 
 use proxmox_ccm::cache::{Answer, Query};
+use proxmox_ccm::controller::ask;
 use proxmox_ccm::model::{
     Connection, Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, Listing, LiveStatus,
     ManagerStatus, Place, Proxmox, Quorum, VmId,
@@ -60,7 +61,7 @@ impl Call {
             unfinished: Cell::new(false),
             now,
         };
-        let answer = Some(self.query.ask(&client)).filter(|_| !client.unfinished.get());
+        let answer = Some(ask(&self.query, &client)).filter(|_| !client.unfinished.get());
         if answer.is_some() {
             self.url = client.url.get();
         }
