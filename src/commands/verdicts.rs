@@ -43,9 +43,9 @@ pub struct Verdicts<'a> {
 }
 
 pub async fn list_nodes(api: &Api) -> Result<Nodes, ApiError> {
-    let mut nodes = Nodes::new();
+    let mut nodes = Nodes::default();
     let keep = async |page: Vec<NodeView>| {
-        nodes.extend(page.into_iter().map(|node| (node.name.clone(), node)));
+        page.into_iter().for_each(|node| nodes.insert(node));
     };
     api.list_nodes(keep).await?;
     Ok(nodes)

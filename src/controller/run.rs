@@ -14,7 +14,7 @@ use super::engine::Engine;
 use super::maintenance::Maintenance;
 use super::regions::Regions;
 use crate::kubernetes::{Api, NodeChange, Term};
-use crate::model::{Host, Region};
+use crate::model::{Host, NodeView, Nodes, Region};
 use crate::monitor::Monitor;
 
 /// The loop shows the watchdog that it turns, even with nothing to do.
@@ -78,8 +78,8 @@ fn offline_hosts(engine: &Engine) -> BTreeMap<(Region, Host), usize> {
         let homes = engine
             .nodes()
             .into_iter()
-            .flatten()
-            .filter_map(|(_, node)| node.home());
+            .flat_map(Nodes::values)
+            .filter_map(NodeView::home);
         let guests =
             homes.filter_map(|(its, vmid)| region.guests.get(vmid).filter(|_| its == region.name));
         for host in guests

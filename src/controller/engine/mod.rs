@@ -50,7 +50,7 @@ pub struct Engine {
     nodes: Nodes,
     /// False until the first list is whole: an absent witness would read as a missing one.
     synced: bool,
-    /// Boxed, since a map that is filled in order stays half empty.
+    /// Boxed, as the Nodes are.
     tracked: BTreeMap<NodeName, Box<Tracked>>,
     counts: BTreeMap<State, usize>,
     /// The Nodes with a drain annotation.
@@ -75,7 +75,7 @@ impl Engine {
             dry_run,
             unjudged: None,
             cache,
-            nodes: Nodes::new(),
+            nodes: Nodes::default(),
             synced: false,
             tracked: BTreeMap::new(),
             counts: State::iter().map(|state| (state, 0)).collect(),
@@ -294,6 +294,10 @@ impl Engine {
         }
         if self.dry_run {
             for action in plan.actions {
+                // Else it would be proven gone again and again, for as long as it stays.
+                if let (Action::Delete(_), Some(node)) = (&action, self.nodes.get_mut(name)) {
+                    node.terminating = true;
+                }
                 self.say_once(&subject, Notice::info(format!("dry run: would {action}")));
             }
         } else if let Some(action) = plan.actions.into_iter().next() {

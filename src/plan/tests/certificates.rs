@@ -138,8 +138,9 @@ impl Scene {
             Some(Presence::Present(_)) => self.guest().static_addresses.to_vec(),
             _ => Vec::new(),
         };
-        let nodes = [&self.node, &self.other].map(|node| (node.name.clone(), node.clone()));
-        let (nodes, region) = (Nodes::from(nodes), lab());
+        let (mut nodes, region) = (Nodes::default(), lab());
+        nodes.insert(self.node.clone());
+        nodes.insert(self.other.clone());
         let presence = |node: &NodeView| match node.name == self.node.name {
             true => self.presence.as_ref(),
             false => self.others_presence.as_ref(),

@@ -24,7 +24,9 @@ fn it_logs_each_change_once_and_neither_writes_nor_touches_the_lease() {
 
     let controller = world.launch().through(&proxy).flag("--dry-run").start();
     controller.wait_for_log("Node gone: dry run: would delete");
+    world.pve.log().clear();
     world.outlast_a_deletion();
+    assert_eq!(world.pve.log().count("nextid"), 0, "it is proven once");
     assert_eq!(controller.terminate(), Some(0));
 
     let changes = [
