@@ -17,6 +17,8 @@ pub struct CachedGuest {
     pub changed: Instant,
     /// Since when every listing has had this VMID under this name.
     pub listed_since: Instant,
+    /// When its uptime was last seen to move.
+    uptime_moved: Instant,
     /// From the last config that could be read.
     pub last_uuid: Option<Uuid>,
     pub config: Option<Reading<GuestConfig>>,
@@ -141,6 +143,7 @@ impl Guests {
                 row,
                 changed: now,
                 listed_since: now,
+                uptime_moved: now,
                 last_uuid: None,
                 same_process_at: None,
                 config,
@@ -159,11 +162,12 @@ impl Guests {
             known.same_process_at = previous.and_then(|it| it.checked_sub(STATISTICS_LAG));
         }
         // An uptime that only grew is no change. One that fell is a restart, or a new guest.
-        // So is one that is too short, after statistics that stood still while it fell.
-        let unchanged_for = now.saturating_duration_since(known.changed + STATISTICS_AGE);
-        let is_too_short = row.uptime > known.row.uptime && row.uptime < unchanged_for.as_secs();
+        // It may also have fallen unseen, while the statistics stood still or no listing came.
+        let may_have_fallen = row.uptime != known.row.uptime
+            && now > std::mem::replace(&mut known.uptime_moved, now) + STATISTICS_AGE
+            && !spans(known.changed);
         known.row.uptime = known.row.uptime.max(row.uptime);
-        if known.row != row || is_too_short {
+        if known.row != row || may_have_fallen {
             self.update(vmid, |known| {
                 if known.row.name != row.name {
                     known.listed_since = now;

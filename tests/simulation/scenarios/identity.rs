@@ -284,23 +284,22 @@ fn a_reused_vmid_whose_row_changes_during_the_search_is_read_before_a_name_count
 
 #[test]
 fn a_guest_that_was_replaced_while_the_statistics_stood_still_is_read_again() {
-    let mut world = empty();
-    world.at_once([vm(WITNESS, 0, "witness"), vm(WORKER, 1, "worker")]);
-    world.run(seconds(30));
-    world
-        .at_once([StallStatistics(EAST, true)])
-        .run(seconds(60));
-    world.at_once([Destroy(WORKER), vm(WORKER, 1, "worker"), SILENCE]);
-    // Its uptime is now longer than the last one listed.
-    world
-        .after([])
-        .after([])
-        .after([])
-        .after([])
-        .requests
-        .clear();
-    world
-        .at_once([StallStatistics(EAST, false)])
-        .run(seconds(20));
-    assert!(world.requests.contains(&"config"));
+    for replaced_after in [1, 60].map(seconds) {
+        let mut world = empty();
+        world.at_once([vm(WORKER, 1, "worker")]).run(seconds(30));
+        world
+            .at_once([StallStatistics(EAST, true)])
+            .run(replaced_after);
+        world.at_once([
+            Destroy(WORKER),
+            bystander(WORKER, "worker", Make::Vm),
+            Migrate(WORKER, 1),
+        ]);
+        world.config.controllers.lifecycle = false;
+        // Its uptime is then longer than the last one listed.
+        world.at_once([Reload]).run(seconds(180));
+        world
+            .after([StallStatistics(EAST, false)])
+            .assert_kept(is!(OtherMachine(_)));
+    }
 }
