@@ -234,7 +234,7 @@ pub fn await_listing(
 ) -> Result<(), Miss> {
     let listed = lookup.membership(region, false).map(drop);
     if lookup.is_joining() && listed == Err(Miss::Wait) {
-        let (node, need) = (lookup.node, lookup.fresh());
+        let (node, need) = (lookup.node, lookup.live());
         let region = lookup.cache.region(region)?;
         for vmid in likely {
             if region.guests.get(vmid).is_some_and(|it| it.row.running)

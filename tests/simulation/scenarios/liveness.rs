@@ -173,6 +173,19 @@ fn three_unmatched_nodes_among_5000_guests_come_to_rest() {
 }
 
 #[test]
+fn a_node_that_cannot_join_comes_to_rest_with_two_regions_too() {
+    let mut world = empty();
+    world.at_once([StopController, worker(Make::Vm, Joins::Tainted)]);
+    world.after(copy(At(WEST, 100), Health::Ready));
+    world.at_once([NewLeader]).run(30 * MINUTE);
+    world.assert_uninitialised(is!(Ambiguous(_)));
+    let mut requests = world.requests_in(5 * MINUTE);
+    requests.retain(|what| !["listing", "HA groups"].contains(what));
+    requests.sort();
+    assert_eq!(requests, ["config", "config", "status", "status"]);
+}
+
+#[test]
 fn ten_deleted_nodes_that_a_finalizer_holds_cost_nothing() {
     let mut world = crowd(50, 20).with_latency(10);
     world.at_once((0..10).map(|index| Finalizer(format!("guest-{index}"), true)));
