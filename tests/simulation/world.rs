@@ -9,7 +9,7 @@ use proxmox_ccm::cache::{Answer, Query};
 use proxmox_ccm::config::{self, Config, Credentials, TagRule, Trust};
 use proxmox_ccm::controller::{Engine, Outcome, Task, Write};
 use proxmox_ccm::evidence::Heartbeat;
-use proxmox_ccm::model::{FailureKind, NodeName, Notice, Secret, label};
+use proxmox_ccm::model::{FailureKind, NodeName, Notice, Secret};
 use proxmox_ccm::plan::Action;
 
 use crate::change::Change;
@@ -330,7 +330,7 @@ impl World {
         if let (Query::Probe(_), Some((requests, _))) = (&call.query, &mut self.ambush) {
             *requests -= 1;
             if let Some((_, change)) = self.ambush.take_if(|(requests, _)| *requests == 0) {
-                self.reached.insert("a change inside an inquiry");
+                self.reached.insert("a change inside a probe");
                 self.apply(change);
             }
         }
@@ -405,8 +405,9 @@ impl World {
         }
         self.judge(write);
         self.writes.push((self.now, write.clone()));
-        // A balancer before hosts that disagree moves a guest to and fro, and each move is news.
-        if matches!(&write.action, Action::Update(it) if it.labels.contains_key(label::HOST)) {
+        // Each new label is news, even where a balancer before hosts that disagree moves a guest
+        // to and fro.
+        if matches!(&write.action, Action::Update(it) if !it.labels.is_empty()) {
             self.store.nodes.get_mut(&write.node.name).unwrap().changed = self.now;
         }
         self.store.commit(write)

@@ -25,6 +25,8 @@ impl World {
             Ok("exempt: a guest booted in seconds of quorum that its host's new LRM missed")
         } else if guest.running && cluster.passes_for_fenced(guest.host) {
             Ok("exempt: an LRM stopped while cut off, whose old resource was moved by hand")
+        } else if guest.running && cluster.missed_the_rearming(guest.host) {
+            Ok("exempt: an LRM stopped while cut off, just after HA was disarmed")
         } else if guest.running {
             Err("its guest runs".into())
         } else if is_lost && guest.lock.is_some() {
@@ -79,7 +81,13 @@ impl Cluster {
             && self.rights == Rights::SysAudit
     }
 
-    /// The one way in which a host that never reset leaves just what a fenced one does.
+    /// It took the freezing of its resources with it, and never wrote a word of that.
+    fn missed_the_rearming(&self, host: usize) -> bool {
+        let is_rearmed = self.files_on(host).disarmed && !self.database.ha.disarmed;
+        self.ha.lrms[host].disarmed_unheard && is_rearmed
+    }
+
+    /// The other way in which a host that never reset leaves just what a fenced one does.
     fn passes_for_fenced(&self, host: usize) -> bool {
         let (files, lrm) = (&self.database.ha, &self.ha.lrms[host]);
         let is_moved_by_hand = |(vmid, result): (&u32, &&str)| {

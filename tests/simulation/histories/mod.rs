@@ -1,7 +1,7 @@
 //! Thousands of random histories, each of which has to keep the invariants and converge.
 //!
 //! `SIMULATION_SEED=n` runs one history and prints it with every request. `SOAK_HISTORIES=n` runs
-//! that many.
+//! that many, and a quarter as many with HA. `SOAK_FROM=n` is their first seed.
 
 mod crowd;
 mod fencing;
@@ -22,7 +22,7 @@ const HISTORIES: u64 = 2000;
 /// too much for all.
 const CROWDED: u64 = 200;
 const RESTED: u64 = 4;
-const MOST_FAILURES: usize = 8;
+const MOST_FAILURES: usize = 20;
 
 /// A run that reaches one of these in under 1% of its histories shows too little.
 const MUST_REACH: [&str; 13] = [
@@ -35,7 +35,7 @@ const MUST_REACH: [&str; 13] = [
     "a stale ID",
     "a shutdown taint",
     "out of service",
-    "a change inside an inquiry",
+    "a change inside a probe",
     "a Node kept for a copy behind a reused VMID",
     "a Node that a finalizer holds",
     "rest",
@@ -49,30 +49,33 @@ const MUST_REACH_WITH_HA: [&str; 3] = [
 
 #[test]
 fn no_history_harms_a_living_node_and_each_converges() {
-    live_many(live, HISTORIES, &MUST_REACH);
+    live_many(live, histories(), &MUST_REACH);
 }
 
 #[test]
 fn no_history_of_lost_hosts_taints_a_running_vm_or_forgets_a_fenced_one() {
-    live_many(live_with_ha, HISTORIES / 4, &MUST_REACH_WITH_HA);
+    live_many(live_with_ha, histories() / 4, &MUST_REACH_WITH_HA);
+}
+
+fn setting(name: &str) -> Option<u64> {
+    Some(std::env::var(name).ok()?.parse().expect(name))
+}
+
+fn histories() -> u64 {
+    setting("SOAK_HISTORIES").unwrap_or(HISTORIES)
 }
 
 fn live_many(live: fn(u64, bool) -> BTreeSet<&'static str>, count: u64, must_reach: &[&str]) {
-    let setting = |name| {
-        std::env::var(name)
-            .ok()
-            .map(|text| text.parse().expect(name))
-    };
     if let Some(seed) = setting("SIMULATION_SEED") {
         live(seed, true);
         return;
     }
-    let count = setting("SOAK_HISTORIES").unwrap_or(count);
-    let (next, reached) = (AtomicU64::new(0), Mutex::new(BTreeMap::<_, u64>::new()));
+    let first = setting("SOAK_FROM").unwrap_or(0);
+    let (next, reached) = (AtomicU64::new(first), Mutex::new(BTreeMap::<_, u64>::new()));
     let failed = Mutex::new(Vec::new());
     let work = || loop {
         let seed = next.fetch_add(1, Ordering::Relaxed);
-        if seed >= count || failed.lock().unwrap().len() >= MOST_FAILURES {
+        if seed >= first + count || failed.lock().unwrap().len() >= MOST_FAILURES {
             return;
         }
         match catch_unwind(|| live(seed, false)) {

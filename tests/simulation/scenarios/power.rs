@@ -71,6 +71,20 @@ fn no_taint_comes_during_a_backup_or_while_a_copy_runs() {
 }
 
 #[test]
+fn a_reading_that_was_taken_minutes_ago_gives_no_taint() {
+    let mut world = silent();
+    world
+        .at_once(copy(COPY, Health::Silent))
+        .after([Stop(WORKER)]);
+    world.run(seconds(1800));
+    // Only the copy's row changes, so the worker's own VM is still remembered as stopped.
+    world.at_once([StallHost(EAST, 1, true), Start(WORKER), Stop(COPY)]);
+    let writes = world.writes.len();
+    assert_eq!(world.after([]).taints(), NONE);
+    assert_eq!(world.writes.len(), writes);
+}
+
+#[test]
 fn out_of_service_comes_after_the_period_and_goes_once_the_guest_runs() {
     let mut world = silent();
     world.at_once([Stop(WORKER)]).run(seconds(60));

@@ -30,7 +30,7 @@ fn the_witness_is_looked_up_on_the_connection_that_gives_the_proof() {
     let mut world = lab();
     world.after([bystander(At(STRANGER, 100), "witness", Make::Vm), SILENCE]);
     world.apply(Hide(WORKER, true));
-    // The 403 for quorum ends a connection, so the rest of each inquiry goes astray, and nothing else.
+    // The 403 for quorum ends a connection, so the rest of each probe goes astray, and nothing else.
     for millisecond in 0..20_000 {
         if millisecond % 1000 == 0 {
             world.ambush = Some((1, ASTRAY));
