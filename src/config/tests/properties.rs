@@ -44,6 +44,14 @@ fn a_duration_is_as_go_prints_it_and_has_a_unit() {
         ("90s", 90_000),
         ("1m30.5s", 90_500),
         ("1.5h", 5_400_000),
+        ("1.5h30m", 7_200_000),
+        (".5s", 500),
+        ("1.s", 1_000),
+        ("+30s1m", 90_000),
+        ("0.1s0.2s", 300),
+        ("2000\u{3bc}s", 2),
+        ("2000\u{b5}s", 2),
+        ("1 hour 30 mins", 5_400_000),
         ("2h0m0s", 7_200_000),
     ] {
         assert_eq!(duration::parse(text), Ok(Duration::from_millis(millis)));
