@@ -37,7 +37,8 @@ async fn run(
         notices,
     }: Invocation,
 ) -> ExitCode {
-    if let Some(name) = Layout::new(&options).unit_instance() {
+    let instance = options.instance.clone();
+    if let Some(name) = instance.or_else(|| Layout::new(&options).unit_instance()) {
         Problem::advise_for_instance(&name);
     }
     let Some(command) = command else {

@@ -64,7 +64,7 @@ fn lockout(path: &Path, may_read: bool) -> Option<Problem> {
     let remedy = if is_in_its_folder(path) {
         format!("run: {}", sharing(&name))
     } else {
-        format!("name a copy instead: install -m 640 {name} {FOLDER}/")
+        format!("copy it with `install -m 640 {name} {FOLDER}/`, and name the copy in its place")
     };
     let what = format!("the service's user cannot read {name}");
     Some(Problem::new(what, remedy))
@@ -179,7 +179,9 @@ mod tests {
         for (path, may_read) in [("/etc/pve/pve-root-ca.pem", false), ("/root/ca", true)] {
             assert_eq!(
                 remedy(path, may_read).unwrap(),
-                format!("name a copy instead: install -m 640 {path} /etc/proxmox-ccm/")
+                format!(
+                    "copy it with `install -m 640 {path} /etc/proxmox-ccm/`, and name the copy in its place"
+                )
             );
         }
     }

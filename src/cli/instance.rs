@@ -1,31 +1,39 @@
 //! The flags that systemd gives the service, or one instance of it.
 
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::config::text;
+use crate::model::Problem;
 use crate::service::{DEFAULT_KUBECONFIG, FOLDER, SERVICE};
 
 /// Where each unit has its `ARGS`.
 pub const DEFAULTS: &str = "/etc/default";
 
 /// Stands for `proxmox-ccm.service` itself. No instance can be called so: its folder is the main one.
-pub const MAIN_INSTANCE: &str = ".";
+pub const MAIN_INSTANCE: &str = Problem::MAIN_INSTANCE;
+
+/// The unit that `--instance NAME` means.
+pub fn unit_of(name: &str) -> String {
+    match name {
+        MAIN_INSTANCE => SERVICE.into(),
+        name => format!("{SERVICE}@{name}"),
+    }
+}
+
+/// Where that unit has its `ARGS`.
+pub fn file(defaults: &Path, name: &str) -> PathBuf {
+    defaults.join(unit_of(name))
+}
 
 /// Those of `proxmox-ccm@NAME.service`.
 pub fn flags(defaults: &Path, name: &str) -> Result<Vec<String>, String> {
-    let (mut flags, file) = match name {
-        MAIN_INSTANCE => (
-            vec![format!("--kubeconfig={DEFAULT_KUBECONFIG}")],
-            SERVICE.into(),
-        ),
-        name if is_valid(name) => (
-            vec![
-                format!("--cloud-config={FOLDER}/{name}/config.yaml"),
-                format!("--kubeconfig={FOLDER}/{name}/kubeconfig"),
-            ],
-            format!("{SERVICE}@{name}"),
-        ),
+    let mut flags = match name {
+        MAIN_INSTANCE => vec![format!("--kubeconfig={DEFAULT_KUBECONFIG}")],
+        name if is_valid(name) => vec![
+            format!("--cloud-config={FOLDER}/{name}/config.yaml"),
+            format!("--kubeconfig={FOLDER}/{name}/kubeconfig"),
+        ],
         name => {
             return Err(format!(
                 "--instance {name:?}: write the NAME of {SERVICE}@NAME, in letters, digits, '-', \
@@ -33,7 +41,7 @@ pub fn flags(defaults: &Path, name: &str) -> Result<Vec<String>, String> {
             ));
         }
     };
-    let path = defaults.join(file);
+    let path = file(defaults, name);
     let within = |problem: &str| format!("{}: {problem}", path.display());
     match text::read(&path) {
         Ok(text) => flags.extend(args(&text).ok_or_else(|| within("close the quotes of ARGS"))?),

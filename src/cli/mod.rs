@@ -20,7 +20,7 @@ use argh::{ArgsInfo, FromArgs};
 
 pub use commands::*;
 use flags::Flags;
-pub use instance::MAIN_INSTANCE;
+pub use instance::{MAIN_INSTANCE, unit_of};
 pub use options::Options;
 use syntax::CommandLine;
 
@@ -72,22 +72,27 @@ fn read(args: &[String], defaults: &Path) -> Result<Invocation, Exit> {
         let version = env!("CARGO_PKG_VERSION");
         return Err(Exit::answer(&format!("{PROGRAM} {version}")));
     }
-    let invocation = || {
-        let command = command(&typed)?;
-        let of_instance = match typed.get("--instance").filter(|name| !name.is_empty()) {
-            Some(name) => instance::flags(defaults, name)?,
-            None => Vec::new(),
-        };
-        // The last value wins, so what is typed overrules the instance.
-        let all = [&of_instance, args].concat();
-        let line = CommandLine::read(&all)?;
+    let command = command(&typed).map_err(Exit::mistake)?;
+    let invocation = |args: &[String]| -> Result<_, String> {
+        let line = CommandLine::read(args)?;
         Ok(Invocation {
-            command,
+            command: command.clone(),
             options: options(&line)?,
             notices: framework::notices(&line.inherited)?,
         })
     };
-    invocation().map_err(Exit::mistake)
+    let Some(name) = typed.get("--instance").filter(|name| !name.is_empty()) else {
+        return invocation(args).map_err(Exit::mistake);
+    };
+    let of_instance = instance::flags(defaults, name).map_err(Exit::mistake)?;
+    // The last value wins, so what is typed overrules the instance.
+    invocation(&[&of_instance, args].concat()).map_err(|why| {
+        let file = instance::file(defaults, name);
+        Exit::mistake(match invocation(args) {
+            Ok(_) => format!("ARGS in {}: {why}", file.display()),
+            Err(_) => why,
+        })
+    })
 }
 
 /// What systemd starts that unit with. `None` if its flags are unreadable or bad.

@@ -115,6 +115,30 @@ fn an_instance_stands_for_its_files_and_flags_and_what_is_typed_wins() {
     };
     expected.election.name = "prod".into();
     assert_eq!(read(&args, folder.path()).unwrap().options, expected);
+
+    let path = folder.path().join("proxmox-ccm@prod");
+    std::fs::write(&path, "ARGS=--dry-rum").unwrap();
+    let said = read(&args, folder.path()).unwrap_err().text;
+    assert!(said.contains(&format!("{}: unknown flag", path.display())));
+}
+
+#[test]
+fn advice_names_the_instance_once_in_every_command_and_unit() {
+    let advice = |name, text: &str| crate::model::Problem::advice_for(Some(name), text);
+    for command in CommandSpec::all() {
+        let named = format!("proxmox-ccm --instance prod {}", command.name());
+        let plain = format!("proxmox-ccm {}", command.name());
+        assert_eq!(
+            [advice("prod", &plain), advice("prod", &named)],
+            [&*named; 2]
+        );
+    }
+    let (plain, named) = (
+        "systemctl reload proxmox-ccm",
+        "systemctl reload proxmox-ccm@prod",
+    );
+    assert_eq!([advice("prod", plain), advice("prod", named)], [named; 2]);
+    assert_eq!(advice(MAIN_INSTANCE, plain), plain);
 }
 
 #[test]

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::host::{self, Found, Refusal};
 use super::in_use::InUse;
 use super::output;
-use super::terminal::{Progress, Style, count};
+use super::terminal::{Progress, Style, complain, count};
 use super::verdicts::{self, Judge, Verdict};
 use crate::cli::{ConfirmDownArgs, Options, Output};
 use crate::config::Config;
@@ -62,7 +62,7 @@ pub async fn run(options: &Options, args: &ConfirmDownArgs) -> ExitCode {
                 json!({"error": refusal.problem.to_string()})
             ));
         }
-        (Err(refusal), Output::Text) => output::complain(&escape(&refusal.problem.to_string())),
+        (Err(refusal), Output::Text) => complain(&refusal.problem.to_string()),
     }
     ExitCode::from(match outcome {
         Ok((_, nodes)) => u8::from(apply && nodes.iter().any(|it| it.result == Fate::Unfinished)),
@@ -103,7 +103,7 @@ async fn confirm(
                 "{} is not powered off: it answers that guest {vmid} is running",
                 found.name
             ),
-            "switch it off, or bring it back into the cluster",
+            "power it off and run this again, or bring it back into the cluster",
         )
         .into());
     }
@@ -116,8 +116,8 @@ fn check_offline(Found { name, listing, .. }: &Found) -> Result<(), Problem> {
     if !listing.has_quorum() {
         return Err(Problem::new(
             format_args!("no host answers with quorum, so none can tell that {name} is gone"),
-            "run `pvecm status` on a host that is up. With only half of the hosts up, the token \
-             needs Sys.Audit to see that they have quorum",
+            "bring hosts back until `pvecm status` shows quorum. If it does already, the token \
+             needs Sys.Audit to see that, and `proxmox-ccm check` shows how to grant it",
         ));
     }
     if listing

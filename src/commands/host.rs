@@ -103,7 +103,7 @@ async fn among(clusters: Vec<&Cluster>, name: &str) -> Result<Found, Refusal> {
         let listing = listing.map_err(|problem| {
             let problem = problem.within(format_args!("region {region} cannot be read"));
             match several {
-                true => Problem::new(problem.what, format!("name the region: REGION/{name}")),
+                true => Problem::new(problem.what, format!("if {name} is in another region, write it as REGION/{name}. Else see `proxmox-ccm check`")),
                 false => problem,
             }
         })?;
@@ -140,5 +140,5 @@ pub async fn list(client: &Arc<Client>) -> Result<Listing, Problem> {
     let listing = tokio::task::spawn_blocking(move || client.listing(true)).await;
     listing
         .map_err(Problem::without_fix)?
-        .map_err(Problem::without_fix)
+        .map_err(|failure| Problem::clone(&failure.problem))
 }

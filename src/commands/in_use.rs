@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::layout::{Layout, lease_flags};
-use super::output;
+use super::terminal::complain;
 use crate::cli::{self, Options};
 use crate::kubernetes::kubeconfig::Source;
 use crate::model::Problem;
-use crate::model::text::{escape, quoted};
-use crate::service::{DEFAULT_KUBECONFIG, FOLDER, SERVICE};
+use crate::model::text::quoted;
+use crate::service::{DEFAULT_KUBECONFIG, FOLDER};
 
 pub struct InUse {
     pub config: String,
@@ -49,7 +49,7 @@ impl InUse {
             .iter()
             .map(|problem| format!("warning: {problem}"));
         for line in were_read.then_some(files).into_iter().chain(warning) {
-            output::complain(&escape(&line));
+            complain(&line);
         }
     }
 
@@ -88,10 +88,7 @@ fn compare(options: &Options, source: &Source, service: &Options) -> Option<Prob
         return None;
     };
     let instance = service.instance.as_deref().unwrap_or_default();
-    let unit = match instance {
-        cli::MAIN_INSTANCE => SERVICE.into(),
-        name => format!("{SERVICE}@{name}"),
-    };
+    let unit = cli::unit_of(instance);
     Some(Problem::new(
         format!("the service {unit} {what}"),
         format!("to see what it sees, give --instance {instance} and no other files or flags"),

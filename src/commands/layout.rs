@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::cli::Options;
+use crate::cli::{self, Options};
 use crate::config::Election;
 use crate::model::text::quoted;
 use crate::service::{DEFAULT_CONFIG, DEFAULT_KUBECONFIG, FOLDER, SERVICE};
@@ -11,6 +11,9 @@ pub struct Layout {
     pub config: PathBuf,
     /// Never `$KUBECONFIG`, which in an admin's shell is the admin's own.
     pub kubeconfig: PathBuf,
+    /// The name after `--instance`, if no other flag replaces one of that unit's files.
+    given_instance: Option<String>,
+    lease_flags: String,
 }
 
 impl Layout {
@@ -18,7 +21,14 @@ impl Layout {
         let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.into());
         let config = absolute(&options.cloud_config);
         let kubeconfig = options.kubeconfig.as_deref().map(absolute);
+        let has_these_files = |name: &String| {
+            cli::options_of_service(Some(name)).is_some_and(|unit| {
+                unit.cloud_config == options.cloud_config && unit.kubeconfig == options.kubeconfig
+            })
+        };
         Self {
+            given_instance: options.instance.clone().filter(has_these_files),
+            lease_flags: lease_flags(&options.election),
             kubeconfig: kubeconfig.unwrap_or_else(|| config.with_file_name("kubeconfig")),
             config,
         }
@@ -35,9 +45,19 @@ impl Layout {
         Some(folder.file_name()?.to_string_lossy().into())
     }
 
-    /// The command line for `words`, with the flags that these paths need.
+    /// The config's name, unless that is `config.yaml`. Its folder may then hold a second config.
+    pub fn unusual_name(&self) -> Option<String> {
+        let name = self
+            .config
+            .file_name()
+            .filter(|name| *name != "config.yaml");
+        Some(name?.to_string_lossy().into())
+    }
+
+    /// The command line for `words`, with the flags that these paths and this Lease need.
     pub fn command(&self, words: &str) -> String {
         let mut line = format!("proxmox-ccm {words}").trim_end().to_owned();
+        line += &self.lease_flags;
         if let Some(name) = self.unit_instance() {
             return format!("{line} --instance {}", quoted(&name));
         }
@@ -73,15 +93,15 @@ impl Layout {
     /// The systemd unit that reads these files.
     pub fn unit(&self) -> Option<String> {
         match self.unit_instance() {
-            Some(name) => Some(format!("{SERVICE}@{name}")),
+            Some(name) => Some(cli::unit_of(&name)),
             None => self.is_in(Path::new(FOLDER)).then(|| SERVICE.into()),
         }
     }
 
     /// The NAME of the `proxmox-ccm@NAME` that reads these files.
     pub fn unit_instance(&self) -> Option<String> {
-        let name = self.instance();
-        name.filter(|name| self.is_in(&Path::new(FOLDER).join(name)))
+        let is_its_folder = |name: &String| self.is_in(&Path::new(FOLDER).join(name));
+        (self.given_instance.clone()).or_else(|| self.instance().filter(is_its_folder))
     }
 
     fn is_in(&self, folder: &Path) -> bool {

@@ -76,7 +76,8 @@ impl Leader {
                 format!(
                     "another kind of controller holds the Lease, as {holder}, so proxmox-ccm stands by"
                 ),
-                "to change over, stop that controller",
+                "to change over, stop that controller: scale its Deployment to 0, or make its \
+                 DaemonSet select no Node",
             )),
         }
     }

@@ -2,6 +2,8 @@
 
 use std::io::{self, ErrorKind, Write};
 
+use super::terminal::complain;
+
 /// Writes a line to standard output. A closed pipe is no error: `| head` is a normal thing to do.
 pub fn print(line: &str) {
     match writeln!(io::stdout().lock(), "{line}") {
@@ -10,9 +12,4 @@ pub fn print(line: &str) {
         }
         _ => {}
     }
-}
-
-/// Writes a line to standard error, under the program's name.
-pub fn complain(problem: &str) {
-    let _ = writeln!(io::stderr().lock(), "proxmox-ccm: {problem}");
 }

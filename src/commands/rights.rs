@@ -3,6 +3,9 @@
 use crate::config::{Config, Election};
 use crate::model::SigningRequest;
 
+/// The command that grants them.
+pub const GRANT: &str = "proxmox-ccm setup kubernetes --admin-kubeconfig FILE --apply";
+
 const CORE: &str = "";
 const CERTIFICATES: &str = "certificates.k8s.io";
 const COORDINATION: &str = "coordination.k8s.io";

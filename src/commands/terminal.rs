@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::io::{self, IsTerminal, Write};
 
-use super::output;
 use crate::model::text::escape;
 
 pub const WIDTH: usize = 80;
@@ -50,24 +49,69 @@ impl Style {
         if !self.wraps {
             return text;
         }
-        let (mut wrapped, mut column) = (String::new(), indent);
-        for word in unbreakable(&text) {
-            let length = word.chars().count();
-            if column > indent && column + 1 + length > WIDTH {
-                wrapped += &format!("\n{:indent$}", "");
-                column = indent;
-            } else if column > indent {
-                wrapped.push(' ');
-                column += 1;
+        let (prose, command) = text.split_at(text.find("run: ").unwrap_or(text.len()));
+        let mut lines = Lines {
+            text: String::new(),
+            indent,
+            column: indent,
+        };
+        unbreakable(prose).for_each(|word| lines.add(word, ""));
+        // A backslash inside quotes would become part of the word.
+        let words = command.split(' ');
+        let can_go_on = shlex::split(command).is_some_and(|all| all.len() == words.clone().count());
+        if can_go_on && indent + command.len() > WIDTH {
+            if !prose.is_empty() {
+                lines.start_line(indent);
             }
-            match word.starts_with("run: ") && !word.contains(['\'', '"']) {
-                true => wrapped += &continued(indent, word),
-                false => wrapped += word,
-            }
-            column += length;
+            words.for_each(|word| lines.add(word, " \\"));
+        } else if !command.is_empty() {
+            lines.add(command, "");
         }
-        wrapped
+        lines.text
     }
+}
+
+/// A paragraph in the making.
+struct Lines {
+    text: String,
+    indent: usize,
+    column: usize,
+}
+
+impl Lines {
+    /// A word that is too long to start at the indent starts further left. `ending` ends a full line.
+    fn add(&mut self, word: &str, ending: &str) {
+        let length = word.chars().count();
+        let gap = if self.text.is_empty() || self.text.ends_with([' ', '\n']) {
+            ""
+        } else {
+            " "
+        };
+        if self.column + gap.len() + length + ending.len() <= WIDTH || self.column == 0 {
+            self.text += gap;
+            self.column += gap.len();
+        } else {
+            self.text += ending;
+            self.start_line(self.indent.min(WIDTH.saturating_sub(length + ending.len())));
+        }
+        self.text += word;
+        self.column += length;
+    }
+
+    fn start_line(&mut self, column: usize) {
+        self.text += &format!("\n{:column$}", "");
+        self.column = column;
+    }
+}
+
+/// Writes text from anywhere to standard error, under the program's name.
+pub fn complain(text: &str) {
+    let style = Style {
+        colours: false,
+        wraps: io::stderr().is_terminal(),
+    };
+    let text = style.paragraph(0, &format!("proxmox-ccm: {text}"));
+    let _ = writeln!(io::stderr().lock(), "{text}");
 }
 
 /// One line that says what is being waited for, and leaves no trace.
@@ -87,7 +131,7 @@ impl Progress {
     /// For a wait so long that silence would look like a hang.
     pub fn show_even_in_a_pipe(&self, text: &str) {
         if !(io::stdout().is_terminal() && io::stderr().is_terminal()) {
-            output::complain(&escape(text));
+            complain(text);
         }
     }
 
@@ -98,22 +142,6 @@ impl Progress {
     }
 }
 
-fn continued(indent: usize, command: &str) -> String {
-    if indent + command.len() <= WIDTH {
-        return command.into();
-    }
-    let mut lines: Vec<String> = Vec::new();
-    for word in command.split(' ') {
-        match lines.last_mut() {
-            Some(line) if indent + line.len() + word.len() + 3 <= WIDTH => {
-                *line += &format!(" {word}")
-            }
-            _ => lines.push(word.into()),
-        }
-    }
-    lines.join(&format!(" \\\n{:indent$}", ""))
-}
-
 fn overwrite(line: &str) {
     let _ = write!(io::stderr(), "{line:width$.width$}\r", width = WIDTH - 1);
 }
@@ -122,17 +150,13 @@ fn is_dumb() -> bool {
     std::env::var_os("TERM").is_some_and(|name| name == "dumb")
 }
 
-fn unbreakable(text: &str) -> Vec<&str> {
-    let (prose, command) = text.split_at(text.find("run: ").unwrap_or(text.len()));
+fn unbreakable(prose: &str) -> impl Iterator<Item = &str> {
     let mut quoted = false;
-    let words = prose.split(|c| {
+    let words = prose.split(move |c| {
         quoted ^= c == '`';
         c == ' ' && !quoted
     });
-    words
-        .chain([command])
-        .filter(|word| !word.is_empty())
-        .collect()
+    words.filter(|word| !word.is_empty())
 }
 
 /// `1 Node`, `2 Nodes`.

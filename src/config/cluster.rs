@@ -12,34 +12,36 @@ use super::notes::Notes;
 use super::{Cluster, Credentials, Trust, spelling, text};
 use crate::model::{Problem, Region, Secret, label};
 
-const KEYS: [&str; 14] = [
-    "region",
-    "url",
-    "urls",
+/// The keys of an entry that say where Proxmox is, and how to recognise it.
+pub const HOST_KEYS: [&str; 5] = ["url", "urls", "ca_file", "fingerprints", "insecure"];
+/// Those that say who we are.
+pub const CREDENTIAL_KEYS: [&str; 6] = [
     "token_id",
     "token_id_file",
     "token_secret",
     "token_secret_file",
     "username",
     "password",
-    "insecure",
-    "ca_file",
-    "fingerprints",
-    "zone",
-    "zones",
 ];
 
 pub fn read_all(section: &Field, notes: &mut Notes) -> Result<Vec<Cluster>, Problem> {
+    let known = [
+        &["region", "zone", "zones"][..],
+        &HOST_KEYS,
+        &CREDENTIAL_KEYS,
+    ]
+    .concat();
     let mut clusters: Vec<Cluster> = Vec::new();
     for entry in section.items() {
-        let cluster = read(&notes.table(&entry, &KEYS)?, notes).map_err(|problem| {
+        let cluster = read(&notes.table(&entry, &known)?, notes).map_err(|problem| {
             // What is missing is often there, misspelt, and an error drops the warnings.
             let mut keys = entry.node.entries().iter().map(|(key, _)| key.as_str());
-            let is_slip =
-                |key: &&str| !KEYS.contains(key) && spelling::nearest(key, KEYS).is_some();
+            let is_slip = |key: &&str| {
+                !known.contains(key) && spelling::nearest(key, known.clone()).is_some()
+            };
             match keys.find(is_slip) {
                 Some(key) => {
-                    let note = entry.unknown_key(key, &KEYS, "unknown key");
+                    let note = entry.unknown_key(key, &known, "unknown key");
                     Problem {
                         what: format!("{} (also {})", problem.what, note.what),
                         fix: problem
@@ -214,7 +216,7 @@ fn token_part<'a>(
     if !value.chars().all(|c| c.is_ascii_graphic()) {
         return Err(field.problem(
             "holds a space, a line break or a character outside ASCII",
-            format!("give the {key} alone"),
+            format!("give the {key} alone, and save the file as UTF-8"),
         ));
     }
     Ok(Some(TokenPart { field, value, file }))
@@ -293,7 +295,7 @@ fn certificates(field: &Field, notes: &mut Notes) -> Result<Vec<CertificateDer<'
     if usable == 0 {
         return Err(field.problem(
             "the file holds no readable PEM certificate",
-            "copy /etc/pve/pve-root-ca.pem from a Proxmox host",
+            "replace it with a copy of /etc/pve/pve-root-ca.pem from a Proxmox host",
         ));
     }
     Ok(roots)

@@ -25,6 +25,7 @@ mod yaml;
 
 use std::path::{Path, PathBuf};
 
+pub use cluster::{CREDENTIAL_KEYS, HOST_KEYS};
 pub use election::Election;
 use field::Field;
 use notes::Notes;

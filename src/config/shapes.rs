@@ -158,7 +158,7 @@ impl Search<'_, '_> {
                 controllers::KEY => self.add_section(key, &field)?,
                 "extraArgs" if field.is_set() => self.notes.warn(field.problem(
                     "not read from this file",
-                    "put these flags on the command line",
+                    "move these flags to ARGS in /etc/default/proxmox-ccm",
                 )),
                 _ => strays::refuse_lookalike(key, &field)?,
             }

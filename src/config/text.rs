@@ -44,7 +44,8 @@ pub fn explain(error: &io::Error) -> Problem {
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(problem) => Problem::clone(problem),
         None if error.kind() == io::ErrorKind::PermissionDenied => {
-            let fix = "let the user that runs proxmox-ccm read it";
+            let fix = "run this as root. If the service says this, `proxmox-ccm check` as root \
+                       shows how to let it read the file";
             Problem::new("permission denied", fix)
         }
         None => Problem::new(error, "check the path"),

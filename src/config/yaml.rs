@@ -113,8 +113,8 @@ impl Parser {
         };
         Problem::new(
             format!("line {line}: not valid YAML ({cause})"),
-            "look for a tab, a no-break space or a ``` line left from pasting, and put a value \
-             that has special characters in quotes",
+            "look for a tab, a no-break space or a Markdown fence left from pasting, put a value \
+             that has special characters in quotes, and save the file as UTF-8",
         )
     }
 }

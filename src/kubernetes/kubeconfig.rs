@@ -15,7 +15,9 @@ use crate::config::text;
 use crate::model::Problem;
 use crate::service::DEFAULT_KUBECONFIG;
 
-const REMEDY: &str = "write it with `proxmox-ccm setup kubernetes`";
+const WRITE: &str = "write it with `proxmox-ccm setup kubernetes --admin-kubeconfig FILE --apply`";
+pub const REPLACE: &str =
+    "replace it with `proxmox-ccm setup kubernetes --admin-kubeconfig FILE --apply --force`";
 const POD_CA: &str = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,7 +41,7 @@ impl From<Error> for Problem {
         match error {
             Error::Missing(state) => Self::new(
                 format!("the kubeconfig {state}"),
-                format!("{REMEDY}, or name another with --kubeconfig"),
+                format!("{WRITE}, or name another with --kubeconfig"),
             ),
             Error::Broken(name, problem) => problem.within(format!("the kubeconfig {name}")),
         }
@@ -92,8 +94,7 @@ impl Source {
             match text::read(path) {
                 Ok(text) if !text.trim().is_empty() => {}
                 Err(error) if error.kind() != ErrorKind::NotFound => {
-                    let what = format!("cannot be read: {error}");
-                    return Err(self.broken(Problem::new(what, "check its owner and mode")));
+                    return Err(self.broken(text::explain(&error).within("cannot be read")));
                 }
                 _ => continue,
             }
@@ -166,13 +167,10 @@ impl Source {
     fn read_token(&self, path: &str) -> Result<String, Error> {
         let problem = match text::read(Path::new(path)) {
             Ok(token) if !token.trim().is_empty() => return Ok(token.trim().into()),
-            Ok(_) => "it is empty".into(),
-            Err(error) => error.to_string(),
+            Err(error) if error.kind() != ErrorKind::NotFound => text::explain(&error),
+            _ => Problem::new("it is missing or empty", "put the token there"),
         };
-        Err(self.broken(Problem::new(
-            format!("tokenFile {path}: {problem}"),
-            "put the token there",
-        )))
+        Err(self.broken(problem.within(format!("tokenFile {path}"))))
     }
 
     /// A client for the current context. It makes no request, but runs an exec plugin.
@@ -199,8 +197,8 @@ impl Source {
                 Problem::new(
                     format!("it is not a valid kubeconfig{}", line.unwrap_or_default()),
                     format!(
-                        "look there for a tab, a no-break space or a ``` that came with pasting, \
-                         or {REMEDY}"
+                        "look there for a tab, a no-break space or a Markdown fence that came with \
+                         pasting, and save the file as UTF-8. Or {REPLACE}"
                     ),
                 )
             }
@@ -211,10 +209,10 @@ impl Source {
                 )
             }
             KubeconfigError::ParseCertificates(_) => {
-                Problem::new("its certificate-authority is not PEM", REMEDY)
+                Problem::new("its certificate-authority is not PEM", REPLACE)
             }
             // The rest name a field or a file, and quote neither.
-            other => Problem::new(other, format!("mend it, or {REMEDY}")),
+            other => Problem::new(other, format!("mend it, or {REPLACE}")),
         })
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::kubernetes::failed;
 use super::report::{Check, Report};
 use crate::commands::certificates::judge;
+use crate::commands::rights::GRANT;
 use crate::commands::terminal::count;
 use crate::config::Config;
 use crate::kubernetes::{Api, ApiError};
@@ -38,7 +39,10 @@ async fn examine(api: &Api, config: &Config, report: &Report) -> Result<(), ApiE
             let requests = count(pending.len(), "request");
             let problem = Problem::new(
                 format!("nobody has approved {requests} for a kubelet's serving certificate"),
-                "set `certificates: {approve: true}`, and run `proxmox-ccm setup kubernetes` again",
+                format!(
+                    "add `certificates: {{approve: true}}` to the config, and run `{GRANT}` and \
+                     `systemctl reload proxmox-ccm`"
+                ),
             );
             report.add(Check("certificates.approve", &api.server).warning(problem));
         }
@@ -49,7 +53,8 @@ async fn examine(api: &Api, config: &Config, report: &Report) -> Result<(), ApiE
     for reason in &approvers {
         report.add(Check("certificates.approver", reason).warning(Problem::new(
             format!("something else approves kubelets' requests too, giving the reason {reason:?}"),
-            "remove it: a request needs only one approval, so the laxest approver decides",
+            "uninstall it: a request needs only one approval, so the laxest approver decides. This \
+             warning ends when Kubernetes drops those requests, an hour or more later",
         )));
     }
     if pending.is_empty() {
@@ -65,7 +70,8 @@ async fn examine(api: &Api, config: &Config, report: &Report) -> Result<(), ApiE
                     "certificate request {} passes every rule, and is still pending",
                     request.name
                 ),
-                "start the controller, or reload the one that leads so that it has this config",
+                "start the controller, or give the one that leads this config, and there run: \
+                 systemctl reload proxmox-ccm",
             ),
         };
         let sender = request.node().unwrap_or(&request.requester);

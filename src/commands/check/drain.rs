@@ -26,8 +26,8 @@ pub async fn unit(config: &Config, report: &Report) {
                     "a shutdown of this machine drains nothing: {}",
                     problem.what
                 ),
-                "install proxmox-ccm on each Proxmox host, with that host's own address in its \
-                 region's urls",
+                "on a Proxmox host, put its own address in its region's urls. On any other machine, \
+                 remove drain.on_shutdown from the config, and install proxmox-ccm on each host",
             )));
         }
         // The region's own finding says why.

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::report::{Check, Report};
 use crate::config::text;
+use crate::kubernetes::kubeconfig::REPLACE;
 use crate::model::Problem;
 use crate::tls::Certificate;
 
@@ -37,7 +38,7 @@ pub fn kubeconfig(name: &str, user: &AuthInfo, report: &Report) {
         if let Some(when) = end.and_then(|end| within(MONTH, end)) {
             report.add(Check("kubeconfig.expiry", name).warning(Problem::new(
                 format!("the {what} in {name} {when}"),
-                "renew it, or get a token that does not expire with `proxmox-ccm setup kubernetes`",
+                format!("for a token that never expires, {REPLACE}"),
             )));
         }
     }

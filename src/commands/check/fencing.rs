@@ -51,15 +51,16 @@ fn findings(
 ) -> Vec<Finding> {
     let region = cluster.region.as_str();
     let check = Check(CHECK, region);
-    let no_proof = format!("no host of {region} can be proven to have reset itself");
+    let no_proof = format!("the Pods of a dead host in {region} cannot be freed automatically");
     let status = match reading {
         Err(failure) => {
             return vec![check.failure(Problem::clone(&failure.problem).within(no_proof))];
         }
         Ok((..3, _)) => {
             return vec![check.warning(Problem::new(
-                format_args!("{no_proof}, as that takes three hosts, of which most stay online"),
-                "when one has died, run: proxmox-ccm confirm-down HOST",
+                format_args!("{no_proof}, as that takes three hosts or more"),
+                "remove lifecycle.out_of_service_when_fenced from the config. When a host has died, \
+                 free its Pods with `proxmox-ccm confirm-down HOST`",
             ))];
         }
         Ok((_, status)) if status.disarmed => {
@@ -83,13 +84,15 @@ fn findings(
     }
     let warning = |(host, nodes)| {
         Check(CHECK, &format!("{region}/{host}")).warning(Problem::new(
-            format_args!(
-                "the watchdog of {host} is not armed, so if it dies, the Pods of its {} wait for `proxmox-ccm confirm-down {region}/{host}`",
+            Problem::advice(format_args!(
+                "the watchdog of {host} is not armed, so if it dies, the Pods of its {} wait for \
+                 `proxmox-ccm confirm-down {region}/{host}`",
                 count(nodes, "Node")
-            ),
+            )),
             format_args!(
-                "put a small guest that runs on {host} under HA: ha-manager add vm:VMID. The price: {host} then \
-                 resets itself, with all its guests, whenever it is a minute without quorum"
+                "put a small guest that runs on {host} under HA, with `ha-manager add VMID`. The \
+                 price: {host} then resets itself, with all its guests, whenever it is a minute \
+                 without quorum"
             ),
         ))
     };

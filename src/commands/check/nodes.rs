@@ -120,8 +120,9 @@ fn shared_uuids(all: &[Verdict]) -> Vec<Finding> {
         (first != &**name).then(|| {
             Check("nodes.uuid", name).warning(Problem::new(
                 format!("{name} has the same UUID as {first}, {uuid}"),
-                "give a copied VM its own smbios1 UUID, or delete the Node that a renamed \
-                 machine left behind",
+                "if one VM is a copy of the other, give it a new UUID under Options > SMBIOS \
+                 settings, shut it down and start it. If one machine was renamed, remove its old \
+                 Node with `kubectl delete node NAME`",
             ))
         })
     });

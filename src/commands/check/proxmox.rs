@@ -36,12 +36,12 @@ pub async fn region(cluster: &Cluster, features: &Features, report: &Report) {
             url: url.strip_suffix("/api2/json").unwrap_or(url),
             report,
         };
-        probe.login().await?;
+        let major = probe.login().await?;
         let listing = probe.ask(|endpoint| endpoint.listing(true)).await?;
         report.add(quorum(probe.url, &listing));
         // They are the same on every host, so the first to answer speaks for all.
         if !credentials_checked.replace(true) {
-            probe.credentials(features).await?;
+            probe.credentials(features, major).await?;
         }
         Some(())
     };
@@ -57,12 +57,14 @@ impl Probe<'_> {
         job.await.ok()??.map_err(complain).ok()
     }
 
-    async fn login(&self) -> Option<()> {
+    /// Gives the major version.
+    async fn login(&self) -> Option<u32> {
         let Self { url, report, .. } = *self;
         let (version, certificate) = self.ask(Endpoint::version).await?;
         let check = Check("proxmox.connection", url);
         report.add(check.ok(format!("{url} is Proxmox VE {version}, logged in")));
-        if major_version(&version).is_none_or(|major| major < OLDEST_VERSION) {
+        let major = major_version(&version).unwrap_or_default();
+        if major < OLDEST_VERSION {
             report.add(Check("proxmox.version", url).warning(Problem::new(
                 format!("{url} runs a version that is not supported"),
                 format!("upgrade it to Proxmox VE {OLDEST_VERSION} or later"),
@@ -71,18 +73,19 @@ impl Probe<'_> {
         if let Some(problem) = distrust(url, &self.cluster.trust, certificate) {
             report.add(Check("proxmox.certificate", url).warning(problem));
         }
-        Some(())
+        Some(major)
     }
 
-    async fn credentials(&self, features: &Features) -> Option<()> {
+    async fn credentials(&self, features: &Features, major: u32) -> Option<()> {
         let held = self.ask(Endpoint::privileges).await?;
-        for finding in privileges(self.cluster, features, &held) {
+        for finding in privileges(self.cluster, features, major, &held) {
             self.report.add(finding);
         }
         // A token need not be allowed to see itself.
         let end = self.ask(|endpoint| Ok(endpoint.credentials_expire().ok().flatten()));
         let when = expiry::within(expiry::MONTH, end.await??)?;
         let (id, user) = names(&self.cluster.credentials);
+        let user = quoted(user);
         let token = id
             .split_once('!')
             .map(|(_, token)| format!(" && pveum user token modify {user} {token} --expire 0"));
@@ -137,7 +140,10 @@ fn distrust(url: &str, trust: &Trust, certificate: Option<Certificate>) -> Optio
             let when = expiry::within(expiry::MONTH * 2, end)?;
             let what =
                 format!("the pinned certificate of {url} {when}, and its successor will not match");
-            Some(Problem::new(what, USE_CA))
+            Some(Problem::new(
+                what,
+                format!("remove it from `fingerprints`, and {USE_CA}"),
+            ))
         }
     }
 }
@@ -164,16 +170,28 @@ fn quorum(url: &str, listing: &Listing) -> Finding {
         Quorum::NotAsked | Quorum::Unreadable => "sees a majority",
     };
     if !listing.has_quorum() {
-        check.failure(Problem::new(format!(
-            "{url} has no quorum ({online}), so what it says may be out of date, and no Node is \
-             tainted or deleted because of it"), "bring more hosts online (`pvecm status` on that host shows which it sees)"
+        let or = match listing.quorum {
+            Quorum::Unreadable => ". If it shows quorum, as with a QDevice, grant Sys.Audit",
+            _ => "",
+        };
+        check.failure(Problem::new(
+            format!(
+                "{url} has no quorum ({online}), so what it says may be out of date, and no Node \
+                 is tainted or deleted because of it"
+            ),
+            format!(
+                "bring more hosts online (`pvecm status` on that host shows which it sees){or}"
+            ),
         ))
     } else if offline.is_empty() {
         let guests = count(listing.guests.len(), "guest");
         check.ok(format!("{url} {has}: {online}, {guests}"))
     } else {
-        check.warning(Problem::new(format!("{url} {has}, but cannot read the guests on {}", offline.join(", ")),
-            "bring every host back online, or remove one that is gone for good with `pvecm delnode`"
+        let offline = offline.join(", ");
+        check.warning(Problem::new(
+            format!("{url} {has}, but cannot read the guests on {offline}"),
+            "bring every host back online. Remove one that is gone for good with `pvecm delnode \
+             HOST`, and move its guests' configs out of /etc/pve/nodes/HOST",
         ))
     }
 }
@@ -184,17 +202,19 @@ fn names(credentials: &Credentials) -> (&str, &str) {
     (id, id.split_once('!').map_or(id, |(user, _)| user))
 }
 
-fn privileges(cluster: &Cluster, features: &Features, held: &Privileges) -> Vec<Finding> {
+fn privileges(
+    cluster: &Cluster,
+    features: &Features,
+    major: u32,
+    held: &Privileges,
+) -> Vec<Finding> {
     let check = Check("proxmox.privileges", cluster.region.as_str());
     let (id, user) = names(&cluster.credentials);
     let on = |path: &str, privilege| held.get(path).is_some_and(|all| all.contains(privilege));
     let anywhere = |privilege| held.values().any(|all| all.contains(privilege));
     let token = (id != user).then(|| format!(" --tokens {}", quoted(id)));
-    let grant = format!(
-        "on a Proxmox host, run: pveum acl modify / --roles PVEAuditor --users {}{}",
-        quoted(user),
-        token.unwrap_or_default()
-    );
+    let holders = format!("--users {}{}", quoted(user), token.unwrap_or_default());
+    let grant = format!("on a Proxmox host, run: pveum acl modify / --roles PVEAuditor {holders}");
     let mut findings = Vec::new();
     if !anywhere("VM.Audit") {
         return vec![check.failure(Problem::new(
@@ -225,8 +245,16 @@ fn privileges(cluster: &Cluster, features: &Features, held: &Privileges) -> Vec<
             format!(
                 "{id} may not ask guest agents for addresses, which features.network.mode needs"
             ),
-            "add VM.GuestAgent.Audit to its role (before Proxmox VE 9 VM.Monitor, which means root \
-             in the guests), as `proxmox-ccm setup proxmox --guest-addresses` does",
+            match major {
+                // PVEAuditor has VM.GuestAgent.Audit.
+                9.. => grant,
+                _ => format!(
+                    "before Proxmox VE 9 that takes VM.Monitor, which also lets it run commands \
+                     as root in the guests. Rather remove that setting, and give each kubelet a \
+                     --node-ip. Or, on a Proxmox host, run: pveum role add GuestMonitor --privs \
+                     VM.Monitor; pveum acl modify / --roles GuestMonitor {holders}"
+                ),
+            },
         )));
     }
     if findings.is_empty() {

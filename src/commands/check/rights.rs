@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use super::kubernetes::failed;
 use super::report::{Check, Level, Report};
 use crate::commands::layout::lease_flags;
-use crate::commands::rights::{self, Right};
+use crate::commands::rights::{self, GRANT, Right};
 use crate::commands::terminal::count;
 use crate::config::Config;
 use crate::config::Election;
@@ -53,7 +53,7 @@ pub async fn check(api: &Api, config: &Config, election: &Election, report: &Rep
         let flags = lease_flags(election);
         let problem = Problem::new(
             format!("the kubeconfig's user may not {rule}{loss}"),
-            format!("apply the manifest that `proxmox-ccm setup kubernetes{flags}` prints"),
+            format!("run: {GRANT}{flags}"),
         );
         report.add(Check("kubernetes.rights", &rule).problem(level, problem));
     }

@@ -13,12 +13,13 @@ use serde_json::{Value, json};
 
 use super::host::{self, Found, Refusal};
 use super::in_use::InUse;
+use super::terminal::complain;
 use super::{output, verdicts};
 use crate::cli::{DrainArgs, Options, Output, UndrainArgs};
 use crate::config::Config;
 use crate::daemon::signals::Signals;
 use crate::kubernetes::Api;
-use crate::model::text::{escape, quoted};
+use crate::model::text::quoted;
 use crate::model::{Cause, NodeView, PodView, Problem};
 use crate::plan::cordon;
 use evacuation::{Evacuation, Events, Member};
@@ -92,10 +93,7 @@ async fn try_drain(options: &Options, args: &DrainArgs, report: &mut Value) -> R
         _ = signals.next() => ", as the command was interrupted".into(),
     };
     describe(&evacuation, report);
-    let (unfinished, undrain) = (
-        evacuation.unfinished(),
-        undrain_line(options, &config, &host),
-    );
+    let (unfinished, undrain) = (evacuation.unfinished(), undrain_line(&config, &host));
     if !unfinished.is_empty() {
         let what = format!(
             "host {} is not drained{why}. {}",
@@ -116,20 +114,12 @@ async fn try_drain(options: &Options, args: &DrainArgs, report: &mut Value) -> R
     Ok(())
 }
 
-fn undrain_line(options: &Options, config: &Config, host: &Found) -> String {
-    let instance = options
-        .instance
-        .iter()
-        .map(|name| format!(" --instance {name}"));
+fn undrain_line(config: &Config, host: &Found) -> String {
     let name = match config.clusters.len() {
         1 => host.name.to_string(),
         _ => format!("{}/{}", host.region, host.name),
     };
-    format!(
-        "`proxmox-ccm{} undrain {}`",
-        String::from_iter(instance),
-        quoted(&name)
-    )
+    Problem::advice(format!("`proxmox-ccm undrain {}`", quoted(&name)))
 }
 
 fn describe(evacuation: &Evacuation, report: &mut Value) {
@@ -202,7 +192,7 @@ fn finish(outcome: Result<(), Refusal>, mut report: Value, format: Output) -> Ex
     }
     match (format, report["error"].as_str()) {
         (Output::Json, _) => output::print(&format!("{report:#}")),
-        (Output::Text, Some(error)) => output::complain(&escape(error)),
+        (Output::Text, Some(error)) => complain(error),
         (Output::Text, None) => {}
     }
     ExitCode::from(outcome.map_or_else(|refusal| refusal.status, |()| 0))

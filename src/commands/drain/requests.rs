@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::cli::Options;
+use crate::commands::rights::GRANT;
 use crate::controller::eviction::BETWEEN_ROUNDS;
 use crate::kubernetes::kubeconfig::Source;
 use crate::kubernetes::{Api, ApiError, Health, Rule, Term};
@@ -52,7 +53,9 @@ pub async fn ensure_rights(api: &Api) -> Result<(), Problem> {
         if !patiently(async || api.may(rule, None).await).await? {
             return Err(Problem::new(
                 format!("the kubeconfig's user may not {rule}"),
-                "give the config a `drain:` section, and run `proxmox-ccm setup kubernetes` again",
+                format!(
+                    "add `drain: {{}}` to the config unless it has that section, and run `{GRANT}`"
+                ),
             ));
         }
     }

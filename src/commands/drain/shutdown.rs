@@ -63,7 +63,7 @@ fn instances() -> Vec<Result<Options, String>> {
     let of = |name: Option<String>| match cli::options_of_service(name.as_deref()) {
         Some(options) => options.cloud_config.exists().then_some(Ok(options)),
         None => Some(Err(format!(
-            "bad flags; see `proxmox-ccm check --instance {}`",
+            "the service has a bad flag; `proxmox-ccm check --instance {}` names it",
             name.as_deref().unwrap_or(".")
         ))),
     };
@@ -134,9 +134,11 @@ async fn drain(options: &Options, config: &Config, voice: &Voice) -> Result<&'st
         match evacuation.unfinished().is_empty() {
             true if evacuation.members.is_empty() => Ok("no Node needs draining"),
             true => Ok("the host's Nodes are drained"),
-            false if evacuation.is_over() => Err(Problem::without_fix("waiting would not help")),
+            false if evacuation.is_over() => Err(Problem::without_fix(
+                "the Nodes named above cannot be drained",
+            )),
             false => Err(Problem::without_fix(format!(
-                "{NOTHING_BUT_REFUSALS:?} of nothing but refusals"
+                "every eviction has been refused for {NOTHING_BUT_REFUSALS:?}"
             ))),
         }
     };
@@ -160,7 +162,9 @@ async fn find_host(config: &Config) -> Result<Found, Problem> {
         Err(Refusal { status: 1, problem }) => Err(problem),
         settled => Ok(settled.map_err(|refusal| refusal.problem)),
     };
-    answer("Proxmox", find).await?
+    // Their own remedies are to name a host, which a shutdown cannot.
+    let found = answer("Proxmox", find).await.flatten();
+    found.map_err(|problem| Problem::new(problem.what, "`proxmox-ccm check` has the remedy"))
 }
 
 /// If that cannot be told, the HA guests are drained too.

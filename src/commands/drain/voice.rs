@@ -5,6 +5,7 @@ use tracing::{info, warn};
 
 use crate::cli::{MAIN_INSTANCE, Output};
 use crate::commands::output;
+use crate::model::Problem;
 use crate::model::text::escape;
 
 pub enum Voice {
@@ -27,9 +28,9 @@ impl Voice {
             Self::Command(Output::Text) => output::print(&escape(text)),
             Self::Command(Output::Json) => {}
             Self::Unit(instance) => {
-                let named = instance.iter().filter(|name| *name != MAIN_INSTANCE);
-                let prefix = named.map(|name| format!("instance {name}: "));
-                let text = String::from_iter(prefix) + text;
+                let name = instance.as_deref().filter(|name| *name != MAIN_INSTANCE);
+                let prefix = name.map(|name| format!("instance {name}: "));
+                let text = String::from_iter(prefix) + &Problem::advice_for(name, text);
                 match is_warning {
                     true => warn!("{text}"),
                     false => info!("{text}"),

@@ -9,6 +9,7 @@ use serde_json::json;
 use super::{Fallible, files};
 use crate::cli::Output;
 use crate::commands::output;
+use crate::commands::terminal::complain;
 use crate::model::Problem;
 use crate::model::text::escape;
 
@@ -218,7 +219,7 @@ pub fn finish(plan: Fallible<Procedure<'_>>, apply: bool, format: Output) -> Exi
         lines.iter().for_each(|line| output::print(&escape(line)));
     }
     error.map_or(ExitCode::SUCCESS, |problem| {
-        output::complain(&escape(&problem.to_string()));
+        complain(&problem.to_string());
         ExitCode::FAILURE
     })
 }

@@ -5,7 +5,8 @@ use serde::Serialize;
 
 use crate::commands::verdicts::Verdict;
 use crate::config::Config;
-use crate::model::Cause;
+use crate::model::text::quoted;
+use crate::model::{Cause, Problem};
 use crate::plan::cordon;
 
 #[derive(Serialize)]
@@ -22,10 +23,13 @@ impl DrainEntry {
         let drain = node.drain.as_deref().filter(|_| node.cordoned)?;
         let outlived = cordon::follow(node, presence, config, Timestamp::now()).outlived;
         let outlook = match (outlived, node.is_ready()) {
-            _ if !drain.ours => "; the cordon is somebody else's, and stays",
-            (false, _) => "",
-            (true, false) => "; that is over, and the cordon goes once the Node is Ready",
-            (true, true) => "; that is over, and if the cordon stays, upgrade or start the leader",
+            _ if !drain.ours => "; the cordon is somebody else's, and stays".into(),
+            (false, _) => String::new(),
+            (true, false) => "; that is over, and the cordon goes once the Node is Ready".into(),
+            (true, true) => Problem::advice(format!(
+                "; that is over, and if the cordon stays, run: proxmox-ccm undrain {}",
+                quoted(&format!("{}/{}", drain.region, drain.host))
+            )),
         };
         let since = Timestamp::from_second(drain.since).unwrap_or_default();
         Some(Self {

@@ -183,11 +183,11 @@ fn summary(
                 Reason::Region(region, _) => format!("region {region} cannot be read"),
                 Reason::Unreadable(..) => "its guest cannot be read".into(),
                 Reason::HostOffline(_, host, _) => format!("host {host} is offline"),
-                Reason::NoQuorum(_) => "no quorum".into(),
+                Reason::NoQuorum(_) => "Proxmox has no quorum".into(),
                 Reason::Unconfigured(_) => "region not in the config".into(),
                 Reason::Foreign(_) => "another provider's".into(),
                 Reason::Malformed(_) => "malformed providerID".into(),
-                Reason::Stale(_) => "stale providerID".into(),
+                Reason::Stale(_) => "its providerID names the wrong guest".into(),
                 Reason::NoGuest(_) => "no guest has its UUID".into(),
                 Reason::NoUuid => "it reports no UUID".into(),
                 Reason::NotListed(_) => "its guest is not listed".into(),
@@ -196,12 +196,12 @@ fn summary(
                 Reason::NoHeartbeat(_) => "its heartbeat cannot be read".into(),
                 Reason::Hidden(_) => "the token cannot see its guest".into(),
                 Reason::Rebuilt(_) => "its VM was rebuilt".into(),
-                Reason::NoWitness(_) => "no other Node confirms the URL".into(),
+                Reason::NoWitness(_) => "the URL may lead to another Proxmox cluster".into(),
                 _ => reason.problem().what,
             };
             match plan.state {
                 State::Uninitialized => format!("cannot initialise: {why}"),
-                State::HeldBack => format!("held back: {why}"),
+                State::HeldBack => format!("not deleted: {why}"),
                 _ => format!("left alone: {why}"),
             }
         }
@@ -210,7 +210,7 @@ fn summary(
         }
         _ if plan.state == State::Uninitialized => "cannot initialise: it has no zone".into(),
         _ if is_stopped(presence) && !node.is_ready() => "kept: its guest is only stopped".into(),
-        _ if node.ready == Ready::Unknown => "held back: its guest is running".into(),
+        _ if node.ready == Ready::Unknown => "not deleted: its guest is running".into(),
         _ if plan.state == State::NoAddress => "it has no IP address".into(),
         _ => match topology(plan).next() {
             Some(label) => format!("{} should be {}", label.key, label.ours),
@@ -234,7 +234,7 @@ fn deed(update: &Update) -> &'static str {
     if update.initializes {
         "initialise it"
     } else if update.provider_id.is_some() {
-        "adopt it"
+        "give it a providerID"
     } else if update.add_taints.iter().any(is_shutdown) {
         "taint it as shut down"
     } else if update.taints().is_some() {

@@ -14,13 +14,12 @@ use serde_json::json;
 use super::in_use::InUse;
 use super::leader::Leader;
 use super::output;
-use super::terminal::{Progress, Style};
+use super::terminal::{Progress, Style, complain};
 use super::verdicts::{self, Judge};
 use crate::cli::{Options, Output};
 use crate::config::{Config, spelling};
 use crate::kubernetes::Health;
 use crate::kubernetes::kubeconfig::Source;
-use crate::model::text::escape;
 use crate::model::{NodeView, Nodes, Problem};
 use entry::Entry;
 
@@ -47,7 +46,7 @@ pub async fn run(options: &Options, node: Option<&str>, format: Output) -> ExitC
         Err((code, why)) => {
             match format {
                 Output::Json => output::print(&in_use.added_to(json!({"error": why}))),
-                Output::Text => output::complain(&escape(&why)),
+                Output::Text => complain(&why),
             }
             return ExitCode::from(code);
         }
@@ -57,7 +56,7 @@ pub async fn run(options: &Options, node: Option<&str>, format: Output) -> ExitC
             entries.sort_by(|a, b| a.name.cmp(&b.name));
             output::print(&in_use.added_to(json!({"leader": leader, "nodes": entries})));
         }
-        ([], _) => output::complain("the cluster has no Nodes"),
+        ([], _) => complain("the cluster has no Nodes"),
         ([entry], Some(_)) => output::print(&text::story(entry, &leader, style)),
         (all, _) => {
             output::print(&text::table(&all[shown..], style));

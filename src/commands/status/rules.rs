@@ -9,12 +9,12 @@ use crate::evidence::{DeletionRule, Power, Presence, SILENCE, deletable_home};
 use crate::model::Ready;
 
 const TITLES: [&str; 6] = [
-    "It is ours",
+    "This controller may delete it",
     "Its kubelet is silent",
     "Its guest is proven gone",
-    "It runs nowhere else",
-    "The URL has a witness",
-    "The budget allows it",
+    "No copy of its guest is running",
+    "The URL leads to the right Proxmox cluster",
+    "The limit on deletions is not used up",
 ];
 
 #[derive(Serialize)]
@@ -57,7 +57,10 @@ pub fn of(verdict: &Verdict, verdicts: &Verdicts, config: &Config) -> Option<[Ru
             Ready::Unknown => Some(Ok("Ready is Unknown".into())),
             _ => judge(DeletionRule::Silent, &no_heartbeat),
         },
-        judge(DeletionRule::Gone, "a host with quorum said so twice"),
+        judge(
+            DeletionRule::Gone,
+            "a Proxmox host with quorum said so twice",
+        ),
         judge(
             DeletionRule::RunsNowhere,
             "no running guest that can be read has its UUID",
@@ -108,9 +111,9 @@ fn room(verdicts: &Verdicts, config: &Config) -> Result<String, String> {
     let limit = config.lifecycle.max_deletions_per_minute as usize;
     let allowed = format!("{} a minute", count(limit, "deletion"));
     match due <= limit {
-        true => Ok(format!("it allows {allowed}")),
+        true => Ok(format!("the config allows {allowed}")),
         false => Err(format!(
-            "{due} Nodes are due and it allows {allowed}, so some wait their turn"
+            "{due} Nodes are due and the config allows {allowed}, so some wait their turn"
         )),
     }
 }

@@ -52,6 +52,9 @@ pub fn table(entries: &[Entry], style: Style) -> String {
         }
     }
     let indent: usize = widths.iter().sum();
+    if style.is_terminal() && indent > WIDTH {
+        return Vec::from_iter(entries.iter().map(|entry| block(entry, style))).join("\n");
+    }
     let words = entries.iter().flat_map(|entry| entry.summary.split(' '));
     let longest_word = words.map(str::len).fold(NARROWEST, usize::max);
     let line = |cells: &[String; 6], last: &dyn Fn(usize) -> String| {
@@ -71,14 +74,30 @@ pub fn table(entries: &[Entry], style: Style) -> String {
     lines.join("\n")
 }
 
+/// In place of a row, where the names are too long for columns.
+fn block(entry: &Entry, style: Style) -> String {
+    let facts = format!(
+        "Ready {}, region {}, VMID {}, host {}, VM {}",
+        entry.ready,
+        or_dash(&entry.region),
+        or_dash(&entry.vmid),
+        or_dash(&entry.host),
+        entry.guest_state
+    );
+    let (facts, summary) = (style.paragraph(2, &facts), summary(entry, 2, style));
+    format!("{}\n  {facts}\n  {summary}", escape(&entry.name))
+}
+
 pub fn footer(entries: &[Entry], leader: &Leader, style: Style) -> String {
     let leader = format!("Leader: {}", leader.problem());
     let mut lines = vec![format!("\n{}", style.paragraph(0, &leader))];
     let is_odd = |entry: &&Entry| !matches!(entry.state, State::Ok | State::Unmanaged);
     if let Some(odd) = entries.iter().find(is_odd).filter(|_| style.is_terminal()) {
-        let name = escape(&odd.name);
-        let command = Problem::advice("proxmox-ccm status");
-        lines.push(format!("For the whole reasoning: {command} {name}"));
+        let hint = format!(
+            "For the whole reasoning, run: proxmox-ccm status {}",
+            odd.name
+        );
+        lines.push(style.paragraph(0, &Problem::advice(hint)));
     }
     lines.join("\n")
 }
@@ -118,10 +137,11 @@ pub fn story(entry: &Entry, leader: &Leader, style: Style) -> String {
         lines.extend(rules.iter().map(|rule| rule_line(rule, style)));
     }
     if entry.state == State::HeldBack {
-        let name = escape(&entry.name);
-        lines.push(format!(
-            "\nIf its machine is gone for good: kubectl delete node {name}"
-        ));
+        let way_out = format!(
+            "If its machine is gone for good, run: kubectl delete node {}",
+            entry.name
+        );
+        lines.push(format!("\n{}", style.paragraph(0, &way_out)));
     }
     lines.join("\n")
 }

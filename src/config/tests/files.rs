@@ -43,6 +43,15 @@ fn broken_encodings_are_refused() {
 }
 
 #[test]
+fn utf_16_without_a_byte_order_mark_is_to_be_saved_as_utf_8() {
+    for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let file = Vec::from_iter(CLEAN.encode_utf16().flat_map(bytes));
+        let fix = Home::new().load(file).unwrap_err().fix.unwrap();
+        assert!(fix.contains("save the file as UTF-8"), "{fix}");
+    }
+}
+
+#[test]
 fn bombs_are_refused() {
     let level = |n: usize| format!("a{}: &a{0} [{}]\n", n + 1, format!("*a{n},").repeat(9));
     let nested = format!("a0: &a0 a\n{}", (0..9).map(level).collect::<String>());

@@ -244,7 +244,7 @@ fn what_starts_the_go_controller_starts_with_a_warning() {
         ),
         (
             format!("extraArgs: [--v=4]\nconfig:\n{}", indented(CLEAN, 2)),
-            "extraArgs: not read from this file; put these flags on the command line",
+            "extraArgs: not read from this file; move these flags to ARGS in /etc/default/proxmox-ccm",
         ),
     ] {
         assert_eq!(warned(text).1, [expected]);

@@ -21,7 +21,7 @@ pub fn current_context(kubeconfig: &mut Kubeconfig) -> Result<(), Problem> {
     let context = context.cloned().ok_or_else(|| {
         Problem::new(
             "current-context names none of its contexts",
-            "choose one with `kubectl config use-context`",
+            "set it to the name of an entry under `contexts:`",
         )
     })?;
     kubeconfig.current_context = Some(context.name);
@@ -29,7 +29,7 @@ pub fn current_context(kubeconfig: &mut Kubeconfig) -> Result<(), Problem> {
     let names_none = |of| {
         Problem::new(
             format!("its context names none of its {of}"),
-            "make the two names the same",
+            format!("give the context the name of an entry under `{of}:`"),
         )
     };
 

@@ -8,11 +8,12 @@ mod proxmox;
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
-use support::kubernetes::Ready;
-use support::proxmox::Guest;
-use support::{Launch, Process};
+use support::kubernetes::{ControlPlane, Ready};
+use support::proxmox::{Guest, Proxmox};
+use support::{Launch, Process, World, config};
 
-use crate::world;
+use crate::helpers::labels::ZONE;
+use crate::{BINARY, world};
 
 /// The exit status and the findings of one run.
 #[derive(Debug)]
@@ -211,26 +212,45 @@ fn a_closed_pipe_ends_them_quietly() {
 }
 
 #[test]
-fn status_fits_a_terminal_of_80_columns() {
-    let world = world();
-    let name = "talos-worker-gpu-1";
-    let node = world.boot(Guest::vm(101, name));
-    world
-        .k8s
-        .join(&node.label("topology.kubernetes.io/zone", "pve3"));
-    let lost = world.boot(Guest::vm(102, "lost"));
-    world.k8s.join(&lost.provider_id("proxmox://Cluster-1/102"));
+fn check_and_status_fit_80_columns_and_keep_each_name_whole() {
+    let long = |start: &str| format!("{start:x<63}");
+    let qualified = "worker-gpu-01.production.k8s.rack-a.home.example".to_owned();
+    for [name, host, region] in [
+        ["talos-worker-gpu-1", "pve1", "cluster-1"].map(String::from),
+        [long("worker-"), long("pve-"), long("region-")],
+        [qualified, "proxmox-rack-a-01".into(), "frankfurt-1".into()],
+    ] {
+        let pve = Proxmox::builder().hosts(&[&host]).start();
+        let world = World::of(BINARY, pve, ControlPlane::pooled());
+        let boot = |vmid, name| world.boot(Guest::vm(vmid, name).on(&host));
+        let (lost, silent) = (name.replacen('o', "a", 1), name.replacen('o', "u", 1));
+        world.k8s.join(&boot(101, &name).label(ZONE, "pve3"));
+        world
+            .k8s
+            .join(&boot(102, &lost).provider_id("proxmox://Else/102"));
+        let id = format!("proxmox://{region}/103");
+        let node = boot(103, &silent).untainted().provider_id(&id);
+        world.k8s.join(&node.ready(Ready::Unknown));
+        world.pve.only_vm_audit();
+        let launch = world
+            .launch()
+            .config(config(&[world.cluster(&region, &world.pve)]));
 
-    for command in ["status", &format!("status {name}"), "status lost"] {
-        let shown = on_a_terminal(&world.launch(), command, "NO_COLOR=1");
-        assert!(shown.contains("initialise"), "{shown}");
-        // The line about the files in use names this test's own, which are long.
-        let lines = shown
-            .split(['\r', '\n'])
-            .filter(|line| !line.contains(".yaml"));
-        assert_eq!(
-            Vec::from_iter(lines.filter(|line| line.len() > 80)),
-            [""; 0]
-        );
+        let stories = [&name, &lost, &silent].map(|name| format!("status {name}"));
+        for command in [&["check".into(), "status".into()][..], &stories].concat() {
+            let shown = on_a_terminal(&launch, &command, "NO_COLOR=1");
+            let whole = match command.split_once(' ') {
+                Some((_, node)) => vec![node, &region],
+                None => vec![&*name, &host, &region],
+            };
+            assert!(whole.iter().all(|it| shown.contains(*it)), "{shown}");
+            let is_one_piece = |line: &str| {
+                let line = line.trim_end_matches([' ', '\\', ',', '.']);
+                !line.contains(' ') || line.starts_with('`') && line.ends_with('`')
+            };
+            let mut lines = shown.split(['\r', '\n']);
+            let too_long = lines.find(|line| line.len() > 80 && !is_one_piece(line));
+            assert_eq!(too_long, None, "{shown}");
+        }
     }
 }

@@ -3,6 +3,8 @@
 mod check;
 mod completion;
 mod in_use;
+mod machine;
 mod manual;
+mod remedies;
 mod setup;
 mod status;

@@ -1,5 +1,7 @@
 //! `proxmox-ccm setup`, as a process.
 
+mod config;
+mod hosts;
 mod kubernetes;
 mod lab;
 mod proxmox;

@@ -74,10 +74,10 @@ fn the_table_says_what_the_controller_then_does() {
 
     let expected = "\
 NODE     READY    REGION     VMID  HOST  VM       CONTROLLER
-cut-off  Unknown  cluster-1  104   pve3  unknown  held back: host pve3 is offline
+cut-off  Unknown  cluster-1  104   pve3  unknown  not deleted: host pve3 is offline
 fine     True     cluster-1  101   pve1  running  up to date
 gone     Unknown  cluster-1  102   pve2  gone     would delete the Node
-hung     Unknown  cluster-1  106   pve1  running  held back: its guest is running
+hung     Unknown  cluster-1  106   pve1  running  not deleted: its guest is running
 moved    True     cluster-1  105   pve2  running  would update its labels
 new      False    cluster-1  107   pve1  running  would initialise it
 other    True     -          -     -     unknown  left alone: another provider's
@@ -198,21 +198,21 @@ VMID:        101
 Host:        -
 VM:          unknown
 Evidence:    {why}
-Controller:  held back: no other Node confirms the URL
+Controller:  not deleted: the URL may lead to another Proxmox cluster
 Leader:      {leader}
 
 A Node is deleted only when all six rules are met:
-  1  met          It is ours
+  1  met          This controller may delete it
                     it is the Node of VMID 101 in cluster-1
   2  met          Its kubelet is silent
                     Ready is Unknown
   3  not reached  Its guest is proven gone
-  4  not reached  It runs nowhere else
-  5  not met      The URL has a witness
+  4  not reached  No copy of its guest is running
+  5  not met      The URL leads to the right Proxmox cluster
                     {why}
-  6  not reached  The budget allows it
+  6  not reached  The limit on deletions is not used up
 
-If its machine is gone for good: kubectl delete node last
+If its machine is gone for good, run: kubectl delete node last
 "
     );
     assert_eq!(story, expected);
@@ -224,7 +224,7 @@ fn a_proxmox_that_is_down_still_gives_a_table() {
     veteran(&world, Guest::vm(101, "worker-1"), Ready::Unknown);
     world.pve.endpoint("pve1").refuse();
     let entry = &entries(&world.launch(), &[])[0];
-    let expected = json!([101, "held back: region cluster-1 cannot be read"]);
+    let expected = json!([101, "not deleted: region cluster-1 cannot be read"]);
     assert_eq!(json!([entry["vmid"], entry["summary"]]), expected);
 }
 

@@ -95,7 +95,7 @@ fn it_lets_go_of_a_budget_that_never_allows_it() {
     let last_words = String::from_iter(journal.lines().rev().take(2));
     assert_has(
         &last_words,
-        &["nothing but refusals", "default/db-1", "keep-db"],
+        &["has been refused", "default/db-1", "keep-db"],
     );
     assert_eq!(world.k8s.pods(), ["db-1"]);
 }

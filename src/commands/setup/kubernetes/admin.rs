@@ -146,11 +146,11 @@ impl Admin {
             Err(ApiError::NotFound | ApiError::Conflict) => Ok(None),
             Err(ApiError::Rejected(_)) => Err(Problem::new(
                 format!("{server} rejects the credentials of --admin-kubeconfig"),
-                "get current ones",
+                "copy a current admin kubeconfig from the cluster",
             )),
             Err(ApiError::Forbidden(_)) => Err(Problem::new(
                 format!("the user of --admin-kubeconfig may not {rule}"),
-                "use that of a cluster-admin",
+                "give the kubeconfig of a cluster-admin",
             )),
             Err(ApiError::Unreachable(problem)) => Err(Problem::new(
                 problem.what,
@@ -182,7 +182,10 @@ impl Admin {
             )),
             None => Err(Problem::new(
                 "its namespace does not exist",
-                "create it first",
+                format!(
+                    "run `kubectl create namespace {}`, and then this again",
+                    object.namespace().unwrap_or_default()
+                ),
             )),
         }
     }
@@ -237,7 +240,10 @@ impl Admin {
         let is_empty = |found: &Fallible<_>| matches!(found, Ok(None));
         patiently(|| self.credentials(secret), is_empty)?.ok_or_else(|| {
             let what = format!("{secret} got no token");
-            Problem::new(what, "check that kube-controller-manager runs")
+            Problem::new(
+                what,
+                "start kube-controller-manager, which makes the token, and run this again",
+            )
         })
     }
 

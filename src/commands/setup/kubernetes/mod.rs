@@ -15,6 +15,7 @@ use super::plan::{self, Procedure, Step, StepKind};
 use super::{Fallible, files};
 use crate::cli::{Options, Output, SetupKubernetesArgs};
 use crate::commands::layout::{Layout, lease_flags};
+use crate::commands::terminal::complain;
 use crate::commands::{output, rights};
 use crate::config::Config;
 use crate::model::Problem;
@@ -33,12 +34,11 @@ fn run(options: &Options, args: &SetupKubernetesArgs) -> ExitCode {
     let path = args.admin_kubeconfig.as_deref();
     let path = path.filter(|path| !path.as_os_str().is_empty());
     if path.is_none() && !args.apply && !args.remove {
-        let apply = "setup kubernetes --admin-kubeconfig FILE --apply";
-        let next = layout.command(&format!("{apply}{lease_flags}"));
+        let next = layout.command("setup kubernetes --admin-kubeconfig FILE --apply");
         return print_manifest(&manifest, &next, args.output);
     }
     let Some(path) = path.filter(|path| !is_same_file(path, &layout.kubeconfig)) else {
-        output::complain(
+        complain(
             "this needs --admin-kubeconfig FILE, which must not be the controller's own \
              kubeconfig (--kubeconfig)",
         );
@@ -59,8 +59,9 @@ fn run(options: &Options, args: &SetupKubernetesArgs) -> ExitCode {
         }
         let mut plan = installation(admin, objects, &layout, args)?;
         if !lease_flags.is_empty() && options.instance.is_none() {
-            let warning = format!("the controller needs these flags too:{lease_flags}");
-            plan.warnings.push(warning);
+            let warning =
+                format!("add these flags to ARGS in /etc/default/proxmox-ccm:{lease_flags}");
+            plan.warnings.push(Problem::advice(warning));
         }
         let manifest = Some(manifest);
         Ok(Procedure { manifest, ..plan })
@@ -74,7 +75,9 @@ fn config(options: &Options) -> Config {
         Ok(loaded) => loaded.config,
         Err(error) => {
             if options.cloud_config.exists() {
-                output::complain(&format!("taking the default rights only: {error}"));
+                complain(&format!(
+                    "the config does not load, so only the default rights are granted: {error}"
+                ));
             }
             Config::default()
         }
@@ -130,7 +133,8 @@ fn installation<'a>(
     }
 
     let path = &layout.kubeconfig;
-    let action = match (files::read(path)?, known) {
+    let found = files::read(path)?.filter(|text| !text.trim().is_empty());
+    let action = match (found, known) {
         (None, _) => StepKind::Create,
         (Some(found), Some((config, token))) if found.contains(token.expose()) => {
             if found == kubeconfig::text(&config, &token) {
@@ -150,7 +154,7 @@ fn installation<'a>(
     };
     let conflict = Problem::new(
         format!("{} does not hold this cluster's token", path.display()),
-        "if the cluster was rebuilt or the token deleted, add --force. For a second cluster, add \
+        "to replace it, as after the cluster was rebuilt, add --force. For a second cluster, add \
          --instance NAME",
     );
     let step = Step::write(action, path, content);
@@ -158,8 +162,9 @@ fn installation<'a>(
 
     if admin.is_insecure() {
         plan.warnings.push(
-            "like the admin's, the kubeconfig does not verify the API server's certificate. Give \
-             the admin's a certificate-authority, and run this again with --force"
+            "like the admin's, the kubeconfig does not verify the API server's certificate. In \
+             the admin's, put a certificate-authority in place of insecure-skip-tls-verify, and run \
+             this again with --force"
                 .into(),
         );
     }

@@ -1,5 +1,7 @@
 //! Who may read Proxmox: the role and the user, which all hosts share, and the ACL.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::hosts::is_set;
@@ -161,10 +163,12 @@ fn role_step(wanted: Vec<&'static str>, warnings: &mut Vec<String>) -> Fallible<
     let is_excess = |name: &&str| !name.ends_with(".Audit") && !wanted.contains(name);
     let excess: Vec<_> = held.iter().copied().filter(is_excess).collect();
     if !excess.is_empty() {
-        let reset = pveum(&["role", "modify", ROLE, "--privs", &all]);
+        let kept = held.iter().chain(&wanted).copied();
+        let kept = Vec::from_iter(BTreeSet::from_iter(kept.filter(|name| !is_excess(name))));
+        let reset = pveum(&["role", "modify", ROLE, "--privs", &kept.join(",")]);
         let excess = excess.join(", ");
         warnings.push(format!(
-            "the role is not read-only: it has {excess}. To reset it: {reset}"
+            "the role is not read-only: it has {excess}. Unless a host needs that, run: {reset}"
         ));
     }
     let action = if wanted.iter().all(|name| held.contains(name)) {

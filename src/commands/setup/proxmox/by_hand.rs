@@ -10,6 +10,7 @@ use super::pve::Tool;
 use super::site::Site;
 use crate::cli::{Output, SetupProxmoxArgs};
 use crate::commands::output;
+use crate::commands::terminal::complain;
 
 pub fn instruct(site: &Site, args: &SetupProxmoxArgs) -> ExitCode {
     let (layout, series) = (site.layout, &site.series);
@@ -91,7 +92,7 @@ pub fn instruct(site: &Site, args: &SetupProxmoxArgs) -> ExitCode {
         }
     });
     error.map_or(ExitCode::SUCCESS, |problem| {
-        output::complain(problem);
+        complain(problem);
         ExitCode::FAILURE
     })
 }

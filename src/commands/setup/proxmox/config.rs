@@ -8,8 +8,10 @@ use crate::commands::setup::{Fallible, scalar};
 use crate::model::Problem;
 
 const OPTIONAL: &str = "
-# To turn one of these on, remove the '#' of its lines, and run `proxmox-ccm setup kubernetes`
-# again for the rights. /usr/share/proxmox-ccm/config.example.yaml has the other settings.
+# To turn one of these on, remove the '#' of its lines. Then grant its rights, and reload:
+# $ proxmox-ccm setup kubernetes --admin-kubeconfig FILE --apply
+# $ systemctl reload proxmox-ccm
+# /usr/share/proxmox-ccm/config.example.yaml has the other settings.
 
 # Drain a host's Nodes before it shuts down, or when it goes into HA maintenance.
 #drain:
@@ -25,18 +27,6 @@ const OPTIONAL: &str = "
 #certificates:
 #  approve: true
 ";
-
-/// The keys of a region that say who we are.
-pub const CREDENTIALS: [&str; 6] = [
-    "token_id",
-    "token_id_file",
-    "token_secret",
-    "token_secret_file",
-    "username",
-    "password",
-];
-/// Those that say where Proxmox is, and how to recognise it.
-pub const HOSTS: [&str; 5] = ["url", "urls", "ca_file", "fingerprints", "insecure"];
 
 /// Keys of a region, each with a text or a list of texts.
 #[derive(Clone, Default)]
@@ -89,9 +79,10 @@ clusters:
   # The region becomes part of each Node's providerID, which can never change.
   - region: {}
 {}
-{OPTIONAL}",
+{}",
         scalar(region),
-        keys.lines("    ").join("\n")
+        keys.lines("    ").join("\n"),
+        Problem::advice(OPTIONAL)
     )
 }
 
@@ -110,7 +101,8 @@ impl Existing {
         region: &str,
         is_our_token: impl Fn(&str) -> bool,
     ) -> Fallible<Option<Self>> {
-        let by_hand = "edit it by hand, or move it away and run this again with --region";
+        let by_hand = "edit it by hand (`proxmox-ccm check --offline` finds mistakes), or move it away \
+                       and run this again with --region and the region that it names";
         let document: Value = serde_yaml::from_str(text)
             .map_err(|_| Problem::new("it is not one valid YAML document", by_hand))?;
         let is_blank = |value: &Value| value.is_null() || value.as_sequence() == Some(&Vec::new());

@@ -25,8 +25,8 @@ pub struct Endpoints {
     /// The cluster's own CA, as PEM.
     pub ca: String,
     issuers: Vec<Issuer>,
-    /// A host did not answer, so what is trusted already may be needed for it.
-    pub is_partial: bool,
+    /// Those of the hosts that did not answer.
+    pub guessed_urls: Vec<String>,
     pub warnings: Vec<String>,
 }
 
@@ -82,7 +82,7 @@ impl Members {
                     "{} belongs to a Proxmox cluster, and cannot see it",
                     local.name
                 ),
-                "start corosync, and run this again once `pvecm status` shows quorum",
+                "run `systemctl start corosync`, and this again once `pvecm status` shows quorum",
             ));
         }
         Ok(Self {
@@ -102,12 +102,14 @@ impl Members {
         for host in &self.others {
             if !is_set(&host.online) || endpoints.inspect(host).is_err() {
                 endpoints.warnings.push(format!(
-                    "{} did not answer, so its certificate is taken to be the built-in one, or \
-                     pinned already",
+                    "{} did not answer, so its URL and certificate are not known. Once it is back, \
+                     run this again with --force",
                     host.name
                 ));
                 endpoints.add(host, Issuer::Cluster, &[]);
-                endpoints.is_partial = true;
+                endpoints
+                    .guessed_urls
+                    .extend(endpoints.urls.last().cloned());
             }
         }
         Ok(endpoints)
@@ -128,7 +130,7 @@ impl Endpoints {
         let missing = || {
             Problem::new(
                 format!("{name} lacks its certificates"),
-                "run `pvecm updatecerts`",
+                format!("run `pvecm updatecerts` on {name}, and then this again"),
             )
         };
         self.ca = find("pve-root-ca.pem").ok_or_else(missing)?.pem.clone();
@@ -144,7 +146,7 @@ impl Endpoints {
         } else {
             self.warnings.push(format!(
                 "{name} has a custom certificate, which is pinned under `fingerprints`. To \
-                 outlast its renewal, add its issuer to `ca_file`"
+                 outlast its renewal, add its issuer's certificate to the file that `ca_file` names"
             ));
             self.add(
                 host,

@@ -15,6 +15,7 @@ use super::plan::{self, Procedure, Step, StepKind};
 use super::{Fallible, files};
 use crate::cli::{Options, SetupProxmoxArgs};
 use crate::commands::layout::Layout;
+use crate::config::{CREDENTIAL_KEYS, HOST_KEYS};
 use crate::model::Problem;
 use crate::service;
 use access::Access;
@@ -85,13 +86,22 @@ fn add_hosts(
     endpoints: Endpoints,
     force: bool,
 ) -> Fallible<()> {
-    keys.set("urls", endpoints.urls.clone());
+    // What the config has for a host that did not answer is better than a guess.
+    let is_partial = !endpoints.guessed_urls.is_empty();
+    let kept = |key| match site.existing().filter(|_| is_partial) {
+        Some(config) => config.list(key),
+        None => Vec::new(),
+    };
+    let kept_urls = [kept("url"), kept("urls")].concat();
+    let is_sure = |url: &&String| kept_urls.is_empty() || !endpoints.guessed_urls.contains(url);
+    let found = endpoints.urls.iter().filter(is_sure).map(String::as_str);
+    keys.set("urls", joined(&kept_urls, found));
     if let Some(content) = endpoints.ca_file() {
         let path = site.ca_file();
         let action = match files::read(&path)? {
             None => StepKind::Create,
             Some(found) if found == content => StepKind::Unchanged,
-            Some(found) if endpoints.is_partial && found.contains(&content) => StepKind::Keep,
+            Some(found) if is_partial && found.contains(&content) => StepKind::Keep,
             Some(found) if !force && found.contains(endpoints.ca.trim()) => StepKind::Keep,
             Some(_) => StepKind::overwrite(force),
         };
@@ -99,16 +109,17 @@ fn add_hosts(
         plan.steps.push(Step::write(action, &path, content));
         keys.set_path("ca_file", &path);
     }
-    let kept = site.existing().filter(|_| endpoints.is_partial);
-    let mut pins = kept.map_or_else(Vec::new, |config| config.list("fingerprints"));
-    let mut found = endpoints.fingerprints();
-    found.retain(|pin| !pins.contains(pin));
-    pins.extend(found);
+    let pins = joined(&kept("fingerprints"), endpoints.fingerprints());
     if !pins.is_empty() {
         keys.set("fingerprints", pins);
     }
     plan.warnings.extend(endpoints.warnings);
     Ok(())
+}
+
+fn joined<'a>(kept: &[&'a str], found: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
+    let new = found.into_iter().filter(|item| !kept.contains(item));
+    kept.iter().copied().chain(new).collect()
 }
 
 fn config_step(
@@ -140,12 +151,12 @@ fn config_step(
     let has_token = site.named_token() == Some(&token.id);
     let mut outdated = Vec::new();
     if !has_token {
-        outdated = existing.outdated(&config::CREDENTIALS, keys);
+        outdated = existing.outdated(&CREDENTIAL_KEYS, keys);
     }
     let of_hosts = if only_token {
         Vec::new()
     } else {
-        existing.outdated(&config::HOSTS, keys)
+        existing.outdated(&HOST_KEYS, keys)
     };
     let is_inline = site.token_id() == Some(&token.id) && token.action == StepKind::Unchanged;
     let action = match (has_token, of_hosts.is_empty()) {
@@ -159,7 +170,8 @@ fn config_step(
     outdated.extend(of_hosts);
     let conflict = Problem::new(
         format!("{} has other credentials than {}", path.display(), token.id),
-        "--new-token replaces just those, and --force the hosts and the CA too. The region stays",
+        "add --new-token to replace just those, or --force for the hosts and the CA too. The \
+         region stays",
     );
     let step = step(action, existing.edited(&outdated, keys)?);
     Ok(step
@@ -227,7 +239,7 @@ fn not_ours(access: &Access, id: &str) -> String {
         .map(|t| t.to_string())
         .collect();
     format!(
-        "token {id} stays, since another host or config may use it. To remove it: {}",
+        "token {id} stays, since another host or config may use it. To remove it, run: {}",
         commands.join(" && ")
     )
 }

@@ -1,4 +1,4 @@
-//! The names of tokens. Each host and instance has its own, so that replacing one locks out no other.
+//! The names of tokens. Each host and config has its own, so that replacing one locks out no other.
 
 use super::access::USER;
 use crate::commands::layout::Layout;
@@ -12,7 +12,8 @@ pub struct Series {
 impl Series {
     pub fn new(host: &str, layout: &Layout) -> Self {
         let instance = layout.instance().map(|name| format!("_{name}"));
-        let owner = format!("{host}{}", instance.unwrap_or_default());
+        let config = layout.unusual_name().map(|name| format!(".{name}"));
+        let owner = String::from_iter([host.into()].into_iter().chain(instance).chain(config));
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
         let owner = owner.replace(|c| !is_allowed(c), "-");
         Self { owner }

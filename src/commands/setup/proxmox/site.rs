@@ -93,7 +93,10 @@ impl<'a> Site<'a> {
         let config = self.named_token().and(self.existing());
         match config.and_then(|config| config.get("token_secret_file")) {
             Some(named) => self.layout.beside_config(named),
-            None => self.file("token"),
+            None => match self.layout.unusual_name() {
+                Some(config) => self.file(&format!("{config}.token")),
+                None => self.file("token"),
+            },
         }
     }
 

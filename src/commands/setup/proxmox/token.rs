@@ -72,7 +72,7 @@ impl Token {
             predecessor: site.token_id().map(String::from),
             waiting_file,
             saves_file: !(exists && is_own),
-            conflict: conflict.map(|what| Problem::new(what, "--new-token makes another")),
+            conflict: conflict.map(|what| Problem::new(what, "add --new-token to make another")),
             id,
             file,
             action,

@@ -104,7 +104,7 @@ fn a_kubeconfig_that_is_yet_to_come_is_a_warning_only_offline() {
         "level": "warning",
         "subject": "later",
         "message": "the kubeconfig later does not exist yet",
-        "remedy": "write it with `proxmox-ccm setup kubernetes`, or name another with --kubeconfig",
+        "remedy": "write it with `proxmox-ccm setup kubernetes --admin-kubeconfig FILE --apply`, or name another with --kubeconfig",
     });
     assert_eq!(
         (outcome.code, &report["level"]),
@@ -166,6 +166,10 @@ fn a_broken_kubeconfig_fails_with_the_cause_and_is_never_quoted() {
         (good.replace("name: c", "name: d"), "none of its contexts"),
         (good.replace("name: k", "name: d"), "none of its clusters"),
         (good.replace("name: u", "name: d"), "none of its users"),
+        (
+            good.replace("", "\0").split_off(1),
+            "save the file as UTF-8",
+        ),
         ("kind: Config".into(), "it has no contexts"),
         (
             good.replace(

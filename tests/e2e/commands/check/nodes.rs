@@ -80,6 +80,7 @@ fn a_zone_from_the_config_is_a_warning_only_beside_proxmox_csi() {
         Report::of(&launch, &[]).problems("nodes"),
         ["warning nodes.zone worker-1"]
     );
+    assert_eq!(Report::of(&world.launch(), &[]).problems("nodes"), [""; 0]);
 }
 
 #[test]
@@ -131,10 +132,15 @@ fn the_commands_offered_for_labels_marks_and_a_lifted_taint_cure_them() {
         world.k8s.wait_for_label(&name, HOST, "pve1");
     }
 
+    world
+        .k8s
+        .join(&boot(106, "foreign").provider_id("aws:///i-1"));
+
     let report = Report::of(&world.launch(), &[]);
     let expected = [
         "warning nodes.cloud_provider lifted",
         "warning nodes.mark misspelt",
+        "warning nodes.provider_id foreign",
         "warning nodes.region renamed",
         "warning nodes.zone moved",
         "warning nodes.zone split",
@@ -143,6 +149,7 @@ fn the_commands_offered_for_labels_marks_and_a_lifted_taint_cure_them() {
     for check in [
         "nodes.cloud_provider",
         "nodes.mark",
+        "nodes.provider_id",
         "nodes.region",
         "nodes.zone",
     ] {

@@ -5,11 +5,14 @@ use std::net::TcpListener;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use support::proxmox::{Fault, TOKEN_ID, USER};
+use support::kubernetes::ControlPlane;
+use support::proxmox::{Fault, Profile, Proxmox, TOKEN_ID, USER};
 use support::{REGION, World, config};
 
 use super::Report;
-use crate::world;
+use crate::{BINARY, world};
+
+const ASKS_AGENTS: &str = "features: {network: {mode: qemu}}";
 
 /// Checks a config whose one cluster has these keys changed.
 #[track_caller]
@@ -42,6 +45,9 @@ fn each_url_is_judged_by_itself() {
     let report = check(&world, &json!({}), "");
     assert_eq!(report.problems("proxmox"), ["warning proxmox.quorum"]);
     report.assert_says("proxmox.quorum", "cannot read the guests on pve3");
+
+    world.pve.revive("pve3");
+    assert_eq!(check(&world, &json!({}), "").problems("proxmox"), [""; 0]);
 }
 
 #[test]
@@ -89,11 +95,7 @@ fn a_missing_privilege_fails_only_if_the_config_needs_it() {
         );
         report.assert_says("proxmox.privileges", said);
     };
-    expect(
-        "features: {network: {mode: qemu}}",
-        "warning",
-        "VM.GuestAgent.Audit",
-    );
+    expect(ASKS_AGENTS, "warning", "--roles PVEAuditor");
     world.pve.only_vm_audit();
     expect("", "warning", "lacks Sys.Audit");
     expect("features: {ha_group: true}", "failure", "lacks Sys.Audit");
@@ -103,6 +105,32 @@ fn a_missing_privilege_fails_only_if_the_config_needs_it() {
     let grant =
         format!("pveum acl modify / --roles PVEAuditor --users {USER} --tokens '{TOKEN_ID}'");
     expect("", "failure", &grant);
+
+    // Those of PVEAuditor's privileges that matter here.
+    world
+        .pve
+        .grant("/", &["Sys.Audit", "VM.Audit", "VM.GuestAgent.Audit"]);
+    assert_eq!(
+        check(&world, &json!({}), ASKS_AGENTS).problems("proxmox"),
+        [""; 0]
+    );
+}
+
+#[test]
+fn before_version_9_the_privilege_for_guest_agents_comes_with_its_price() {
+    let pve = Proxmox::builder().profile(Profile::Pve8).start();
+    let world = World::of(BINARY, pve, ControlPlane::pooled());
+    let report = check(&world, &json!({}), ASKS_AGENTS);
+    report.assert_says("proxmox.privileges", "as root");
+    report.assert_says("proxmox.privileges", "--privs VM.Monitor");
+
+    world
+        .pve
+        .grant("/", &["Sys.Audit", "VM.Audit", "VM.Monitor"]);
+    assert_eq!(
+        check(&world, &json!({}), ASKS_AGENTS).problems("proxmox"),
+        [""; 0]
+    );
 }
 
 #[test]

@@ -179,7 +179,7 @@ fn an_unfit_admin_kubeconfig_changes_nothing_and_is_never_overwritten() {
     for (content, problem) in [
         (
             limited.text(),
-            "may not get secrets in kube-system; use that of a cluster-admin",
+            "may not get secrets in kube-system; give the kubeconfig of a cluster-admin",
         ),
         (limited.clone().at(&dead.url()).text(), "give --server URL"),
         (

@@ -15,6 +15,11 @@ const STAND_IN: &str = concat!(
     "/tests/e2e/commands/setup/pve.sh"
 );
 
+pub const APPLY: [&str; 2] = ["--apply", "-ojson"];
+pub const FORCE: [&str; 3] = ["--apply", "--force", "-ojson"];
+pub const NEW: [&str; 3] = ["--apply", "--new-token", "-ojson"];
+pub const REMOVE: [&str; 3] = ["--apply", "--remove", "-ojson"];
+
 /// The cluster `lab`: `pve1` at 192.0.2.1 and `pve2` at 2001:db8::2.
 pub struct Lab {
     pub state: Scratch,
@@ -101,6 +106,17 @@ impl Lab {
         let roots = self.state.write("system-roots", Proxmox::start().ca_pem());
         let launch = Launch::new(BINARY).env("PATH", state).env("PVE", state);
         Host(launch.env("HOST", name).env("SSL_CERT_FILE", &roots))
+    }
+
+    /// Runs these `pveum` commands in a shell.
+    #[track_caller]
+    pub fn run(&self, script: &str) {
+        let mut shell = std::process::Command::new("/bin/sh");
+        shell
+            .env("PATH", self.state.root())
+            .env("PVE", self.state.root());
+        let output = shell.args(["-ec", script]).output().unwrap();
+        assert!(output.status.success(), "{script}\n{output:?}");
     }
 
     /// The commands that changed something, since the last call.

@@ -47,6 +47,7 @@ case "$line" in
 "pveum role modify $3 --append 1 --privs "*)
     store_role "$3" "$(grep -F "\"$3\"" roles | cut -d'"' -f10),$7"
     ;;
+"pveum role modify $3 --privs "*) store_role "$3" "$5" ;;
 "pveum user add $3")
     has users "$3" && die "user '$3' already exists"
     echo "{\"userid\":\"$3\",\"enable\":1,\"expire\":0}" >>users

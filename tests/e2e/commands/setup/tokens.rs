@@ -1,13 +1,10 @@
 //! What `setup proxmox` must not lose when it replaces or removes a token.
 
 use std::fs;
+use std::path::Path;
 
-use super::lab::{Host, Lab};
+use super::lab::{APPLY, Host, Lab, NEW, REMOVE};
 use super::*;
-
-const APPLY: [&str; 2] = ["--apply", "-ojson"];
-const NEW: [&str; 3] = ["--apply", "--new-token", "-ojson"];
-const REMOVE: [&str; 3] = ["--apply", "--remove", "-ojson"];
 
 fn installed() -> (Lab, Host) {
     let lab = Lab::new(9);
@@ -93,4 +90,95 @@ fn a_config_with_our_token_and_its_secret_inline_is_kept() {
         [format!("keep {path}")]
     );
     assert_eq!(host.read("config.yaml"), edited);
+}
+
+#[test]
+fn a_lost_secret_is_mended_as_advised_or_by_force_and_the_region_stays() {
+    for remedy in ["--new-token", "--force"] {
+        let lab = Lab::new(9);
+        let host = lab.host("pve1");
+        host.setup(&["--apply", "--region=homelab"]);
+        fs::remove_file(host.path("token")).unwrap();
+        let error = report(&host.setup(&APPLY), 1)["error"].to_string();
+        assert!(error.contains("--new-token"), "{error}");
+
+        report(&host.setup(&["--apply", "-ojson", remedy]), 0);
+        let cluster = host.cluster();
+        assert_eq!(cluster.region.as_str(), "homelab");
+        assert_eq!(cluster.credentials, lab.named_token("ccm2-pve1_etc"));
+    }
+}
+
+#[test]
+fn a_new_token_changes_nothing_else_and_the_files_always_hold_one_that_works() {
+    let lab = Lab::new(9);
+    let host = lab.host("pve1");
+    host.setup(&APPLY);
+    lab.host("pve2").setup(&APPLY);
+    let edited = host.read("config.yaml").replace("192.0.2.1", "192.0.2.99");
+    fs::write(host.path("config.yaml"), &edited).unwrap();
+    for failing in ["token add", "--tokens"] {
+        lab.state.write("fail", failing);
+        report(&host.setup(&NEW), 1);
+        assert_eq!(host.cluster().credentials, lab.token("pve1"));
+    }
+    lab.state.write("fail", "no command");
+
+    report(&host.setup(&NEW), 0);
+    assert_eq!(host.cluster().credentials, lab.named_token("ccm3-pve1_etc"));
+    assert_eq!(host.read("config.yaml"), edited.replace("!ccm-", "!ccm3-"));
+    // No unit reads these files, so setup cannot reload the controller, and leaves it its token.
+    assert!(lab.tokens().contains(&"ccm-pve1_etc".into()));
+    report(&host.setup(&APPLY), 0);
+    // The config never named the one that a failed run left, which has no rights.
+    assert_eq!(
+        lab.tokens(),
+        ["ccm-pve2_etc", "ccm2-pve1_etc", "ccm3-pve1_etc"]
+    );
+    assert_eq!(lab.state.read("acl").lines().count(), 3);
+    assert_eq!(report(&host.setup(&APPLY), 0)["changed"], false);
+}
+
+#[test]
+fn remove_takes_back_this_hosts_token_alone_and_a_later_setup_finds_the_region() {
+    let lab = Lab::new(9);
+    let (host, other) = (lab.host("pve1"), lab.host("pve2"));
+    host.setup(&["--apply", "--region=homelab"]);
+    other.setup(&APPLY);
+    report(&host.setup(&REMOVE[1..]), 0);
+    assert_eq!(lab.tokens().len(), 2);
+
+    assert_eq!(report(&host.setup(&REMOVE), 0)["changed"], true);
+    assert_eq!(lab.tokens(), ["ccm-pve2_etc"]);
+    assert!(!Path::new(&host.path("token")).exists());
+    assert_eq!(report(&host.setup(&REMOVE), 0)["changed"], false);
+
+    report(&host.setup(&APPLY), 0);
+    let cluster = host.cluster();
+    assert_eq!(cluster.region.as_str(), "homelab");
+    assert_eq!(cluster.credentials, lab.token("pve1"));
+
+    // A config that was copied from another host names that host's token.
+    let copied = host.read("config.yaml").replace("ccm-pve1", "ccm-pve2");
+    fs::write(host.path("config.yaml"), copied).unwrap();
+    let warnings = report(&host.setup(&REMOVE), 0)["warnings"].take();
+    assert_eq!(lab.tokens(), ["ccm-pve2_etc", "ccm-pve1_etc"]);
+    for warning in warnings.as_array().unwrap() {
+        lab.run(warning.as_str().unwrap().split_once("run: ").unwrap().1);
+    }
+    assert_eq!(lab.tokens(), [""; 0]);
+}
+
+#[test]
+fn a_second_config_in_the_folder_gets_a_token_of_its_own() {
+    let (lab, host) = installed();
+    for (flags, tokens) in [(&APPLY[..], 2), (&NEW, 3), (&APPLY, 2), (&REMOVE, 1)] {
+        report(
+            &host.setup(&[flags, &["--cloud-config=etc/test.yaml"]].concat()),
+            0,
+        );
+        assert_eq!(lab.tokens().len(), tokens);
+        assert_eq!(lab.tokens()[0], "ccm-pve1_etc");
+        assert_eq!(host.cluster().credentials, lab.token("pve1"));
+    }
 }
