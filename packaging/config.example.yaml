@@ -66,13 +66,14 @@ lifecycle:
   # Do the same where Proxmox HA's watchdog must have reset the Node's host.
   out_of_service_when_fenced: false
 
-# Move Pods away before a host goes down. With this section, run `proxmox-ccm setup kubernetes` again.
+# Move Pods away before a host goes down. For the rights that this takes, run
+# `proxmox-ccm setup kubernetes --admin-kubeconfig FILE --apply` again.
 #drain:
 #  on_shutdown: true
 #  on_maintenance: true
 #  timeout: 3m
 
-# Approve the kubelets' serving certificates, for metrics-server. Then run `proxmox-ccm setup kubernetes` again.
+# Approve the kubelets' serving certificates, for metrics-server. This takes rights too, from the same command.
 #certificates:
 #  approve: true
 #  addresses: unclaimed

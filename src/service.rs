@@ -48,15 +48,15 @@ pub fn is_in_its_folder(path: &Path) -> bool {
 }
 
 /// A problem if the service cannot read the file. Root, who runs `check`, would
-/// not notice.
-pub fn warn_if_locked_out(path: &Path) -> Option<Problem> {
+/// not notice. A copy belongs in `home`, the folder of this instance.
+pub fn warn_if_locked_out(path: &Path, home: &Path) -> Option<Problem> {
     let service = account()?;
     let path = fs::canonicalize(path).ok()?;
     let file = fs::metadata(&path).ok()?;
-    lockout(&path, may_read(service, owner(&file), file.mode()))
+    lockout(&path, home, may_read(service, owner(&file), file.mode()))
 }
 
-fn lockout(path: &Path, may_read: bool) -> Option<Problem> {
+fn lockout(path: &Path, home: &Path, may_read: bool) -> Option<Problem> {
     let name = quoted(&path.to_string_lossy());
     if may_read && !HIDDEN.iter().any(|folder| path.starts_with(folder)) {
         return None;
@@ -64,7 +64,9 @@ fn lockout(path: &Path, may_read: bool) -> Option<Problem> {
     let remedy = if is_in_its_folder(path) {
         format!("run: {}", sharing(&name))
     } else {
-        format!("copy it with `install -m 640 {name} {FOLDER}/`, and name the copy in its place")
+        let home = quoted(&home.to_string_lossy());
+        let copy = format!("install -m 640 -g {SERVICE} {name} {home}/");
+        format!("copy it with `{copy}`, and name the copy in its place")
     };
     let what = format!("the service's user cannot read {name}");
     Some(Problem::new(what, remedy))
@@ -170,7 +172,8 @@ mod tests {
 
     #[test]
     fn a_file_that_is_not_ours_to_share_is_to_be_copied() {
-        let remedy = |path: &str, may_read| lockout(Path::new(path), may_read)?.fix;
+        let home = Path::new("/etc/proxmox-ccm/prod");
+        let remedy = |path: &str, may_read| lockout(Path::new(path), home, may_read)?.fix;
         assert_eq!(remedy("/etc/ssl/ca.pem", true), None);
         assert_eq!(
             remedy("/etc/proxmox-ccm/ca", false).unwrap(),
@@ -180,7 +183,8 @@ mod tests {
             assert_eq!(
                 remedy(path, may_read).unwrap(),
                 format!(
-                    "copy it with `install -m 640 {path} /etc/proxmox-ccm/`, and name the copy in its place"
+                    "copy it with `install -m 640 -g proxmox-ccm {path} /etc/proxmox-ccm/prod/`, \
+                     and name the copy in its place"
                 )
             );
         }

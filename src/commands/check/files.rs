@@ -81,11 +81,13 @@ fn exposed(check: &'static str, paths: &[PathBuf], report: &Report) {
 
 /// Files elsewhere, such as an admin's own kubeconfig, are not the service's to read.
 fn locked(check: &'static str, files: &[PathBuf], named: &[PathBuf], report: &Report) {
-    if !files.iter().any(|file| service::is_in_its_folder(file)) {
+    let own = files.iter().find(|file| service::is_in_its_folder(file));
+    let own = own.and_then(|file| std::path::absolute(file).ok());
+    let Some(home) = own.as_ref().and_then(|file| file.parent()) else {
         return;
-    }
+    };
     for path in BTreeSet::from_iter(files.iter().chain(named)) {
-        if let Some(warning) = service::warn_if_locked_out(path) {
+        if let Some(warning) = service::warn_if_locked_out(path, home) {
             report.add(Check(check, &path.to_string_lossy()).warning(warning));
         }
     }
