@@ -81,7 +81,7 @@ async fn gather(
     let nodes = verdicts::list_nodes(&api).await;
     progress.clear();
     let nodes = nodes.map_err(|error| error.to_string())?;
-    if let Some(name) = name.filter(|name| !nodes.contains_key(*name)) {
+    if let Some(name) = name.filter(|name| !nodes.contains_key(name)) {
         return Err(no_such_node(name, &nodes));
     }
 
