@@ -151,7 +151,8 @@ impl Source {
     pub async fn load(&self) -> Result<kube::Config, Error> {
         if *self == Self::Pod {
             let config = kube::Config::incluster();
-            return config.map_err(|error| self.broken(Problem::new(error, "mount the token")));
+            let fix = "give the Pod automountServiceAccountToken: true, or name a --kubeconfig";
+            return config.map_err(|error| self.broken(Problem::new(error, fix)));
         }
         let mut kubeconfig = self.read()?;
         tidy::current_context(&mut kubeconfig).map_err(|problem| self.broken(problem))?;
