@@ -20,6 +20,8 @@ impl World {
         let is_lost = !cluster.hosts[guest.host].condition.is_member();
         if guest.running && self.is_recent(guest.started, RACE) {
             Ok("exempt: a fenced guest booted after the last reading")
+        } else if cluster.ha.lrms.is_empty() && self.is_recent(self.changed, RACE) {
+            Ok("exempt: its host came back after the last reading")
         } else if guest.running && is_lost && cluster.ha.lrms[guest.host].rebooted_unheard {
             // It has none of its old mounts.
             Ok("exempt: a guest booted in seconds of quorum that its host's new LRM missed")
