@@ -115,7 +115,15 @@ impl World {
             ProviderId::Uuid(uuid) => guest.uuid() == Some(*uuid),
             _ => true,
         };
-        node.owns(guest) && shows && agrees
+        let is_looked_for = view.is_uninitialized() || node.home() == Some(at);
+        node.owns(guest) && shows && agrees && (is_looked_for || !self.has_slipped_in(at, guest))
+    }
+
+    /// Whether it took the place of a namesake so young that the row's uptime need not have fallen.
+    fn has_slipped_in(&self, at: At, guest: &Guest) -> bool {
+        self.destroyed.get(&at).is_some_and(|(old, _)| {
+            old.running && old.name == guest.name && guest.started < old.started + seconds(20)
+        })
     }
 
     fn check_addresses(&self, node: &Node, guest: &Guest) -> Result<(), &'static str> {
