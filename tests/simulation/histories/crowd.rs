@@ -42,6 +42,8 @@ impl History {
             )
         }));
         self.world.apply_all(creations);
+        // An uptime lags, so it never vouches for a config that was read as its guest started.
+        self.world.run(seconds(20));
     }
 
     pub fn strike(&mut self, nodes: &[At]) {
