@@ -163,6 +163,18 @@ impl World {
         guest.uuid().is_some() || (node.is_namesake(guest) && !is_misnamed)
     }
 
+    /// Each config is read once in a proof. After that only a row can show a change, and it lags.
+    fn is_behind_an_old_row(&self, node: &Node, at: At, copy: &Guest) -> bool {
+        let leader = self.leader.as_ref().zip(node.home());
+        let began = leader.and_then(|(leader, home)| leader.probed.get(&home));
+        let row = self.clusters[at.0].database.statistics.get(&at.1);
+        let is_old = row.is_some_and(|it| it.published <= copy.arrived);
+        let was_taken = self.destroyed.contains_key(&at);
+        was_taken
+            && began.is_some_and(|began| copy.arrived > *began)
+            && (is_old || self.is_recent(copy.arrived, 2 * RACE + TICK))
+    }
+
     fn runs_nowhere(&self, node: &Node) -> Verdict {
         let mut verdict = "no running copy";
         for (at, copy) in self.guests().filter(|(at, _)| Some(*at) != node.home()) {
@@ -175,6 +187,9 @@ impl World {
             verdict = match copy.readable_since {
                 _ if self.is_recent(copy.started, RACE) => {
                     "exempt: a copy started after the last reading"
+                }
+                _ if self.is_behind_an_old_row(node, at, copy) => {
+                    "exempt: a copy took a VMID during the proof, and its row had yet to show it"
                 }
                 Some(since) if is_new(since) || !self.is_recent(since, RECOVERY) => {
                     return Err(format!("it runs at {at:?}"));

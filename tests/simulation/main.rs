@@ -8,6 +8,7 @@ mod change;
 mod client;
 mod cluster;
 mod convergence;
+mod driver;
 mod ha;
 mod histories;
 mod invariants;

@@ -1,21 +1,17 @@
-//! The clock, and the loop that carries out the engine's tasks.
+//! Everything that exists in a history, and its clock.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use proxmox_ccm::cache::{Answer, Query};
 use proxmox_ccm::config::{self, Config, Credentials, TagRule, Trust};
-use proxmox_ccm::controller::{Engine, Outcome, Task, Write};
-use proxmox_ccm::evidence::Heartbeat;
-use proxmox_ccm::model::{FailureKind, NodeName, Notice, Secret};
-use proxmox_ccm::plan::Action;
+use proxmox_ccm::controller::Write;
+use proxmox_ccm::model::{NodeName, Notice, Secret};
 
 use crate::change::Change;
-use crate::client::Call;
 use crate::cluster::{At, Cluster, Guest, NAMES, Time, seconds};
-use crate::nodes::{Store, Watched};
+use crate::driver::{Event, Leader};
+use crate::nodes::Store;
 
 pub const TIME_OUT: Duration = seconds(7);
 pub const TICK: Duration = seconds(5);
@@ -31,25 +27,6 @@ pub struct Delays {
     pub watch: Duration,
     /// Until a Node with no heartbeat turns `Unknown`.
     pub grace: Duration,
-}
-
-pub struct Leader {
-    pub engine: Engine,
-    term: u32,
-    /// By region, as is the next.
-    urls: [usize; 2],
-    in_flight: [usize; 2],
-    pub deletions: Vec<Time>,
-}
-
-enum Event {
-    Request(Call),
-    Answer(Call, Answer),
-    ReadHeartbeat(NodeName, Time),
-    Heartbeat(NodeName, Heartbeat, Time),
-    Commit(Write),
-    Written(Write, Outcome),
-    Watch(Watched),
 }
 
 pub struct World {
@@ -84,13 +61,13 @@ pub struct World {
     pub verbose: bool,
     journal: Vec<(Time, String)>,
 
-    epoch: Instant,
-    terms: u32,
+    pub epoch: Instant,
+    pub terms: u32,
     /// Each with the term that it belongs to.
-    events: BTreeMap<(Time, u64), (u32, Event)>,
-    scheduled: u64,
+    pub events: BTreeMap<(Time, u64), (u32, Event)>,
+    pub scheduled: u64,
     next_tick: Time,
-    watch_busy_until: Time,
+    pub watch_busy_until: Time,
 }
 
 /// A config with so many regions, in which the tag `gpu` gives a label and a taint.
@@ -172,31 +149,6 @@ impl World {
         })
     }
 
-    pub fn elect(&mut self) {
-        let now = self.instant();
-        let mut engine = Engine::new(Arc::new(self.config.clone()), false, now);
-        for node in self.store.nodes.values() {
-            engine.node_listed(node.view.clone(), now);
-        }
-        engine.list_ended(&self.store.nodes.keys().cloned().collect());
-        self.store.news.clear();
-        self.terms += 1;
-        self.leader = Some(Leader {
-            engine,
-            term: self.terms,
-            urls: [0; 2],
-            in_flight: [0; 2],
-            deletions: Vec::new(),
-        });
-    }
-
-    pub fn reload(&mut self) {
-        let (config, now) = (Arc::new(self.config.clone()), self.instant());
-        if let Some(leader) = &mut self.leader {
-            leader.engine.configure(config, now);
-        }
-    }
-
     pub fn run(&mut self, period: Duration) {
         let end = self.now + period;
         let mut steps = 0;
@@ -237,180 +189,6 @@ impl World {
         self.store.mark_silent(self.delays.grace, self.now);
         self.store.meddle();
         self.observe_guests();
-    }
-
-    fn up_to(&mut self, longest: Duration) -> Duration {
-        Duration::from_micros(self.rng.u64(500..=longest.as_micros() as u64))
-    }
-
-    fn schedule(&mut self, after: Duration, term: u32, event: Event) {
-        self.scheduled += 1;
-        self.events
-            .insert((self.now + after, self.scheduled), (term, event));
-    }
-
-    fn via_kubernetes(&mut self, term: u32, event: Event) {
-        let delay = self.up_to(self.delays.kubernetes);
-        self.schedule(delay, term, event);
-    }
-
-    /// Gives the engine a turn, and returns when it wants the next.
-    fn step(&mut self) -> Option<Time> {
-        for news in std::mem::take(&mut self.store.news) {
-            if let (Watched::Changed(node), true) = (&news, self.verbose) {
-                self.note(format!("    {} is Ready={:?}", node.name, node.ready));
-            }
-            let due = self.now + self.up_to(self.delays.watch);
-            self.watch_busy_until = self.watch_busy_until.max(due);
-            let delay = self.watch_busy_until - self.now;
-            self.schedule(delay, self.terms, Event::Watch(news));
-        }
-        let now = self.instant();
-        let leader = self.leader.as_mut()?;
-        let (term, tasks) = (leader.term, leader.engine.step(now));
-        let wake_at = leader.engine.wake_at(now).expect("the engine never wakes");
-        for task in tasks {
-            self.start(term, task);
-        }
-        Some(wake_at - self.epoch)
-    }
-
-    fn start(&mut self, term: u32, task: Task) {
-        match task {
-            Task::Ask(region, query) => {
-                let region = NAMES.iter().position(|name| *name == region.as_str());
-                // An ambush may have ended the term since the task was given.
-                let leader = self.leader.as_mut().filter(|leader| leader.term == term);
-                let Some((region, leader)) = region.zip(leader) else {
-                    return;
-                };
-                leader.in_flight[region] += 1;
-                assert!(leader.in_flight[region] <= 2, "three queries are in flight");
-                let call = Call::new(region, query, leader.urls[region]);
-                // This client sets no URL aside, so that query makes no request.
-                self.queries += usize::from(call.query != Query::RetryFailedUrl);
-                self.request(term, call);
-            }
-            Task::ReadHeartbeat(name) => {
-                self.via_kubernetes(term, Event::ReadHeartbeat(name, self.now));
-            }
-            Task::Write(write) => self.via_kubernetes(term, Event::Commit(write)),
-            Task::Say(node, notice) => {
-                self.note(format!("  says {}: {}", node.name, notice.message));
-                self.hear(&node.name, &node.uid, &notice);
-                self.said.push((node.name, notice));
-            }
-            Task::Initialized(_) => {}
-        }
-    }
-
-    fn request(&mut self, term: u32, mut call: Call) {
-        let (request, answer) = call.advance(&mut self.clusters, self.now);
-        let mut takes = Duration::ZERO;
-        if let Some(request) = request {
-            self.requests.push(request.what);
-            takes = match request.failure {
-                Some(FailureKind::Unreachable) => TIME_OUT,
-                Some(FailureKind::Rejected) => seconds(3),
-                // Proxmox pings an agent for that long before it gives up.
-                Some(FailureKind::BadReply) if request.what == "addresses" => seconds(3),
-                _ if self.delays.fixed => self.delays.proxmox,
-                _ => self.up_to(self.delays.proxmox),
-            };
-            if self.verbose {
-                let (what, (cluster, host)) = (request.what, request.peer);
-                let failure = request.failure.map(|kind| format!(": {kind:?}"));
-                let (query, failure) = (&call.query, failure.unwrap_or_default());
-                let cluster = NAMES[cluster];
-                self.note(format!(
-                    "    {what} of {cluster} pve{host}{failure}, in {query:?}"
-                ));
-            }
-        }
-        if let (Query::Probe(_), Some((requests, _))) = (&call.query, &mut self.ambush) {
-            *requests -= 1;
-            if let Some((_, change)) = self.ambush.take_if(|(requests, _)| *requests == 0) {
-                self.reached.insert("a change inside a probe");
-                self.apply(change);
-            }
-        }
-        let next = match answer {
-            Some(answer) => Event::Answer(call, answer),
-            None => Event::Request(call),
-        };
-        self.schedule(takes, term, next);
-    }
-
-    fn happen(&mut self, term: u32, event: Event) {
-        let (epoch, now) = (self.epoch, self.instant());
-        let leader = self.leader.as_mut().filter(|leader| leader.term == term);
-        match (event, leader) {
-            // A write that is on its way arrives, whatever has become of its sender.
-            (Event::Commit(write), _) => self.commit(term, write),
-            (_, None) => {}
-            (Event::Request(call), _) => self.request(term, call),
-            (Event::Answer(call, answer), Some(leader)) => {
-                leader.in_flight[call.region] -= 1;
-                if let Query::Listing { .. } | Query::Probe(_) = call.query {
-                    leader.urls[call.region] = call.url;
-                }
-                let region = NAMES[call.region].parse().unwrap();
-                leader.engine.answered(&region, &call.query, answer, now);
-            }
-            (Event::ReadHeartbeat(name, asked), _) => {
-                let node = self.store.nodes.get(&name);
-                let heartbeat = match self.leases_unreadable {
-                    true => Err("the API server does not answer".into()),
-                    false => Ok(node.map(|node| format!("{:?}", node.heartbeat))),
-                };
-                self.via_kubernetes(term, Event::Heartbeat(name, heartbeat, asked));
-            }
-            (Event::Heartbeat(name, heartbeat, asked), Some(Leader { engine, .. })) => {
-                engine.heartbeat_read(&name, heartbeat, epoch + asked, now);
-            }
-            (Event::Written(write, outcome), Some(leader)) => {
-                leader.engine.written(write, outcome, now);
-            }
-            (Event::Watch(Watched::Changed(node)), Some(leader)) => {
-                leader.engine.node_changed(*node, now);
-            }
-            (Event::Watch(Watched::Deleted(name, uid)), Some(leader)) => {
-                leader.engine.node_deleted(&name, &uid);
-            }
-        }
-    }
-
-    fn commit(&mut self, term: u32, write: Write) {
-        let mut is_lost = || self.flaky && self.rng.u8(..4) == 0;
-        let (request_lost, reply_lost) = (is_lost(), is_lost());
-        let mut outcome = Outcome::Failed("no reply".into());
-        if !request_lost {
-            let reply = match self.store.check_preconditions(&write).err() {
-                Some(refusal) => refusal,
-                None => self.accept(term, &write),
-            };
-            outcome = if reply_lost { outcome } else { reply };
-        }
-        self.via_kubernetes(term, Event::Written(write, outcome));
-    }
-
-    fn accept(&mut self, term: u32, write: &Write) -> Outcome {
-        if self.verbose || matches!(write.action, Action::Delete(_)) {
-            self.note(format!("  writes {}: {}", write.node.name, write.action));
-        }
-        if let (Action::Delete(_), Some(leader)) = (&write.action, &mut self.leader) {
-            leader
-                .deletions
-                .extend((leader.term == term).then_some(self.now));
-        }
-        self.judge(write);
-        self.writes.push((self.now, write.clone()));
-        // Each new label is news, even where a balancer before hosts that disagree moves a guest
-        // to and fro.
-        if matches!(&write.action, Action::Update(it) if !it.labels.is_empty()) {
-            self.store.nodes.get_mut(&write.node.name).unwrap().changed = self.now;
-        }
-        self.store.commit(write)
     }
 }
 
