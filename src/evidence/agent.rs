@@ -40,9 +40,9 @@ pub fn addresses(lookup: &mut Lookup, guest: &Match) -> Result<Option<AgentAddre
         return Ok(Some(AgentAddresses::NoAgent));
     }
     let (seen, fresh) = (lookup.pace.seen, lookup.pace.fresh_since);
-    let oldest = fresh
-        .checked_sub(ADDRESS_INTERVAL)
-        .filter(|_| network.discover);
+    // Nothing else would show that an admin has mended what left the Node without an address.
+    let keeps_asking = network.discover || node.published_ips().next().is_none();
+    let oldest = fresh.checked_sub(ADDRESS_INTERVAL).filter(|_| keeps_asking);
     let mut answer = ask(lookup, guest, oldest.max(Some(seen)));
     let is_young = guest.row.uptime < BOOTING.as_secs();
     let is_partial = match &answer {
