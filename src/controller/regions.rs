@@ -173,7 +173,7 @@ impl Regions {
         if self.is_news(region, failure.map(|it| RegionTrouble::Failing(it.kind))) {
             match failure {
                 Some(failure) => {
-                    warn!(%region, "region {region} cannot be read, and is tried until it can: {failure}")
+                    warn!(%region, "region {region} cannot be read, and is tried until it can (a change to the config needs a reload): {failure}")
                 }
                 None => info!(%region, "region {region} answers again"),
             }
@@ -188,7 +188,9 @@ impl Regions {
             warn!(
                 %region,
                 "region {region}: the Proxmox host at {} has no quorum, so no Node there is \
-                 deleted; look at `pvecm status` on it, and list every host in `urls`",
+                 deleted; bring the other hosts back, or list them in `urls` and reload the \
+                 service. If `pvecm status` there shows quorum, give the token and its user \
+                 Sys.Audit on /",
                 listing.url
             );
         }

@@ -114,7 +114,9 @@ impl<'a> Leadership<'a> {
             successor = succession.find_successor() => successor,
             never = control(api, Some(term), self.settings.clone(), &self.monitor) => match never {},
         };
-        warn!("making way for {successor}, which can use what this instance cannot; standing by");
+        warn!(
+            "making way for {successor}, as it can read a region or the Nodes where this instance cannot; standing by"
+        );
         if let Err(error) = self.elector.hand_over(api, term, &successor).await {
             warn!("the Lease was not handed over: {error}");
         }

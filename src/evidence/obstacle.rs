@@ -37,18 +37,18 @@ impl Obstacle {
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::NoMajority => "no host answers that has quorum and sees most hosts online",
+            Self::NoMajority => "no host that answers has quorum and sees more than half of the hosts online",
             Self::Unreadable(why) => return write!(f, "HA's status cannot be read ({why})"),
             Self::Disarmed => "HA is disarmed",
             Self::NoManager => "no HA manager is at work",
-            Self::NotArmed => "its watchdog was not armed, as HA ran no guest there or was being restarted or in maintenance",
+            Self::NotArmed => "its watchdog was not armed to reset it (HA ran no guest there, was restarting, or was in maintenance)",
             Self::NotRecovered => "HA has not recovered any guest that it ran there",
             Self::NoQuorum => "the host that answers has no quorum",
             Self::Kept => return write!(f, "it is marked {}", Marks::KEEP),
-            Self::NeverMatched => "that guest is not known to be its own",
+            Self::NeverMatched => "the guest listed there was never confirmed to be this Node's machine",
             Self::HaGuest => "HA manages its guest, and is to start it on another host",
             Self::Locked(lock) => return write!(f, "its guest is locked ({lock}), and may yet go on from where it was"),
-            Self::KubeletAlive => "its kubelet is not known to be silent",
+            Self::KubeletAlive => "its kubelet may still be sending heartbeats",
             Self::StillRuns(vmid) => return write!(f, "the host has answered that it still runs guest {vmid}"),
         })
     }

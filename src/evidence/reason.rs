@@ -6,6 +6,12 @@ use super::obstacle::Obstacle;
 use crate::cache::GuestId;
 use crate::model::{Failure, Host, Problem, Region, Uuid};
 
+/// A token has only the rights that its user has too, and NoAccess overrules any role.
+const LET_IT_SEE: &str = "give both the token and its user VM.Audit on it, and remove any NoAccess \
+                          on it or on its pool";
+/// A running VM keeps its old UUID through a reboot from inside.
+const SET_UUID: &str = "UUID (Options, SMBIOS settings), then stop and start it";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reason {
     // The Node is not ours to judge.
@@ -63,7 +69,7 @@ impl Reason {
             )),
             Self::NoProviderId => Problem::without_fix("it has no Proxmox providerID"),
             Self::LifecycleOff => {
-                Problem::without_fix("cloud-node-lifecycle is not among the controllers")
+                Problem::without_fix("the cloud-node-lifecycle controller is turned off")
             }
             Self::DeletionOff => Problem::without_fix("lifecycle.delete_nodes is false"),
 
@@ -72,21 +78,29 @@ impl Reason {
             Self::HostOffline(guest, host, _) => Problem::new(
                 format!("{guest} is on host {host}, which is offline"),
                 format!(
-                    "if that host is powered off, `proxmox-ccm confirm-down {}/{host}` frees its Nodes' Pods",
+                    "bring that host back; if it is powered off and stays so, `proxmox-ccm \
+                     confirm-down {}/{host}` shows how to free its Nodes' Pods",
                     guest.0
                 ),
             ),
             Self::NoQuorum(region) => Problem::new(
                 format!(
-                    "the host that answers for {region} has no quorum, or shows too few hosts \
-                     online to tell"
+                    "the Proxmox host that answers for {region} has no quorum, or too few hosts \
+                     are online to be sure of it"
                 ),
-                "see `pvecm status` on that host, and list the other hosts under urls",
+                "bring the other hosts back, or list them in `urls` and reload the service. If \
+                 `pvecm status` shows quorum and the guest's own host is online, give the token \
+                 and its user Sys.Audit on /",
             ),
+            // No task ends this lock, and it is not stale.
+            Self::Locked(guest, lock) if &**lock == "suspended" => {
+                plain(format!("{guest} is locked ({lock}), as it is hibernated"))
+            }
             Self::Locked(guest, lock) => Problem::new(
                 format!("{guest} is locked ({lock})"),
                 format!(
-                    "wait for that job, or end a stale lock with `qm unlock {}`",
+                    "wait for that task to end. Only if no host runs such a task, run `qm unlock \
+                     {0}` on the guest's host (for a container, `pct unlock {0}`)",
                     guest.1
                 ),
             ),
@@ -97,31 +111,35 @@ impl Reason {
 
             Self::NoGuest(uuid) => Problem::new(
                 format!("no guest has its UUID {uuid}, and none without a UUID has its name"),
-                "check that the token has VM.Audit on its VM, or label the Node \
-                 proxmox-ccm/bare-metal=true if it has none",
+                format!(
+                    "if it is a VM, check that its Proxmox cluster is in the config, {LET_IT_SEE}"
+                ),
             ),
             Self::NoUuid => Problem::new(
-                "its systemUUID is empty or only a machine ID, and no guest without a UUID is \
-                 known to be its own",
-                "give its VM an smbios1 UUID that the kubelet can read",
+                "its systemUUID is empty or only a machine ID, so its guest cannot be told from \
+                 others",
+                format!("give its VM a {SET_UUID}. Give a container the Node's name"),
             ),
             Self::NotListed(guest) => Problem::new(
                 format!("{guest} is not listed, so it was destroyed or the token cannot see it"),
-                "if it exists, give the token VM.Audit on it",
+                format!("if it exists, {LET_IT_SEE}"),
             ),
             Self::OtherMachine(guest) => Problem::new(
                 format!("{guest} does not have its UUID, and no running guest does"),
-                "if its VM exists, give the token VM.Audit on it",
+                format!("if its VM exists, {LET_IT_SEE}"),
             ),
             Self::NotRunning(guest) => Problem::new(
                 format!("{guest} matches it, but is not running"),
-                "start it. If that is only a copy, give the token VM.Audit on the VM that runs",
+                format!("start it. If that is only a copy, find the VM that runs, {LET_IT_SEE}"),
             ),
             Self::Ambiguous(guests) => {
                 let guests = Vec::from_iter(guests.iter().map(GuestId::to_string)).join(", ");
                 Problem::new(
                     format!("several running guests match it ({guests})"),
-                    "give each copy its own smbios1 UUID and name, or set the kubelet's --provider-id",
+                    format!(
+                        "stop those that are not this Node's machine, or give each of them its \
+                         own name and {SET_UUID}"
+                    ),
                 )
             }
             Self::Stale(guest) => plain(format!(
@@ -133,14 +151,14 @@ impl Reason {
             ),
             Self::KubeletAlive => Problem::new(
                 "its guest is not found, but its kubelet still sends heartbeats",
-                "find where it runs, and give the token VM.Audit on that VM",
+                format!("find the VM that it runs in, {LET_IT_SEE}"),
             ),
             Self::NoHeartbeat(why) => {
                 plain(format!("its kubelet's heartbeat cannot be read: {why}"))
             }
             Self::Hidden(guest) => Problem::new(
                 format!("{guest} exists, but the token cannot see it"),
-                "give the token VM.Audit on it",
+                LET_IT_SEE,
             ),
             Self::Rebuilt(guest) => plain(format!(
                 "{guest} was rebuilt under the Node's name, so its kubelet may be about to register"
@@ -157,9 +175,11 @@ impl Reason {
             ),
             Self::NoWitness(region) => Problem::new(
                 format!(
-                    "its guest is not found, but no other Node's guest shows that the URL of {region} leads to the right Proxmox cluster"
+                    "its guest is not found, but no other Node's guest can be read either, so \
+                     the URL of {region} may lead to the wrong Proxmox cluster"
                 ),
-                "check url, and that the token has VM.Audit on the VMs",
+                "check that URL, that the other guests' hosts are online, and that both the \
+                 token and its user have VM.Audit on the VMs",
             ),
         }
     }

@@ -9,7 +9,11 @@ use crate::model::Problem;
 use crate::tls::{Distrust, Untrusted};
 
 const LONGEST_MESSAGE: usize = 400;
-const SETUP: &str = "`proxmox-ccm setup kubernetes --admin-kubeconfig FILE --apply --force`";
+const CHECK_SERVER: &str =
+    "check that the cluster is up, and that the kubeconfig's server is its address";
+/// Without --force a role that lacks a rule stays as it is, and so does another user's kubeconfig.
+const SETUP: &str = "`proxmox-ccm setup kubernetes --admin-kubeconfig FILE --apply --force`, which \
+    also writes the kubeconfig anew (add any --server and --leader-elect-resource flags that you use)";
 
 /// What RBAC has to allow for a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +79,7 @@ impl ApiError {
             403 if message.contains(&format!("\" cannot {} ", rule.verb)) => {
                 Self::Forbidden(Problem::new(
                     format!("the kubeconfig's user lacks the RBAC rule \"{rule}\""),
-                    "apply the manifest that `proxmox-ccm setup kubernetes` prints",
+                    format!("run {SETUP}"),
                 ))
             }
             400 | 403 | 422 if is_status => Self::Invalid(Problem::without_fix(format!(
@@ -109,7 +113,7 @@ impl ApiError {
             return Self::rejected(server);
         }
         let cause = causes(error).last().map(ToString::to_string);
-        Self::unreachable(server, cause.unwrap_or_default(), None)
+        Self::unreachable(server, cause.unwrap_or_default(), Some(CHECK_SERVER))
     }
 
     fn untrusted(server: &str, why: Distrust) -> Self {
@@ -151,12 +155,11 @@ impl ApiError {
     }
 
     pub(super) fn timed_out(server: &str) -> Self {
-        Self::unreachable(server, "no reply in time", None)
+        Self::unreachable(server, "no reply in time", Some(CHECK_SERVER))
     }
 
     pub(super) fn strange_reply(server: &str) -> Self {
-        let fix = "check the kubeconfig's server";
-        Self::unreachable(server, "the reply is not Kubernetes'", Some(fix))
+        Self::unreachable(server, "the reply is not Kubernetes'", Some(CHECK_SERVER))
     }
 
     fn unreachable(server: &str, why: impl fmt::Display, fix: Option<&str>) -> Self {

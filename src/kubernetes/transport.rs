@@ -60,7 +60,7 @@ impl Transport {
         let server_name = server_name.transpose().map_err(|_| {
             Problem::new(
                 "its tls-server-name is no host name or address",
-                "mend or remove it",
+                "write a name from the API server's certificate, with no port, or remove the key",
             )
         })?;
         Ok(Arc::new(Self {

@@ -9,7 +9,7 @@ use crate::model::{FailureKind, Region};
 /// The Node states that an admin should look into, and their wording.
 const NOTABLE_STATES: [(&str, &str); 4] = [
     ("uninitialized", "uninitialized"),
-    ("stale", "stale"),
+    ("stale", "with a stale providerID"),
     ("no_address", "without an address"),
     ("held_back", "held back from deletion"),
 ];
@@ -130,7 +130,7 @@ mod tests {
         });
         assert_eq!(
             line,
-            "leader; 12 nodes (1 stale); east ok, west unreachable since 10:42"
+            "leader; 12 nodes (1 with a stale providerID); east ok, west unreachable since 10:42"
         );
     }
 

@@ -157,21 +157,26 @@ pub fn why_none(guest: &Guest, network: &Network) -> Problem {
     let (what, fix) = match &guest.agent {
         _ if candidates.any(|ip| !is_allowed(ip, network)) => (
             format!("the addresses of {guest} are all hidden by features.network"),
-            "change its ! ranges or ipv6_support_disabled".into(),
+            "take out the range that begins with ! (or ipv6_support_disabled) there and reload \
+             the service"
+                .into(),
         ),
         AgentAddresses::NoAgent => (
             format!("{guest} has no guest agent"),
             format!(
-                "install qemu-guest-agent, run qm set {vmid} --agent 1, and stop and start the VM"
+                "install qemu-guest-agent in it, run `qm set {vmid} --agent 1` on its host, and \
+                 stop and start the VM"
             ),
         ),
         AgentAddresses::Forbidden => (
             format!("the token may not ask {guest} for its addresses"),
-            "grant it VM.GuestAgent.Audit (before Proxmox VE 9: VM.Monitor)".into(),
+            "give both the token and its user VM.GuestAgent.Audit (before Proxmox VE 9 it takes \
+             VM.Monitor, which also lets them run commands as root in the guest)"
+                .into(),
         ),
         AgentAddresses::Silent if guest.place.kind == Kind::Vm => (
             format!("the guest agent of {guest} does not answer"),
-            "start qemu-guest-agent in the VM".into(),
+            "start qemu-guest-agent in the VM, with guest-network-get-interfaces allowed".into(),
         ),
         _ => match reported(guest).find(is_other) {
             Some(other) => (
@@ -179,7 +184,7 @@ pub fn why_none(guest: &Guest, network: &Network) -> Problem {
                     "{guest} has one only on {}, which does not look like a NIC",
                     other.interface
                 ),
-                "name its range in features.network.ip_sort_order".into(),
+                "name its range in features.network.ip_sort_order and reload the service".into(),
             ),
             None => (
                 format!("{guest} reports none on its NICs"),
@@ -187,7 +192,7 @@ pub fn why_none(guest: &Guest, network: &Network) -> Problem {
             ),
         },
     };
-    Problem::new(what, format_args!("{fix}, or set the kubelet's --node-ip"))
+    Problem::new(what, format_args!("{fix}. Or set the kubelet's --node-ip"))
 }
 
 fn is_allowed(ip: &IpAddr, network: &Network) -> bool {

@@ -2,9 +2,13 @@
 
 use crate::config::{Config, spelling};
 use crate::evidence::{Guest, Obstacle, Reason};
-use crate::model::{EventReason, NodeView, Notice, Problem, ProviderId, Ready, Region, Taint};
+use crate::model::{
+    EventReason, Marks, NodeView, Notice, Problem, ProviderId, Ready, Region, Taint,
+};
 
 const HELD_BACK: &str = "not Ready, and not deleted";
+const ETCD_WARNING: &str = ". Careful: deleting a k3s or RKE2 server's Node also removes its etcd \
+    member, so take a snapshot, do one server at a time, and never the only one";
 
 pub fn held_back(why: String) -> Notice {
     held_back_by(Problem::without_fix(why))
@@ -17,7 +21,7 @@ pub(super) fn held_back_by(why: Problem) -> Notice {
 pub fn overdue() -> Notice {
     held_back_by(Problem::new(
         "Proxmox answers too slowly to tell what became of its guest",
-        "look for a slow host with `proxmox-ccm check`",
+        "look in Proxmox for a host that is overloaded, or whose storage hangs",
     ))
 }
 
@@ -36,8 +40,23 @@ pub fn explain(node: &NodeView, reason: &Reason, config: &Config) -> Problem {
             register_anew(node)
         )),
         Reason::Unconfigured(region) => unconfigured(node, region, reason.problem(), config),
+        Reason::NoGuest(_) => {
+            let (name, mark) = (&node.name, Marks::BARE_METAL);
+            or_else(
+                reason.problem(),
+                format!("if it is a physical machine, run: kubectl label node {name} {mark}=true"),
+            )
+        }
         _ => reason.problem(),
     }
+}
+
+/// Adds a last remedy.
+fn or_else(Problem { what, fix }: Problem, last: String) -> Problem {
+    Problem::new(
+        what,
+        fix.map_or(last.clone(), |fix| format!("{fix}. Or, {last}")),
+    )
 }
 
 /// Listing one Proxmox cluster under two regions would give each Node two guests.
@@ -50,8 +69,9 @@ fn unconfigured(node: &NodeView, region: &Region, problem: Problem, config: &Con
             "the config spells it {ours}: write that in the kubelet's --provider-id, {anew}"
         ),
         None => format!(
-            "if {region} is another Proxmox cluster than {}, add it under clusters. If it is the \
-             same one, correct region in the config; or correct the kubelet's --provider-id, {anew}",
+            "if {region} is another Proxmox cluster than {}, add it under clusters and reload the \
+             service. If it is the same one and all Nodes call it {region}, correct region in the \
+             config and reload. Otherwise correct the kubelet's --provider-id, {anew}",
             Vec::from_iter(regions).join(" and ")
         ),
     })
@@ -60,32 +80,35 @@ fn unconfigured(node: &NodeView, region: &Region, problem: Problem, config: &Con
 /// How a Node gets a new start, which a providerID needs in order to change.
 pub fn register_anew(node: &NodeView) -> String {
     format!(
-        "`kubectl delete node {}` and restart its kubelet{}",
+        "then drain the Node, run `kubectl delete node {}` and restart its kubelet. The Node \
+         loses the labels that were set by hand{}",
         node.name,
-        etcd_warning(node)
+        if is_etcd_member(node) {
+            ETCD_WARNING
+        } else {
+            ""
+        }
     )
 }
 
-fn way_out(node: &NodeView) -> String {
-    format!(
-        "if its machine is gone for good: kubectl delete node {}",
-        node.name
-    )
+/// What is left to do about a silent Node that is not deleted.
+pub fn way_out(node: &NodeView) -> String {
+    let etcd = match is_etcd_member(node) {
+        true => ", and its etcd member is to be removed with it",
+        false => "",
+    };
+    let name = &node.name;
+    format!("if its machine is gone for good{etcd}: kubectl delete node {name}")
 }
 
-fn etcd_warning(node: &NodeView) -> &'static str {
+fn is_etcd_member(node: &NodeView) -> bool {
     let has_role = |role| {
         node.labels
             .get(&format!("node-role.kubernetes.io/{role}"))
             .is_some()
     };
     let is_distribution = matches!(node.provider_id, ProviderId::Distribution(_));
-    if has_role("etcd") || (is_distribution && (has_role("control-plane") || has_role("master"))) {
-        ". Careful: deleting a k3s or RKE2 server's Node also removes its etcd member, so take a \
-         snapshot, do one server at a time, and never the only one"
-    } else {
-        ""
-    }
+    has_role("etcd") || (is_distribution && (has_role("control-plane") || has_role("master")))
 }
 
 /// Why a Node has neither a providerID nor the taint that asks for one.
@@ -104,8 +127,8 @@ pub fn without_provider_id(node: &NodeView) -> Problem {
     Problem::new(
         "joined without --cloud-provider=external",
         format_args!(
-            "for a providerID, set features.adopt_nodes. For addresses too, give the kubelet that \
-             flag, {}",
+            "for a providerID, set features.adopt_nodes to true and reload the service. For \
+             addresses too, give the kubelet that flag, {}",
             register_anew(node)
         ),
     )
@@ -118,7 +141,7 @@ pub(super) fn joined_without_provider(node: &NodeView, guest: &Guest, adopted: b
             "{what}, so it is adopted as {guest}, and keeps its addresses"
         )),
         false => Problem {
-            what: format!("{what}, so it gets labels only, and would outlive {guest}"),
+            what: format!("{what}, so it gets labels only, and stays even if {guest} is destroyed"),
             fix,
         },
     };
@@ -145,12 +168,7 @@ pub(super) fn about_unknown(
         Reason::Marked(_) => Notice::info(format!("{HELD_BACK}: {reason}")),
         // A kubelet that is not Ready yet is no news; one that has fallen silent is.
         _ if joining && !(watched && silent) => cannot_initialize(problem()),
-        _ if watched && !node.is_ready() => {
-            let Problem { what, fix } = problem();
-            let way_out = way_out(node);
-            let fix = fix.map_or(way_out.clone(), |fix| format!("{fix}. Or, {way_out}"));
-            held_back_by(Problem::new(what, fix))
-        }
+        _ if watched && !node.is_ready() => held_back_by(or_else(problem(), way_out(node))),
         // An outage is said once for its region, not for each healthy Node.
         Reason::Region(..)
         | Reason::Unreadable(..)
@@ -173,7 +191,7 @@ fn pods_not_freed(reason: &Reason) -> Option<Notice> {
         // Just as it should be.
         Obstacle::Kept | Obstacle::HaGuest => return None,
         _ if obstacle.is_lack_of_proof() => Problem {
-            what: format!("nothing proves that {host} has reset itself: {obstacle}"),
+            what: format!("{host} is offline, but may still be running its guests: {obstacle}"),
             fix: reason.problem().fix,
         },
         _ => Problem::without_fix(format_args!("{host} is offline, but {obstacle}")),

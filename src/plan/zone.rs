@@ -6,6 +6,7 @@ use crate::model::{NodeView, Problem, label};
 
 /// How Proxmox VE 9's web UI names every rule, whatever guest it is for.
 const GENERATED: &str = "ha-rule-";
+const NAME_IT: &str = "give it a zone under `zones` in the config and reload the service";
 
 /// The zone, or why there is none.
 pub fn of<'a>(node: &NodeView, guest: &'a Guest, config: &'a Config) -> Result<&'a str, Problem> {
@@ -27,11 +28,13 @@ pub fn of<'a>(node: &NodeView, guest: &'a Guest, config: &'a Config) -> Result<&
         let problem = match &guest.ha_groups {
             Ok(_) => Problem::new(
                 format_args!("host {host} is in no HA group or node-affinity rule"),
-                "add it to one, or give it a zone under zones in the config",
+                format_args!("add it to one, or {NAME_IT}"),
             ),
             Err(failure) => Problem::clone(&failure.problem)
                 .within("they cannot be read")
-                .or_fix("the token needs Sys.Audit on /"),
+                .or_fix(format_args!(
+                    "for host {host} to do without them, {NAME_IT}"
+                )),
         };
         problem.within("features.ha_group takes the zone from HA groups")
     })

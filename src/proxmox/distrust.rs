@@ -8,7 +8,8 @@ pub fn explain(untrusted: &Untrusted) -> Problem {
     const RENEW: &str = "`pvecm updatecerts --force && systemctl restart pveproxy`";
     let fix = match &untrusted.why {
         Distrust::Issuer => "set `ca_file` to a copy of the cluster's /etc/pve/pve-root-ca.pem, \
-                             or of the CA that signed the host's custom certificate"
+                             or of the CA that signed the host's custom certificate (for a public \
+                             CA such as Let's Encrypt, remove `ca_file` and `fingerprints`)"
             .into(),
         Distrust::Name { names, .. } if !names.is_empty() => {
             let names = printable(&names.join(", "));
@@ -17,11 +18,11 @@ pub fn explain(untrusted: &Untrusted) -> Problem {
         Distrust::Name { .. } | Distrust::Version1 => {
             "give the host a certificate with its name as a subjectAltName".into()
         }
-        Distrust::Expired => format!("renew it (the built-in one with {RENEW})"),
+        Distrust::Expired => format!("renew it (the built-in one with {RENEW} on that host)"),
         Distrust::NotYetValid => "correct the clock of this machine or of that host".into(),
         Distrust::Signature => "add the host's own certificate to `ca_file`".into(),
         Distrust::Key => "give the host a certificate with an RSA, P-256 or P-384 key, or go back \
-                          to the built-in one with `pvenode cert delete 1`"
+                          to the built-in one with `pvenode cert delete 1` on that host"
             .into(),
     };
     let pin = untrusted.shown.as_ref().map(|shown| {

@@ -54,9 +54,14 @@ impl Doubt {
 
     pub fn problem(&self, request: &SigningRequest) -> Problem {
         let name = text::quoted(&request.name);
-        let by_hand = format!("if the request is right, run: kubectl certificate approve {name}");
+        let by_hand = format!(
+            "its sender could pose as every name and address in it, so only if all are that \
+             Node's own, run: kubectl certificate approve {name}"
+        );
         let fix = match self {
-            Self::Failed(Problem { fix: Some(fix), .. }) => format!("{fix}; or, {by_hand}"),
+            Self::Failed(Problem { fix: Some(fix), .. }) => {
+                format!("{fix}. Or approve it by hand: {by_hand}")
+            }
             _ => by_hand,
         };
         // The requester chooses the name, as it does what is in the request.

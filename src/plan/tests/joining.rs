@@ -66,7 +66,7 @@ fn a_stopped_guest_or_a_missing_zone_keeps_the_taint_and_says_why() {
     for (scene, why) in [
         (joining().power(Power::Stopped), "is stopped; start it"),
         (by_group(), "host pve1 is in no HA group"),
-        (by_group().ha_unreadable(), "needs Sys.Audit"),
+        (by_group().ha_unreadable(), "under `zones`"),
     ] {
         let said = scene.said();
         assert_eq!(events(&said), [InitializationFailed]);

@@ -266,13 +266,21 @@ fn slow_clients_disturb_neither_the_controller_nor_a_scrape() {
 }
 
 #[test]
-fn a_port_that_is_taken_ends_it_with_the_remedy() {
+fn an_address_that_cannot_be_had_ends_it_with_a_remedy_that_cures() {
     let world = world();
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap().to_string();
-    let outcome = world.launch().run(&["--metrics-address", &address]);
-    assert_ne!(outcome.code, Some(0));
-    assert!(outcome.stderr.contains("its own port"), "{outcome:?}");
+    for (address, remedy) in [
+        (&*address, "its own port"),
+        ("192.0.2.1:10258", "of this host"),
+    ] {
+        let outcome = world.launch().run(&["--metrics-address", address]);
+        assert_ne!(outcome.code, Some(0));
+        assert!(outcome.stderr.contains(remedy), "{outcome:?}");
+    }
+    let own = Port::reserve();
+    let launch = world.launch().flags(&["--metrics-address", &own.address()]);
+    launch.start().wait_for_notification("READY=1");
 }
 
 #[test]

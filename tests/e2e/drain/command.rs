@@ -195,6 +195,14 @@ fn it_takes_force_to_cost_the_control_plane_its_majority() {
     }
     assert_untouched(&world);
 
+    // Either remedy will do.
+    world.k8s.set_ready("third", Ready::True);
+    assert_eq!(launch.run(&["drain", "--dry-run"]).code, Some(0));
+    world.k8s.set_ready("third", Ready::Unknown);
+    world.pve.migrate(101, "third");
+    assert_eq!(launch.run(&["drain", "--dry-run"]).code, Some(0));
+    world.pve.migrate(101, &this_host());
+
     assert_eq!(launch.run(&["drain", "--force"]).code, Some(0));
     assert_eq!(world.k8s.pods(), NONE);
 }

@@ -10,7 +10,7 @@ use crate::world;
 
 const HELD_BACK: &str = "not Ready, and not deleted: ";
 const NO_QUORUM: &str = "has no quorum";
-const NO_WITNESS: &str = "leads to the right Proxmox cluster";
+const NO_WITNESS: &str = "may lead to the wrong Proxmox cluster";
 const HIDDEN: &str = "exists, but the token cannot see it";
 
 struct Scenario {

@@ -1,8 +1,11 @@
 //! Each remedy that the program prints is followed to the letter, and cures what it is about.
 
+mod addresses;
+mod kubernetes;
 mod nodes;
+mod proxmox;
 
-use support::{World, wait_for};
+use support::{Controller, World, wait_for};
 
 /// The words of the command in `message` that begins with `start`: up to its closing backtick,
 /// or else to the end of the message.
@@ -29,4 +32,11 @@ fn told(world: &World, node: &str, words: &str) -> String {
         let mut messages = world.k8s.events(node).into_iter().map(|it| it.message);
         messages.find(|message| message.contains(words))
     })
+}
+
+/// Replaces the service's config, and has it reloaded.
+#[track_caller]
+fn reload_with(controller: &Controller, config: String) {
+    controller.files().write("config.yaml", config);
+    controller.signal("HUP");
 }
