@@ -40,7 +40,7 @@ pub fn addresses(lookup: &mut Lookup, guest: &Match) -> Result<Option<AgentAddre
         return Ok(Some(AgentAddresses::NoAgent));
     }
     let (seen, fresh) = (lookup.pace.seen, lookup.pace.fresh_since);
-    // Nothing else would show that an admin has mended what left the Node without an address.
+    // A Node without an address does not wait its turn, so that a remedy shows within a minute.
     let keeps_asking = network.discover || node.published_ips().next().is_none();
     let oldest = fresh.checked_sub(ADDRESS_INTERVAL).filter(|_| keeps_asking);
     let mut answer = ask(lookup, guest, oldest.max(Some(seen)));

@@ -98,7 +98,7 @@ pub fn way_out(node: &NodeView) -> String {
         false => "",
     };
     let name = &node.name;
-    format!("if its machine is gone for good{etcd}: kubectl delete node {name}")
+    format!("if its machine is gone for good{etcd}, run: kubectl delete node {name}")
 }
 
 fn is_etcd_member(node: &NodeView) -> bool {

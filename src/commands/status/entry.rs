@@ -11,7 +11,7 @@ use crate::commands::verdicts::{Verdict, Verdicts};
 use crate::config::Config;
 use crate::evidence::{Power, Presence, Reason};
 use crate::model::{NodeView, ProviderId, Ready, Region, Taint, Update, Uuid, VmId, label};
-use crate::plan::notice::explain;
+use crate::plan::notice::{explain, way_out};
 use crate::plan::{Action, ForeignLabel, Plan, State};
 
 #[derive(Serialize)]
@@ -32,6 +32,8 @@ pub struct Entry {
     pub certificate_request: Option<PendingRequest>,
     pub drain: Option<DrainEntry>,
     pub deletion_rules: Option<[RuleEntry; 6]>,
+    #[serde(skip)]
+    pub way_out: String,
 }
 
 #[derive(Serialize)]
@@ -101,6 +103,7 @@ impl Entry {
             notices: notices.chain(labels).collect(),
             certificate_request: None,
             deletion_rules: rules::of(verdict, verdicts, config),
+            way_out: way_out(node),
         }
     }
 }

@@ -137,10 +137,7 @@ pub fn story(entry: &Entry, leader: &Leader, style: Style) -> String {
         lines.extend(rules.iter().map(|rule| rule_line(rule, style)));
     }
     if entry.state == State::HeldBack {
-        let way_out = format!(
-            "If its machine is gone for good, run: kubectl delete node {}",
-            entry.name
-        );
+        let way_out = entry.way_out.replacen("if", "If", 1);
         lines.push(format!("\n{}", style.paragraph(0, &way_out)));
     }
     lines.join("\n")
