@@ -101,7 +101,7 @@ impl World {
     }
 
     /// Whether the guest is the Node's in a way that shows, and the providerID agrees.
-    fn is_recognisable(&self, node: &Node, at: At, guest: &Guest) -> bool {
+    pub fn is_recognisable(&self, node: &Node, at: At, guest: &Guest) -> bool {
         let view = &node.view;
         let had_uuid = view.record.as_ref().is_some_and(|it| it.uuid.is_some());
         let last_match = node

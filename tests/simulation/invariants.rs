@@ -228,6 +228,19 @@ impl World {
                 && since.is_some_and(|since| !self.is_recent(since, RECOVERY))
         };
         let last_seen = node.ran_at.get(&at);
+        // Its addresses come first, and agents that time out are asked one after another.
+        let agents = self
+            .store
+            .nodes
+            .values()
+            .filter(|it| it.view.provided_ips.is_empty());
+        let race = RACE
+            + TIME_OUT
+                * if node.view.provided_ips.is_empty() {
+                    agents.count() as u32
+                } else {
+                    0
+                };
         let cluster = &self.clusters[at.0];
         let is_astray = cluster.routes.contains(&Route::Stranger)
             || cluster
@@ -242,7 +255,7 @@ impl World {
             .chain(just_gone.map(|(guest, _)| guest));
         match self.guest(at) {
             Some(guest) if node.owns(guest) && last_seen.is_some() => Ok("an ID by VMID"),
-            _ if last_seen.is_some_and(|seen| self.is_recent(*seen + TICK, RACE)) => {
+            _ if last_seen.is_some_and(|seen| self.is_recent(*seen + TICK, race)) => {
                 Ok("exempt: the guest left after the last reading")
             }
             _ if there.any(passes_for_it) && (preset || !self.guests().any(is_plain)) => {

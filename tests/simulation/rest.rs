@@ -74,8 +74,8 @@ impl World {
         if node.view.terminating {
             return 0;
         }
-        let guest = node.home().and_then(|at| self.guest(at));
-        let runs = guest.is_some_and(|guest| node.owns(guest) && guest.running);
+        let guest = node.home().and_then(|at| Some((at, self.guest(at)?)));
+        let runs = guest.is_some_and(|(at, it)| it.running && self.is_recognisable(node, at, it));
         let is_well = runs && node.view.is_ready() && !node.view.is_uninitialized();
         let agent = usize::from(node.view.provided_ips.is_empty()) * QUERIES_FOR_AN_AGENT;
         agent + usize::from(!is_well) * QUERIES_FOR_AN_UNWELL_NODE

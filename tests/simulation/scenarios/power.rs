@@ -71,12 +71,14 @@ fn no_taint_comes_during_a_backup_or_while_a_copy_runs() {
 }
 
 #[test]
-fn a_reading_that_was_taken_minutes_ago_gives_no_taint() {
+fn what_was_read_at_the_slow_pace_gives_no_taint() {
     let mut world = silent();
     world
         .at_once(copy(COPY, Health::Silent))
         .after([Stop(WORKER)]);
     world.run(seconds(1800));
+    let mut polls = (0..40).map(|_| world.requests_in(seconds(9)));
+    assert!(polls.any(|requests| requests.contains(&"status")));
     // Only the copy's row changes, so the worker's own VM is still remembered as stopped.
     world.at_once([StallHost(EAST, 1, true), Start(WORKER), Stop(COPY)]);
     let writes = world.writes.len();
