@@ -205,7 +205,7 @@ impl Daemon<'_> {
         }
         warn!("{error}; waiting for it");
         self.monitor.set_kubernetes(Some(match error {
-            kubeconfig::Error::Missing(_) => "waiting for the kubeconfig",
+            kubeconfig::Error::Missing(..) => "waiting for the kubeconfig",
             kubeconfig::Error::Broken(..) => "the kubeconfig is broken",
         }));
     }

@@ -30,8 +30,8 @@ pub enum Source {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}", Problem::from(self.clone()))]
 pub enum Error {
-    /// Its name, and whether it is absent or empty.
-    Missing(String),
+    /// With its name, and words that say whether it is absent or empty.
+    Missing(String, &'static str),
     /// With its name.
     Broken(String, Problem),
 }
@@ -39,8 +39,8 @@ pub enum Error {
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         match error {
-            Error::Missing(state) => Self::new(
-                format!("the kubeconfig {state}"),
+            Error::Missing(name, state) => Self::new(
+                format!("the kubeconfig {name} {state}"),
                 format!("{WRITE}, or name another with --kubeconfig"),
             ),
             Error::Broken(name, problem) => problem.within(format!("the kubeconfig {name}")),
@@ -114,7 +114,7 @@ impl Source {
         } else {
             "does not exist yet"
         };
-        merged.ok_or_else(|| Error::Missing(format!("{} {state}", self.name())))
+        merged.ok_or_else(|| Error::Missing(self.name(), state))
     }
 
     /// The files that it names, such as a key or a token.

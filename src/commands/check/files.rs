@@ -49,7 +49,7 @@ pub async fn kubeconfig(options: &Options, offline: bool, report: &Report) -> Op
     let complain = |error: Error| {
         // The controller waits for a kubeconfig, so a reload without one is no mistake.
         let level = match error {
-            Error::Missing(_) if offline => Level::Warning,
+            Error::Missing(..) if offline => Level::Warning,
             _ => Level::Failure,
         };
         report.add(check.problem(level, error.into()));

@@ -44,7 +44,7 @@ fn connect(source: &Source, config: &kube::Config) -> Fallible<Api> {
 /// The loader's remedy is this very command, which does not write the admin's file.
 fn unfit(error: kubeconfig::Error) -> Problem {
     let what = match error {
-        kubeconfig::Error::Missing(path) => format!("{path} is missing or empty"),
+        kubeconfig::Error::Missing(path, _) => format!("{path} is missing or empty"),
         kubeconfig::Error::Broken(path, problem) => {
             format!("{path}: {}", problem.what)
         }

@@ -190,7 +190,7 @@ fn an_unfit_admin_kubeconfig_changes_nothing_and_is_never_overwritten() {
             "users: [token: s3cret".into(),
             "give one that works with kubectl",
         ),
-        (String::new(), "is missing or empty"),
+        (String::new(), "/admin is missing or empty; "),
         (
             k8s.kubeconfig(Rights::Admin)
                 .at(&format!("{}/k8s/clusters/c-1", k8s.url()))
