@@ -1,6 +1,6 @@
 //! A Kubernetes cloud controller manager for Proxmox VE. `docs/architecture.md` is the map.
 
-pub mod backoff;
+mod backoff;
 pub mod cache;
 pub mod cli;
 pub mod commands;
@@ -8,11 +8,11 @@ pub mod config;
 pub mod controller;
 pub mod daemon;
 pub mod evidence;
-pub mod kubernetes;
+mod kubernetes;
 pub mod model;
-pub mod monitor;
+mod monitor;
 pub mod plan;
 pub mod proxmox;
-pub mod service;
+mod service;
 mod sync;
-pub mod tls;
+mod tls;

@@ -30,20 +30,15 @@ fn main() -> ExitCode {
     status
 }
 
-async fn run(
-    Invocation {
-        options,
-        command,
-        notices,
-    }: Invocation,
-) -> ExitCode {
+async fn run(invocation: Invocation) -> ExitCode {
+    let options = invocation.options;
     let instance = options.instance.clone();
     if let Some(name) = instance.or_else(|| Layout::new(&options).unit_instance()) {
         Problem::advise_for_instance(&name);
     }
-    let Some(command) = command else {
+    let Some(command) = invocation.command else {
         daemon::logging::init(options.verbosity);
-        return daemon::run(&options, &notices).await;
+        return daemon::run(&options, &invocation.notices).await;
     };
     match command {
         Command::Check(args) => commands::check::run(&options, args.offline, args.output).await,

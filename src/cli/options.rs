@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use crate::config::{self, Controllers, Election, Loaded};
+use crate::kubernetes::kubeconfig::Source;
 use crate::model::Problem;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,5 +29,10 @@ impl Options {
             loaded.config.controllers = controllers;
         }
         Ok(loaded)
+    }
+
+    /// The flag's, else the first that the environment offers.
+    pub fn find_kubeconfig(&self) -> Source {
+        Source::find(self.kubeconfig.as_deref())
     }
 }

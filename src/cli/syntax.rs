@@ -28,14 +28,14 @@ enum FlagKind {
 }
 
 #[derive(Clone, Copy)]
-struct Known {
+struct KnownFlag {
     /// With dashes for our own flags, without for the framework's.
     name: &'static str,
     short: Option<char>,
     kind: FlagKind,
 }
 
-impl Known {
+impl KnownFlag {
     fn bare(&self) -> &'static str {
         self.name.trim_start_matches('-')
     }
@@ -102,12 +102,12 @@ impl<'a> CommandLine<'a> {
     }
 }
 
-fn known_flags() -> Vec<Known> {
+fn known_flags() -> Vec<KnownFlag> {
     let of_commands = CommandSpec::all()
         .into_iter()
         .flat_map(|entry| entry.info.flags);
     let own = Flags::get_args_info().flags.iter().chain(of_commands);
-    let own = own.map(|flag| Known {
+    let own = own.map(|flag| KnownFlag {
         name: flag.long,
         short: flag.short.or((flag.long == "--help").then_some('h')),
         kind: match flag.kind {
@@ -120,7 +120,7 @@ fn known_flags() -> Vec<Known> {
         let short = None;
         names
             .split(' ')
-            .map(move |name| Known { name, short, kind })
+            .map(move |name| KnownFlag { name, short, kind })
     };
     own.chain(inherited(framework::SWITCHES, FlagKind::Switch))
         .chain(inherited(framework::OPTIONS, FlagKind::Value))
@@ -128,7 +128,7 @@ fn known_flags() -> Vec<Known> {
 }
 
 /// The flag that `arg` names, and the value that is part of it.
-fn identify<'a>(arg: &'a str, known: &[Known]) -> Result<(Known, Option<&'a str>), String> {
+fn identify<'a>(arg: &'a str, known: &[KnownFlag]) -> Result<(KnownFlag, Option<&'a str>), String> {
     let (typed, value) = match arg.split_once('=') {
         Some((typed, value)) => (typed, Some(value)),
         None => (arg, None),
@@ -150,7 +150,7 @@ fn identify<'a>(arg: &'a str, known: &[Known]) -> Result<(Known, Option<&'a str>
             _ => {}
         }
     }
-    let names = || known.iter().map(Known::bare);
+    let names = || known.iter().map(KnownFlag::bare);
     let containing = || names().find(|known| name.len() > 3 && known.contains(&name));
     let typed = typed.escape_debug();
     Err(

@@ -1,7 +1,7 @@
 //! The pending requests for serving certificates, as the controller would judge them now.
 
-use super::terminal::Progress;
-use super::verdicts::{Judge, list_nodes};
+use super::progress::Progress;
+use super::verdicts::Judge;
 use crate::config::Config;
 use crate::controller::judge_requests;
 use crate::kubernetes::{Api, ApiError};
@@ -18,10 +18,10 @@ pub async fn judge(
     if requests.is_empty() {
         return Ok(Vec::new());
     }
-    let nodes = list_nodes(api).await?;
+    let nodes = api.list_nodes().await?;
     // The other Nodes' guests may hold an address. A silent Node's verdict would take long.
     let asks = |node: &NodeView| requests.iter().any(|it| it.node() == Some(&node.name));
     let mut judge = Judge::new(api, config, &nodes, |node| node.is_ready() || asks(node));
     judge.finish(progress).await;
-    Ok(judge_requests(api, judge.driver(), requests).await)
+    Ok(judge_requests(api, &judge.driver, requests).await)
 }

@@ -2,23 +2,23 @@
 //! of HA's proof. Every other rule is the daemon's own.
 
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use futures_util::future::join_all;
 use serde::Serialize;
 use serde_json::json;
 
-use super::host::{self, Found, Refusal};
+use super::host::{self, Found};
 use super::in_use::InUse;
 use super::output;
-use super::terminal::{Progress, Style, complain, count};
-use super::verdicts::{self, Judge, Verdict};
+use super::progress::Progress;
+use super::refusal::Refusal;
+use super::terminal::Style;
+use super::verdicts::{Judge, Verdict};
 use crate::cli::{ConfirmDownArgs, Options, Output};
 use crate::config::Config;
 use crate::evidence::{Obstacle, Presence, Reason};
-use crate::kubernetes::kubeconfig::Source;
-use crate::kubernetes::{Api, ApiError, Health, Term};
-use crate::model::text::escape;
+use crate::kubernetes::{Api, ApiError, Term};
+use crate::model::text::{count, escape};
 use crate::model::{HostState, NodeView, Problem, Taint, VmId};
 use crate::plan::{Action, plan};
 
@@ -48,26 +48,19 @@ enum Fate {
 pub async fn run(options: &Options, args: &ConfirmDownArgs) -> ExitCode {
     InUse::new(options).announce(false);
     let apply = args.apply && !options.dry_run;
-    let outcome = confirm(options, &args.host, apply).await;
-    match (&outcome, args.output) {
-        (Ok((found, nodes)), Output::Json) => {
-            let (region, host) = (&found.region, &*found.name);
-            let all = json!({"region": region, "host": host, "applied": apply, "nodes": nodes});
-            output::print(&format!("{all:#}"));
+    let (found, nodes) = match confirm(options, &args.host, apply).await {
+        Ok(outcome) => outcome,
+        Err(refusal) => return refusal.exit(args.output, json!({})),
+    };
+    let (region, host) = (&found.region, &*found.name);
+    match args.output {
+        Output::Json => {
+            output::json(json!({"region": region, "host": host, "applied": apply, "nodes": nodes}))
         }
-        (Ok((found, nodes)), Output::Text) => output::print(&text(&found.name, nodes)),
-        (Err(refusal), Output::Json) => {
-            output::print(&format!(
-                "{:#}",
-                json!({"error": refusal.problem.to_string()})
-            ));
-        }
-        (Err(refusal), Output::Text) => complain(&refusal.problem.to_string()),
+        Output::Text => output::print(&text(host, &nodes)),
     }
-    ExitCode::from(match outcome {
-        Ok((_, nodes)) => u8::from(apply && nodes.iter().any(|it| it.result == Fate::Unfinished)),
-        Err(refusal) => refusal.status,
-    })
+    let is_unfinished = apply && nodes.iter().any(|it| it.result == Fate::Unfinished);
+    ExitCode::from(u8::from(is_unfinished))
 }
 
 async fn confirm(
@@ -75,18 +68,14 @@ async fn confirm(
     typed: &str,
     apply: bool,
 ) -> Result<(Found, Vec<DownNode>), Refusal> {
-    let mut config = options.load_config().map_err(Refusal::mistake)?.config;
+    let mut config = options.load_config().map_err(Refusal::Mistake)?.config;
     // This is the administrator's own act, whichever controllers the daemon runs.
     config.controllers.lifecycle = true;
     let found = host::find(&config, Some(typed)).await?;
     check_offline(&found)?;
 
-    let source = Source::find(options.kubeconfig.as_deref());
-    let api = source.connect(Arc::new(Health::new(|_| {}))).await;
-    let api = api.map_err(Problem::from)?;
-    let nodes = verdicts::list_nodes(&api)
-        .await
-        .map_err(|it| it.problem())?;
+    let api = options.find_kubeconfig().connect().await?;
+    let nodes = api.list_nodes().await?;
     let is_there = |node: &NodeView| {
         node.home().is_some_and(|(region, vmid)| {
             let mut places = found.listing.guests.iter().map(|row| &row.place);
@@ -94,7 +83,7 @@ async fn confirm(
         })
     };
     let mut judge = Judge::new(&api, &config, &nodes, is_there);
-    judge.confirm_down(&found.name);
+    judge.driver.engine.confirm_down(&found.name);
     judge.finish(&Progress::default()).await;
     let all = judge.verdicts().all;
     if let Some(vmid) = all.iter().find_map(still_running) {
@@ -216,14 +205,9 @@ fn text(host: &str, nodes: &[DownNode]) -> String {
         "{host} is offline, with {}.",
         count(nodes.len(), "Node")
     )];
-    for DownNode {
-        name,
-        result,
-        reason,
-        ..
-    } in nodes
-    {
-        let result = match result {
+    for node in nodes {
+        let DownNode { name, reason, .. } = node;
+        let result = match node.result {
             Fate::WouldTaint => "would be marked out of service",
             Fate::Tainted => "is now out of service",
             Fate::AlreadyTainted => "was out of service already",

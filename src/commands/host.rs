@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
+use super::refusal::Refusal;
 use crate::config::{Cluster, Config, spelling};
 use crate::model::{Host, Listing, Problem, Proxmox, Region, short_name};
 use crate::proxmox::Client;
@@ -16,26 +17,6 @@ pub struct Found {
     /// Asked for with quorum.
     pub listing: Listing,
     pub client: Arc<Client>,
-}
-
-/// Why a command does not go on.
-#[derive(Debug)]
-pub struct Refusal {
-    /// 2 if what was typed or configured is wrong, else 1.
-    pub status: u8,
-    pub problem: Problem,
-}
-
-impl Refusal {
-    pub fn mistake(problem: Problem) -> Self {
-        Self { status: 2, problem }
-    }
-}
-
-impl From<Problem> for Refusal {
-    fn from(problem: Problem) -> Self {
-        Self { status: 1, problem }
-    }
 }
 
 /// Without a name, it is the host that has this machine's hostname.
@@ -50,7 +31,7 @@ pub async fn find(config: &Config, typed: Option<&str>) -> Result<Found, Refusal
     clusters.retain(|cluster| cluster.region.as_str() == region);
     if clusters.is_empty() {
         let regions = config.clusters.iter().map(|it| it.region.as_str());
-        return Err(Refusal::mistake(Problem::new(
+        return Err(Refusal::Mistake(Problem::new(
             format!("the config has no region {region}"),
             format!("write one of {}", Vec::from_iter(regions).join(", ")),
         )));
@@ -68,7 +49,7 @@ async fn this_machine(clusters: Vec<&Cluster>) -> Result<Found, Refusal> {
         let local: Vec<_> = local.map(|(cluster, _)| *cluster).collect();
         let all_are_local = local.len() == clusters.len();
         match among(local, name).await {
-            Err(Refusal { status: 2, .. }) if !all_are_local => {}
+            Err(Refusal::Mistake(_)) if !all_are_local => {}
             found => return found,
         }
     }
@@ -95,7 +76,7 @@ async fn leads_here(cluster: &Cluster) -> bool {
 async fn among(clusters: Vec<&Cluster>, name: &str) -> Result<Found, Refusal> {
     let several = clusters.len() > 1;
     let ask = async |cluster: &Cluster| {
-        let client = Arc::new(Client::new(cluster, Arc::new(|_, _, _| {})));
+        let client = Arc::new(Client::unobserved(cluster));
         (cluster.region.clone(), list(&client).await, client)
     };
     let (mut found, mut others) = (Vec::new(), Vec::new());
@@ -119,7 +100,7 @@ async fn among(clusters: Vec<&Cluster>, name: &str) -> Result<Found, Refusal> {
     }
     if found.len() > 1 {
         let choices = found.iter().map(|it| format!("{}/{}", it.region, it.name));
-        return Err(Refusal::mistake(Problem::new(
+        return Err(Refusal::Mistake(Problem::new(
             format!("several regions have a host {name}"),
             format!("write {}", Vec::from_iter(choices).join(" or ")),
         )));
@@ -130,7 +111,7 @@ async fn among(clusters: Vec<&Cluster>, name: &str) -> Result<Found, Refusal> {
             Some(nearest) => format!("did you mean {nearest}?"),
             None => format!("name one of {}", Vec::from_iter(others()).join(", ")),
         };
-        Refusal::mistake(Problem::new(format!("Proxmox has no host {name}"), fix))
+        Refusal::Mistake(Problem::new(format!("Proxmox has no host {name}"), fix))
     })
 }
 

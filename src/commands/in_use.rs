@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::layout::{Layout, lease_flags};
-use super::terminal::complain;
+use super::output::complain;
 use crate::cli::{self, Options};
 use crate::kubernetes::kubeconfig::Source;
 use crate::model::Problem;
@@ -22,10 +22,8 @@ pub struct InUse {
 
 impl InUse {
     pub fn new(options: &Options) -> Self {
-        let (layout, source) = (
-            Layout::new(options),
-            Source::find(options.kubeconfig.as_deref()),
-        );
+        let layout = Layout::new(options);
+        let source = options.find_kubeconfig();
         let is_instances = layout.config.parent().and_then(Path::parent) == Some(Path::new(FOLDER));
         let instance = options.instance.clone();
         let instance = instance.or_else(|| layout.instance().filter(|_| is_instances));
@@ -43,20 +41,18 @@ impl InUse {
 
     /// On stderr, which leaves the output to pipes. An error names its own file.
     pub fn announce(&self, were_read: bool) {
-        let files = format!("read {} and {}", self.config, self.kubeconfig);
-        let warning = self
-            .mismatch
-            .iter()
-            .map(|problem| format!("warning: {problem}"));
-        for line in were_read.then_some(files).into_iter().chain(warning) {
-            complain(&line);
+        if were_read {
+            complain(format!("read {} and {}", self.config, self.kubeconfig));
+        }
+        if let Some(problem) = &self.mismatch {
+            complain(format!("warning: {problem}"));
         }
     }
 
-    pub fn added_to(&self, mut report: Value) -> String {
+    pub fn added_to(&self, mut report: Value) -> Value {
         report["files"] = json!({"config": self.config, "kubeconfig": self.kubeconfig});
         report["warnings"] = self.mismatch.iter().map(Problem::to_string).collect();
-        format!("{report:#}")
+        report
     }
 }
 
@@ -135,7 +131,7 @@ mod tests {
             ),
         ] {
             let options = options(line);
-            let source = Source::find(options.kubeconfig.as_deref());
+            let source = options.find_kubeconfig();
             match (compare(&options, &source, &service), what) {
                 (Some(problem), Some(what)) => assert!(problem.what.contains(what), "{problem}"),
                 (problem, what) => assert_eq!((problem, what), (None, None)),

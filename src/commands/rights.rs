@@ -1,6 +1,7 @@
 //! The RBAC rights that a config needs. `check` asks about them, and `setup kubernetes` grants them.
 
 use crate::config::{Config, Election};
+use crate::kubernetes::Rule;
 use crate::model::SigningRequest;
 
 /// The command that grants them.
@@ -98,13 +99,21 @@ pub fn roles(config: &Config, election: &Election) -> Vec<RbacRole> {
     ]
 }
 
-/// The rights that this config uses, each with the namespace that it is needed in.
-pub fn used(roles: &[RbacRole]) -> impl Iterator<Item = (&Right, Option<&str>)> {
-    let wanted = roles.iter().filter(|role| role.is_wanted);
-    wanted.flat_map(|role| {
-        let used = role.rights.iter().filter(|right| right.is_used);
-        used.map(|right| (right, role.namespace.as_deref()))
-    })
+/// The rights that this config uses, each with the rule to ask about.
+pub fn used(roles: &[RbacRole]) -> Vec<(Rule<'_>, &Right)> {
+    let mut used = Vec::new();
+    for role in roles.iter().filter(|role| role.is_wanted) {
+        for right in role.rights.iter().filter(|right| right.is_used) {
+            let rule = Rule {
+                verb: right.verb,
+                group: right.group,
+                resource: right.resource,
+                namespace: role.namespace.as_deref(),
+            };
+            used.push((rule, right));
+        }
+    }
+    used
 }
 
 /// A Role or ClusterRole, and its binding of the same name.
@@ -129,12 +138,12 @@ impl RbacRole {
         }
     }
 
-    pub fn within(self, namespace: &str) -> Self {
+    fn within(self, namespace: &str) -> Self {
         let namespace = Some(namespace.into());
         Self { namespace, ..self }
     }
 
-    pub fn only_if(self, is_wanted: bool) -> Self {
+    fn only_if(self, is_wanted: bool) -> Self {
         Self { is_wanted, ..self }
     }
 }
@@ -148,7 +157,7 @@ pub struct Right {
     /// What is lost without it, if the controller still works.
     pub loss: Option<&'static str>,
     /// One that is not used is granted with its role all the same, and `check` does not ask.
-    pub is_used: bool,
+    is_used: bool,
 }
 
 impl Right {

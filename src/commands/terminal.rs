@@ -1,7 +1,6 @@
-//! Colour, wrapping and a line of progress for a terminal, and plain lines for everything else.
+//! Colour and wrapping for a terminal, and plain lines for everything else.
 
-use std::cell::Cell;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 
 use crate::model::text::escape;
 
@@ -27,6 +26,13 @@ impl Style {
         Self {
             colours: is_terminal && !declined && !is_dumb(),
             wraps: is_terminal,
+        }
+    }
+
+    pub fn of_stderr() -> Self {
+        Self {
+            colours: false,
+            wraps: io::stderr().is_terminal(),
         }
     }
 
@@ -104,48 +110,6 @@ impl Lines {
     }
 }
 
-/// Writes text from anywhere to standard error, under the program's name.
-pub fn complain(text: &str) {
-    let style = Style {
-        colours: false,
-        wraps: io::stderr().is_terminal(),
-    };
-    let text = style.paragraph(0, &format!("proxmox-ccm: {text}"));
-    let _ = writeln!(io::stderr().lock(), "{text}");
-}
-
-/// One line that says what is being waited for, and leaves no trace.
-#[derive(Default)]
-pub struct Progress {
-    shown: Cell<bool>,
-}
-
-impl Progress {
-    pub fn show(&self, text: &str) {
-        if io::stdout().is_terminal() && io::stderr().is_terminal() {
-            self.shown.set(true);
-            overwrite(&format!("{}...", escape(text)));
-        }
-    }
-
-    /// For a wait so long that silence would look like a hang.
-    pub fn show_even_in_a_pipe(&self, text: &str) {
-        if !(io::stdout().is_terminal() && io::stderr().is_terminal()) {
-            complain(text);
-        }
-    }
-
-    pub fn clear(&self) {
-        if self.shown.take() {
-            overwrite("");
-        }
-    }
-}
-
-fn overwrite(line: &str) {
-    let _ = write!(io::stderr(), "{line:width$.width$}\r", width = WIDTH - 1);
-}
-
 fn is_dumb() -> bool {
     std::env::var_os("TERM").is_some_and(|name| name == "dumb")
 }
@@ -157,11 +121,6 @@ fn unbreakable(prose: &str) -> impl Iterator<Item = &str> {
         c == ' ' && !quoted
     });
     words.filter(|word| !word.is_empty())
-}
-
-/// `1 Node`, `2 Nodes`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 #[cfg(test)]

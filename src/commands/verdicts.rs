@@ -1,16 +1,17 @@
 //! What the controller would conclude about each Node now: its own driver, run until it has.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::terminal::{Progress, count};
+use super::progress::Progress;
 use crate::cache::Cache;
 use crate::config::Config;
 use crate::controller::{Driver, Engine, Regions};
 use crate::evidence::{Awaited, BETWEEN_READINGS, DeletionRule, Presence, Reason, SILENCE};
-use crate::kubernetes::{Api, ApiError};
-use crate::model::{Host, NodeView, Nodes, Region, VmId};
+use crate::kubernetes::Api;
+use crate::model::text::count;
+use crate::model::{Host, NodeName, NodeView, Nodes, Region, VmId};
 use crate::monitor::Monitor;
 use crate::plan::{Plan, plan};
 
@@ -42,18 +43,9 @@ pub struct Verdicts<'a> {
     pub host_count: usize,
 }
 
-pub async fn list_nodes(api: &Api) -> Result<Nodes, ApiError> {
-    let mut nodes = Nodes::default();
-    let keep = async |page: Vec<NodeView>| {
-        page.into_iter().for_each(|node| nodes.insert(node));
-    };
-    api.list_nodes(keep).await?;
-    Ok(nodes)
-}
-
 /// Judges the wanted Nodes. The others still serve as witnesses.
 pub struct Judge<'a> {
-    driver: Driver,
+    pub driver: Driver,
     config: Arc<Config>,
     wanted: Vec<&'a NodeView>,
     began: Instant,
@@ -87,16 +79,7 @@ impl<'a> Judge<'a> {
         }
     }
 
-    pub fn driver(&self) -> &Driver {
-        &self.driver
-    }
-
-    /// Takes an administrator's word that this host is powered off.
-    pub fn confirm_down(&mut self, host: &Host) {
-        self.driver.engine.confirm_down(host);
-    }
-
-    pub fn engine(&self) -> &Engine {
+    fn engine(&self) -> &Engine {
         &self.driver.engine
     }
 
@@ -105,7 +88,7 @@ impl<'a> Judge<'a> {
     }
 
     /// Stops early once every Node that is left waits for a long search. Gives those Nodes.
-    pub async fn finish_but_for_searches(&mut self, progress: &Progress) -> Vec<&'a NodeView> {
+    pub async fn finish_but_for_searches(&mut self, progress: &Progress) -> BTreeSet<NodeName> {
         let only_searches = |this: &Self| {
             let mut left = this.engine().unjudged();
             this.began.elapsed() > SHORT_SEARCH
@@ -113,15 +96,11 @@ impl<'a> Judge<'a> {
                 && left.all(|(_, it)| it == Awaited::Scan)
         };
         self.run_until(progress, only_searches).await;
-        let left = BTreeMap::from_iter(self.engine().unjudged());
+        let left = BTreeSet::from_iter(self.engine().unjudged().map(|(name, _)| name.clone()));
         if !left.is_empty() {
             progress.show_even_in_a_pipe(&self.waiting_for());
         }
-        self.wanted
-            .iter()
-            .copied()
-            .filter(|it| left.contains_key(&it.name))
-            .collect()
+        left
     }
 
     /// For each wanted Node. One that has no conclusion yet is `Reason::TooSlow`.
@@ -138,15 +117,12 @@ impl<'a> Judge<'a> {
                 stopped_by: conclusion.and_then(|it| it.stopped_by),
             }
         };
-        let hosts = self.engine().cache().iter().flat_map(|region| {
+        let cache = self.engine().cache();
+        let hosts = cache.iter().flat_map(|region| {
             let places = region.guests.iter().map(|guest| &guest.row.place);
             places.map(|at| ((region.name.clone(), at.vmid), at.host.clone()))
         });
-        let members = self
-            .engine()
-            .cache()
-            .iter()
-            .filter_map(|it| it.listings.membership());
+        let members = cache.iter().filter_map(|it| it.listings.membership());
         Verdicts {
             host_count: members.map(|membership| membership.hosts.len()).sum(),
             all: self.wanted.iter().map(verdict).collect(),

@@ -54,6 +54,14 @@ pub enum Credentials {
     Password { username: String, password: Secret },
 }
 
+impl Credentials {
+    /// The token or the user that logs in.
+    pub fn id(&self) -> &str {
+        let (Self::Token { id, .. } | Self::Password { username: id, .. }) = self;
+        id
+    }
+}
+
 /// Which certificates a Proxmox host may show.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Trust {

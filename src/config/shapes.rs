@@ -19,25 +19,25 @@ pub struct Unwrapped {
 }
 
 pub fn find(text: &str, notes: &mut Notes) -> Result<Unwrapped, Problem> {
-    let mut search = Search {
+    let mut unwrapper = Unwrapper {
         notes,
         parser: Parser::new(),
         sections: Vec::new(),
         documents: Vec::new(),
         lacks: Vec::new(),
     };
-    search.text(text, 0)?;
-    let config = Yaml::Map(search.sections);
-    match search.lacks.into_iter().min() {
+    unwrapper.text(text, 0)?;
+    let config = Yaml::Map(unwrapper.sections);
+    match unwrapper.lacks.into_iter().min() {
         Some(lack) if config.get("clusters").is_empty() => Err(lack.explain()),
         _ => Ok(Unwrapped {
             config,
-            documents: search.documents,
+            documents: unwrapper.documents,
         }),
     }
 }
 
-struct Search<'a, 'b> {
+struct Unwrapper<'a, 'b> {
     notes: &'a mut Notes<'b>,
     parser: Parser,
     sections: Vec<(String, Yaml)>,
@@ -90,7 +90,7 @@ impl Lack {
     }
 }
 
-impl Search<'_, '_> {
+impl Unwrapper<'_, '_> {
     fn text(&mut self, text: &str, depth: usize) -> Result<(), Problem> {
         if depth > MAX_WRAPPERS {
             return Err(Problem::new(

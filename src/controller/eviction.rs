@@ -19,7 +19,8 @@ const DETACHING: Duration = Duration::from_secs(30);
 const MOST_IN_FLIGHT: usize = 8;
 const MOST_NAMED: usize = 5;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Stage {
     #[default]
     Starting,
@@ -36,16 +37,7 @@ pub enum Stage {
 
 impl Stage {
     pub fn name(&self) -> &'static str {
-        match self {
-            Self::Starting => "starting",
-            Self::Evicting => "evicting",
-            Self::Blocked => "blocked",
-            Self::NoRoom => "no_room",
-            Self::Failing(_) => "failing",
-            Self::Detaching => "detaching",
-            Self::Empty => "empty",
-            Self::Uncordoned => "uncordoned",
-        }
+        self.into()
     }
 }
 
@@ -117,12 +109,10 @@ impl Eviction {
         self.pods.retain(|pod| !(is_silent && pod.terminating));
         Ok(if self.pods.iter().any(|pod| pod.terminating) {
             Stage::Evicting
+        } else if !self.pods.is_empty() && has_room {
+            Stage::Blocked
         } else if !self.pods.is_empty() {
-            if has_room {
-                Stage::Blocked
-            } else {
-                Stage::NoRoom
-            }
+            Stage::NoRoom
         } else {
             let emptied = self.emptied.get_or_insert_with(Instant::now);
             let waits = node.has_volumes && !is_silent && emptied.elapsed() < DETACHING;

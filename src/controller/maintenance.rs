@@ -9,6 +9,7 @@ use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use jiff::Timestamp;
+use strum::IntoEnumIterator;
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
@@ -25,7 +26,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const OVER: &str = "over";
 
 /// The Node, and whether any other takes Pods. `None` while Proxmox does not show the maintenance.
-type Facts = Option<(NodeView, bool)>;
+type NodeAndRoom = Option<(NodeView, bool)>;
 
 pub struct Maintenance {
     api: Api,
@@ -34,7 +35,7 @@ pub struct Maintenance {
     notices: mpsc::UnboundedReceiver<(Subject, Notice)>,
     running: FuturesUnordered<LocalBoxFuture<'static, ()>>,
     /// A job ends when its sender goes.
-    jobs: BTreeMap<NodeName, watch::Sender<Facts>>,
+    jobs: BTreeMap<NodeName, watch::Sender<NodeAndRoom>>,
 }
 
 impl Maintenance {
@@ -62,7 +63,7 @@ impl Maintenance {
 
     /// Starts, feeds and ends the jobs. Gives the number of our cordons, by cause.
     pub fn follow(&mut self, engine: &Engine, config: &Config) -> BTreeMap<&'static str, usize> {
-        let causes = Cause::ALL.map(Cause::name).into_iter().chain([OVER]);
+        let causes = Cause::iter().map(Cause::name).chain([OVER]);
         let mut counts: BTreeMap<_, _> = causes.map(|cause| (cause, 0)).collect();
         let mut old_jobs = std::mem::take(&mut self.jobs);
         let Some(nodes) = engine.nodes() else {
@@ -99,7 +100,7 @@ impl Maintenance {
         node: &NodeView,
         nodes: &Nodes,
         engine: &Engine,
-    ) -> Option<watch::Sender<Facts>> {
+    ) -> Option<watch::Sender<NodeAndRoom>> {
         let (term, guest) = (self.term.clone()?, guest_of(node, engine)?);
         let subject = Subject {
             name: node.name.clone(),
@@ -143,7 +144,7 @@ fn guest_of<'a>(node: &NodeView, engine: &'a Engine) -> Option<&'a Guest> {
 async fn empty(
     api: &Api,
     term: &Term,
-    mut facts: watch::Receiver<Facts>,
+    mut facts: watch::Receiver<NodeAndRoom>,
     say: impl Fn(Notice),
 ) -> Option<()> {
     let (mut eviction, mut changed, mut pause) = (Eviction::default(), Instant::now(), SETTLING);

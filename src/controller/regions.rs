@@ -13,7 +13,7 @@ use tracing::{info, warn};
 use super::ask::ask;
 use crate::backoff::Backoff;
 use crate::cache::{Answer, MOST_IN_FLIGHT, Query};
-use crate::config::{Cluster, Config};
+use crate::config::{Cluster, Config, Trust};
 use crate::model::{Failure, HostAddresses, Listing, Proxmox, Quorum, Region};
 use crate::monitor::{Monitor, RegionTrouble};
 use crate::proxmox::Client;
@@ -60,20 +60,15 @@ impl Regions {
             // An unchanged client keeps its ticket, and knows which URLs have failed.
             let unchanged =
                 before.is_some_and(|old| old.config.cluster(&cluster.region) == Some(cluster));
-            let kept = old.filter(|_| unchanged && cluster.trust != crate::config::Trust::System);
+            let kept = old.filter(|_| unchanged && cluster.trust != Trust::System);
             let client = kept.map_or_else(
                 || connect(cluster, &shared, monitor),
                 |old| old.client.clone(),
             );
             (cluster.region.clone(), RegionClient { client, shared })
         };
-        let clients = config.clusters.iter().map(client_for).collect();
-        let regions: Vec<_> = config
-            .clusters
-            .iter()
-            .map(|cluster| cluster.region.clone())
-            .collect();
-        monitor.set_regions(&regions);
+        let clients: BTreeMap<_, _> = config.clusters.iter().map(client_for).collect();
+        monitor.set_regions(&Vec::from_iter(clients.keys().cloned()));
         Self {
             config: Arc::new(config),
             clients,
@@ -147,10 +142,8 @@ impl Regions {
         call: impl FnOnce(&Client) -> T + Send + 'static,
     ) -> Option<T> {
         let RegionClient { client, shared } = self.clients.get(region)?;
-        let (client, slot) = (
-            client.clone(),
-            shared.slots.clone().acquire_owned().await.ok()?,
-        );
+        let client = client.clone();
+        let slot = shared.slots.clone().acquire_owned().await.ok()?;
         let mut job = tokio::task::spawn_blocking(move || (call(&client), drop(slot)).0);
         // A call may go through many URLs, so progress is a request that ends, however it ends.
         let pulse = self.monitor.pulse("Proxmox");

@@ -13,7 +13,7 @@ use super::driver::Driver;
 use super::engine::Engine;
 use super::maintenance::Maintenance;
 use super::regions::Regions;
-use crate::kubernetes::{Api, NodeChange, Term};
+use crate::kubernetes::{Api, Term, Watched};
 use crate::model::{Host, NodeView, Nodes, Region};
 use crate::monitor::Monitor;
 
@@ -94,14 +94,14 @@ fn offline_hosts(engine: &Engine) -> BTreeMap<(Region, Host), usize> {
     counts
 }
 
-fn take_change(engine: &mut Engine, change: NodeChange) {
+fn take_change(engine: &mut Engine, change: Watched<NodeView>) {
     let now = Instant::now();
     match change {
-        NodeChange::Listed(nodes) => nodes
+        Watched::Listed(nodes) => nodes
             .into_iter()
             .for_each(|node| engine.node_listed(node, now)),
-        NodeChange::ListEnded(names) => engine.list_ended(&names),
-        NodeChange::Changed(node) => engine.node_changed(*node, now),
-        NodeChange::Deleted(name, uid) => engine.node_deleted(&name, &uid),
+        Watched::ListEnded(names) => engine.list_ended(&names),
+        Watched::Changed(node) => engine.node_changed(*node, now),
+        Watched::Deleted(node) => engine.node_deleted(&node.name, &node.uid),
     }
 }

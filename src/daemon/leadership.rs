@@ -63,13 +63,8 @@ impl<'a> Leadership<'a> {
         if !self.options.election.enabled {
             info!("leading without an election, so no other instance may run");
             self.monitor.set_role(InstanceRole::Leader);
-            return control(
-                &api,
-                Some(&Term::without_end()),
-                self.settings.clone(),
-                &self.monitor,
-            )
-            .await;
+            let term = Term::without_end();
+            return control(&api, Some(&term), self.settings.clone(), &self.monitor).await;
         }
         loop {
             let term = self.stand_by(&api).await;

@@ -92,27 +92,16 @@ fn write_all(write: fn(LogEntry)) {
     }
 }
 
-fn to_stderr(
-    LogEntry {
-        level, text, time, ..
-    }: LogEntry,
-) {
-    let time = time.strftime("%F %T%.3f");
+fn to_stderr(entry: LogEntry) {
+    let (level, text) = (entry.level, entry.text);
+    let time = entry.time.strftime("%F %T%.3f");
     // A closed stderr leaves nowhere to complain.
     let _ = io::stderr().write_all(format!("{time} {level:<5} {text}\n").as_bytes());
 }
 
-fn to_journal(
-    LogEntry {
-        level,
-        text,
-        node,
-        region,
-        vmid,
-        ..
-    }: LogEntry,
-) {
-    match level {
+fn to_journal(entry: LogEntry) {
+    let (node, region, vmid, text) = (entry.node, entry.region, entry.vmid, entry.text);
+    match entry.level {
         Level::ERROR => tracing::error!(node, region, vmid, "{text}"),
         Level::WARN => tracing::warn!(node, region, vmid, "{text}"),
         Level::INFO => tracing::info!(node, region, vmid, "{text}"),

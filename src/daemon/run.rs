@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::convert::Infallible;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -52,10 +53,8 @@ async fn serve(options: &Options, notices: &[String]) -> ExitCode {
         Err(error) => return fail(2, error),
     };
     let monitor = Arc::new(Monitor::default());
-    if let Some(Err(error)) = options
-        .metrics_address
-        .as_ref()
-        .map(|address| http::serve(address, monitor.clone()))
+    if let Some(address) = &options.metrics_address
+        && let Err(error) = http::serve(address, monitor.clone())
     {
         return fail(1, error);
     }
@@ -111,17 +110,19 @@ fn fail(status: u8, why: impl std::fmt::Display) -> ExitCode {
 
 fn load(options: &Options) -> Result<Config, Problem> {
     let loaded = options.load_config()?;
-    let exposed = loaded
-        .secret_files
-        .iter()
-        .filter_map(|path| service::warn_if_exposed(path));
-    loaded
-        .warnings
-        .iter()
-        .cloned()
-        .chain(exposed)
-        .for_each(|warning| warn!("{warning}"));
+    for warning in &loaded.warnings {
+        warn!("{warning}");
+    }
+    warn_of_exposed(&loaded.secret_files);
     Ok(loaded.config)
+}
+
+fn warn_of_exposed(secret_files: &[PathBuf]) {
+    for path in secret_files {
+        if let Some(warning) = service::warn_if_exposed(path) {
+            warn!("{warning}");
+        }
+    }
 }
 
 impl Daemon<'_> {
@@ -149,7 +150,7 @@ impl Daemon<'_> {
 
     /// Waits for the kubeconfig, and takes up each change to it or to a file that it names.
     async fn follow_kubeconfig(&self) -> Infallible {
-        let source = Source::find(self.options.kubeconfig.as_deref());
+        let source = self.options.find_kubeconfig();
         let (mut named_files, mut tried, mut in_use) = (Vec::new(), None, None);
         let mut last_error = None;
         loop {
@@ -181,13 +182,9 @@ impl Daemon<'_> {
 
     async fn connect(&self, source: &Source) -> Result<(), kubeconfig::Error> {
         let monitor = self.monitor.clone();
-        let health = Health::new(move |problem| monitor.set_kubernetes(problem));
-        let api = source.connect(Arc::new(health)).await?;
-        source
-            .secret_files()
-            .iter()
-            .filter_map(|path| service::warn_if_exposed(path))
-            .for_each(|warning| warn!("{warning}"));
+        let mut api = source.connect().await?;
+        api.health = Arc::new(Health::new(move |problem| monitor.set_kubernetes(problem)));
+        warn_of_exposed(&source.secret_files());
         if self.api.borrow().is_some() {
             info!(
                 "the kubeconfig has changed; starting afresh with {}",

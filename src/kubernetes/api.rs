@@ -47,7 +47,7 @@ pub struct Objects<K> {
 
 impl Api {
     /// It makes no request, but runs an exec plugin.
-    pub(super) async fn new(config: kube::Config, health: Arc<Health>) -> Result<Self, Problem> {
+    pub(super) async fn new(config: kube::Config) -> Result<Self, Problem> {
         let url = &config.cluster_url;
         let (Some(scheme), Some(authority)) = (url.scheme_str(), url.authority()) else {
             return Err(Problem::new(
@@ -62,7 +62,7 @@ impl Api {
             client: transport.client(),
             transport,
             server,
-            health,
+            health: Arc::default(),
         })
     }
 
@@ -103,12 +103,7 @@ impl Api {
 
     /// Such as `v1.34.1`.
     pub async fn version(&self) -> Result<String, ApiError> {
-        let rule = Rule {
-            verb: "get",
-            group: "",
-            resource: "/version",
-            namespace: None,
-        };
+        let rule = Rule::core("get", "/version");
         let request = self.client.apiserver_version();
         Ok(self.send(rule, READ_TIMEOUT, request).await?.git_version)
     }
@@ -233,8 +228,7 @@ mod tests {
             }
         });
         let config = kube::Config::new(url.parse().unwrap());
-        let api = Api::new(config, Arc::new(Health::new(|_| {}))).await;
-        api.unwrap().namespaced("default")
+        Api::new(config).await.unwrap().namespaced("default")
     }
 
     async fn get(leases: &Objects<Lease>) -> Result<(), ApiError> {

@@ -83,8 +83,8 @@ impl Api {
 
     async fn ranges_of(&self, kind: (&str, &str)) -> Result<Vec<IpNet>, ApiError> {
         let mut read: Vec<Result<Addressed, _>> = Vec::new();
-        let each = async |page: Vec<_>| read.extend(page.into_iter().map(|it| self.parse(it)));
-        self.of_kind(kind, None).list_pages("", each).await?;
+        let keep = |object| read.push(self.parse(object));
+        self.of_kind(kind, None).list_each("", keep).await?;
         let objects: Vec<_> = read.into_iter().collect::<Result<_, _>>()?;
         Ok(objects.iter().flat_map(Addressed::ranges).collect())
     }

@@ -9,7 +9,7 @@ use crate::model::Problem;
 use crate::tls::{Distrust, Untrusted};
 
 const LONGEST_MESSAGE: usize = 400;
-const CHECK_SERVER: &str =
+pub const CHECK_SERVER: &str =
     "check that the cluster is up, and that the kubeconfig's server is its address";
 /// Without --force a role that lacks a rule stays as it is, and so does another user's kubeconfig.
 const SETUP: &str = "`proxmox-ccm setup kubernetes --admin-kubeconfig FILE --apply --force`, which \
@@ -26,6 +26,18 @@ pub struct Rule<'a> {
     pub namespace: Option<&'a str>,
 }
 
+impl<'a> Rule<'a> {
+    /// In the core group, and in every namespace.
+    pub const fn core(verb: &'a str, resource: &'a str) -> Self {
+        Self {
+            verb,
+            group: "",
+            resource,
+            namespace: None,
+        }
+    }
+}
+
 impl fmt::Display for Rule<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.verb, self.resource)?;
@@ -34,7 +46,8 @@ impl fmt::Display for Rule<'_> {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", self.problem())]
 pub enum ApiError {
     Conflict,
     NotFound,
@@ -200,6 +213,12 @@ impl ApiError {
     }
 }
 
+impl From<ApiError> for Problem {
+    fn from(error: ApiError) -> Self {
+        error.problem()
+    }
+}
+
 /// On one line, with its causes.
 fn words_of(status: &Status) -> String {
     let causes = status.details.iter().flat_map(|details| &details.causes);
@@ -228,11 +247,3 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
         }
     })
 }
-
-impl fmt::Display for ApiError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.problem().fmt(f)
-    }
-}
-
-impl Error for ApiError {}

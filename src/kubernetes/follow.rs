@@ -1,7 +1,9 @@
 //! List and watch, for any kind.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::fmt::Debug;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
@@ -20,19 +22,28 @@ const WATCH_GRACE: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(8);
 
-pub enum Watched<K> {
+pub enum Watched<T> {
     /// One page of a list.
-    Listed(Vec<K>),
+    Listed(Vec<T>),
     /// With the names of all its objects. Any other is gone.
-    ListEnded(Vec<String>),
-    Changed(K),
-    Deleted(K),
+    ListEnded(BTreeSet<Arc<str>>),
+    Changed(Box<T>),
+    Deleted(Box<T>),
 }
 
-/// Each `fields` is a field selector, and may be empty.
+/// Each `fields` is a field selector, and may be empty. Each `T` is what is kept of an object.
 impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
+    pub async fn list_each<T: From<K>>(
+        &self,
+        fields: &str,
+        mut each: impl FnMut(T),
+    ) -> Result<(), ApiError> {
+        let each = async |page: Vec<K>| page.into_iter().for_each(|it| each(it.into()));
+        self.list_pages(fields, each).await.map(drop)
+    }
+
     /// Hands over each page, and returns the version to watch from.
-    pub async fn list_pages(
+    async fn list_pages(
         &self,
         fields: &str,
         mut each: impl AsyncFnMut(Vec<K>),
@@ -52,7 +63,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
     }
 
     /// Lists and then watches, and lists again after any mishap. `Health` hears of those.
-    pub async fn follow<T: From<Watched<K>>>(&self, fields: &str, to: Sender<T>) -> Infallible {
+    pub async fn follow<T: From<K>>(&self, fields: &str, to: Sender<Watched<T>>) -> Infallible {
         let health = &self.api.health;
         let (list, watch) = (self.rule("list"), self.rule("watch"));
         let mut retries = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
@@ -83,34 +94,35 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
         }
     }
 
-    async fn relist<T: From<Watched<K>>>(
+    async fn relist<T: From<K>>(
         &self,
         fields: &str,
-        to: &Sender<T>,
+        to: &Sender<Watched<T>>,
     ) -> Result<String, ApiError> {
         // A send fails only when the receiver has ended, and this task with it.
-        let mut names = Vec::new();
+        let mut names = BTreeSet::new();
         let listed = async |page: Vec<K>| {
-            names.extend(page.iter().map(K::name_any));
-            let _ = to.send(Watched::Listed(page).into()).await;
+            names.extend(page.iter().map(|it| it.name_any().into()));
+            let page = page.into_iter().map(T::from).collect();
+            let _ = to.send(Watched::Listed(page)).await;
         };
         let version = self.list_pages(fields, listed).await?;
-        let _ = to.send(Watched::ListEnded(names).into()).await;
+        let _ = to.send(Watched::ListEnded(names)).await;
         Ok(version)
     }
 
-    async fn keep_watching<T: From<Watched<K>>>(
+    async fn keep_watching<T: From<K>>(
         &self,
         fields: &str,
         mut version: String,
-        to: &Sender<T>,
+        to: &Sender<Watched<T>>,
         mut worked: impl FnMut(),
     ) -> Result<Infallible, ApiError> {
         loop {
             let began = Instant::now();
-            let each = async |watched: Watched<K>| {
+            let each = async |watched: Watched<T>| {
                 worked();
-                let _ = to.send(watched.into()).await;
+                let _ = to.send(watched).await;
             };
             self.watch_once(fields, &mut version, each).await?;
             worked();
@@ -120,11 +132,11 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
     }
 
     /// Hands over each change and moves `version` on, until the server ends the watch.
-    pub(super) async fn watch_once(
+    pub(super) async fn watch_once<T: From<K>>(
         &self,
         fields: &str,
         version: &mut String,
-        mut each: impl AsyncFnMut(Watched<K>),
+        mut each: impl AsyncFnMut(Watched<T>),
     ) -> Result<(), ApiError> {
         let mut params = WatchParams::default().timeout(WATCH_SECONDS);
         params.field_selector = selector(fields);
@@ -138,7 +150,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
             };
             let mut events = std::pin::pin!(events);
             while let Some(event) = events.try_next().await.map_err(failed)? {
-                let (object, watched): (K, fn(K) -> Watched<K>) = match event {
+                let (object, watched): (K, fn(_) -> _) = match event {
                     WatchEvent::Added(it) | WatchEvent::Modified(it) => (it, Watched::Changed),
                     WatchEvent::Deleted(it) => (it, Watched::Deleted),
                     WatchEvent::Bookmark(bookmark) => {
@@ -148,7 +160,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
                     WatchEvent::Error(status) => return Err(failed(kube::Error::Api(status))),
                 };
                 *version = object.resource_version().unwrap_or_default();
-                each(watched(object)).await;
+                each(watched(Box::new(T::from(object)))).await;
             }
             Ok(())
         };

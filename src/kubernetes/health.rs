@@ -17,6 +17,13 @@ pub struct Health {
     publish: Box<dyn Fn(Option<&'static str>) + Send + Sync>,
 }
 
+/// For a client whose trouble is no part of the status line.
+impl Default for Health {
+    fn default() -> Self {
+        Self::new(|_| {})
+    }
+}
+
 impl Health {
     /// `publish` hears the problem in a few words, or that there is none.
     pub fn new(publish: impl Fn(Option<&'static str>) + Send + Sync + 'static) -> Self {

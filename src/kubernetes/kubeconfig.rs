@@ -5,12 +5,10 @@ mod tidy;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use kube::config::{Kubeconfig, KubeconfigError, LoadDataError};
 
 use super::api::Api;
-use super::health::Health;
 use crate::config::text;
 use crate::model::Problem;
 use crate::service::DEFAULT_KUBECONFIG;
@@ -175,18 +173,15 @@ impl Source {
     }
 
     /// A client for the current context. It makes no request, but runs an exec plugin.
-    pub async fn connect(&self, health: Arc<Health>) -> Result<Api, Error> {
-        self.connect_with(self.load().await?, health).await
+    pub async fn connect(&self) -> Result<Api, Error> {
+        self.connect_with(self.load().await?).await
     }
 
     /// Like `connect`, for settings that are already loaded.
-    pub async fn connect_with(
-        &self,
-        config: kube::Config,
-        health: Arc<Health>,
-    ) -> Result<Api, Error> {
-        let api = Api::new(config, health).await;
-        api.map_err(|problem| self.broken(problem))
+    pub async fn connect_with(&self, config: kube::Config) -> Result<Api, Error> {
+        Api::new(config)
+            .await
+            .map_err(|problem| self.broken(problem))
     }
 
     fn explain(&self, error: &KubeconfigError) -> Error {

@@ -77,7 +77,7 @@ impl LeaseClient<'_> {
             let (began, prompt) = (Instant::now(), async |_| changed.notify_one());
             let pause = match self
                 .leases
-                .watch_once(&fields, &mut "0".into(), prompt)
+                .watch_once::<Lease>(&fields, &mut "0".into(), prompt)
                 .await
             {
                 Err(ApiError::Forbidden(_)) => WATCH_RETRY,

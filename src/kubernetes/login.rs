@@ -65,16 +65,22 @@ impl Authentication {
     }
 }
 
+/// The one that the user shows, if that can be read.
+pub fn client_certificate(user: &AuthInfo) -> Option<CertificateDer<'static>> {
+    CertificateDer::from_pem_slice(&chain(user).ok()??).ok()
+}
+
+fn chain(user: &AuthInfo) -> Result<Option<Vec<u8>>, Problem> {
+    let data = user.client_certificate_data.as_deref();
+    pem(data, &user.client_certificate)
+}
+
 fn identity(user: &AuthInfo) -> Result<Option<ClientIdentity>, Problem> {
-    let chain = pem(
-        user.client_certificate_data.as_deref(),
-        &user.client_certificate,
-    )?;
     let key = user
         .client_key_data
         .as_ref()
         .map(ExposeSecret::expose_secret);
-    match (chain, pem(key, &user.client_key)?) {
+    match (chain(user)?, pem(key, &user.client_key)?) {
         (None, None) => Ok(None),
         (Some(chain), Some(key)) => {
             let chain = CertificateDer::pem_slice_iter(&chain).collect::<Result<_, _>>();

@@ -21,13 +21,11 @@ mod transport;
 mod wire;
 mod x509;
 
-pub use api::{Api, Objects};
+pub use api::Api;
 pub use election::{Elector, IDENTITY_MARK};
-pub use error::{ApiError, Rule};
+pub use error::{ApiError, CHECK_SERVER, Rule};
 pub use follow::Watched;
 pub use health::Health;
 pub use lease::{Handover, LeaseClient, holder};
-pub use nodes::NodeChange;
-pub use signing_requests::RequestChange;
-pub use slim::Slim;
+pub use login::client_certificate;
 pub use term::Term;

@@ -1,6 +1,5 @@
 //! Reading, watching and writing Nodes.
 
-use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -14,42 +13,13 @@ use super::error::ApiError;
 use super::follow::Watched;
 use super::term::Term;
 use super::wire::SlimNode;
-use crate::model::{Address, Drain, NodeName, NodeView, Record, Update};
+use crate::model::{Address, Drain, NodeView, Nodes, Record, Update};
 
 /// Less than a reading of the heartbeat is good for.
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(4);
 
-pub enum NodeChange {
-    /// One page of a list.
-    Listed(Vec<NodeView>),
-    ListEnded(BTreeSet<NodeName>),
-    Changed(Box<NodeView>),
-    /// With its UID.
-    Deleted(NodeName, Box<str>),
-}
-
-impl From<Watched<SlimNode>> for NodeChange {
-    fn from(watched: Watched<SlimNode>) -> Self {
-        match watched {
-            Watched::Listed(page) => Self::Listed(views(page)),
-            Watched::ListEnded(names) => {
-                Self::ListEnded(names.into_iter().map(Into::into).collect())
-            }
-            Watched::Changed(node) => Self::Changed(Box::new(node.into())),
-            Watched::Deleted(node) => {
-                let node = NodeView::from(node);
-                Self::Deleted(node.name, node.uid)
-            }
-        }
-    }
-}
-
-fn views(page: Vec<SlimNode>) -> Vec<NodeView> {
-    page.into_iter().map(Into::into).collect()
-}
-
 impl Api {
-    pub fn nodes(&self) -> Objects<SlimNode> {
+    fn nodes(&self) -> Objects<SlimNode> {
         self.all()
     }
 
@@ -58,13 +28,12 @@ impl Api {
         nodes.call("get", nodes.get(name)).await.map(Into::into)
     }
 
-    /// Hands over each page.
-    pub async fn list_nodes(
-        &self,
-        mut each: impl AsyncFnMut(Vec<NodeView>),
-    ) -> Result<(), ApiError> {
-        let each = async |page| each(views(page)).await;
-        self.nodes().list_pages("", each).await.map(drop)
+    pub async fn list_nodes(&self) -> Result<Nodes, ApiError> {
+        let mut nodes = Nodes::default();
+        self.nodes()
+            .list_each("", |node| nodes.insert(node))
+            .await?;
+        Ok(nodes)
     }
 
     pub async fn try_node_list(&self) -> Result<(), ApiError> {
@@ -77,7 +46,7 @@ impl Api {
         self.health.is_failing(self.nodes().rule("list"))
     }
 
-    pub async fn follow_nodes(&self, changes: Sender<NodeChange>) -> Infallible {
+    pub async fn follow_nodes(&self, changes: Sender<Watched<NodeView>>) -> Infallible {
         self.nodes().follow("", changes).await
     }
 

@@ -40,10 +40,9 @@ impl From<Slim<Pod>> for PodView {
 impl Api {
     pub async fn pods_on(&self, node: &str) -> Result<Vec<PodView>, ApiError> {
         let mut found = Vec::new();
-        let keep = async |page: Vec<Slim<Pod>>| found.extend(page.into_iter().map(Into::into));
-        let pods = self.all().in_pages_of(PAGE_SIZE);
-        pods.list_pages(&format!("spec.nodeName={node}"), keep)
-            .await?;
+        let pods = self.all::<Slim<Pod>>().in_pages_of(PAGE_SIZE);
+        let fields = format!("spec.nodeName={node}");
+        pods.list_each(&fields, |pod| found.push(pod)).await?;
         Ok(found)
     }
 
@@ -56,10 +55,8 @@ impl Api {
             "deleteOptions": {"preconditions": {"uid": pod.uid}},
         });
         let pods = self.namespaced::<Slim<Pod>>(&pod.namespace);
-        let (pods, params) = (
-            pods.subresource("eviction").during(term),
-            PostParams::default(),
-        );
+        let pods = pods.subresource("eviction").during(term);
+        let params = PostParams::default();
         let request = pods.create_subresource("eviction", &pod.name, &params, &eviction);
         pods.call("create", request).await.map(|IgnoredAny| ())
     }

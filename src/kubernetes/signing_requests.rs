@@ -74,25 +74,6 @@ impl From<SlimRequest> for SigningRequest {
     }
 }
 
-pub enum RequestChange {
-    /// One page of a list.
-    Listed(Vec<SigningRequest>),
-    ListEnded,
-    Changed(SigningRequest),
-    Deleted(SigningRequest),
-}
-
-impl From<Watched<SlimRequest>> for RequestChange {
-    fn from(watched: Watched<SlimRequest>) -> Self {
-        match watched {
-            Watched::Listed(page) => Self::Listed(page.into_iter().map(Into::into).collect()),
-            Watched::ListEnded(_) => Self::ListEnded,
-            Watched::Changed(request) => Self::Changed(request.into()),
-            Watched::Deleted(request) => Self::Deleted(request.into()),
-        }
-    }
-}
-
 fn for_our_signer() -> String {
     format!("spec.signerName={}", SigningRequest::SIGNER)
 }
@@ -104,14 +85,16 @@ impl Api {
 
     pub async fn list_signing_requests(
         &self,
-        mut each: impl FnMut(SigningRequest),
+        each: impl FnMut(SigningRequest),
     ) -> Result<(), ApiError> {
-        let each = async |page: Vec<SlimRequest>| page.into_iter().for_each(|it| each(it.into()));
         let requests = self.signing_requests();
-        requests.list_pages(&for_our_signer(), each).await.map(drop)
+        requests.list_each(&for_our_signer(), each).await
     }
 
-    pub async fn follow_signing_requests(&self, changes: Sender<RequestChange>) -> Infallible {
+    pub async fn follow_signing_requests(
+        &self,
+        changes: Sender<Watched<SigningRequest>>,
+    ) -> Infallible {
         (self.signing_requests().follow(&for_our_signer(), changes)).await
     }
 

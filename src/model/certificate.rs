@@ -50,7 +50,7 @@ impl SigningRequest {
     pub const SIGNER: &str = "kubernetes.io/kubelet-serving";
     /// The reason of the condition that we add.
     pub const OUR_REASON: &str = "ProxmoxCCMApprove";
-    pub const NODE_USER: &str = "system:node:";
+    const NODE_USER: &str = "system:node:";
 
     /// The Node whose kubelet sent it. Nothing inside the request has a say in this.
     pub fn node(&self) -> Option<&str> {

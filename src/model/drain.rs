@@ -4,6 +4,7 @@
 //! never whether a Pod is evicted.
 
 use serde::{Deserialize, Serialize};
+use strum::{EnumIter, IntoStaticStr};
 
 use super::Region;
 
@@ -20,8 +21,9 @@ pub struct Drain {
     pub ours: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, EnumIter, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Cause {
     Shutdown,
     Maintenance,
@@ -29,14 +31,8 @@ pub enum Cause {
 }
 
 impl Cause {
-    pub const ALL: [Self; 3] = [Self::Shutdown, Self::Maintenance, Self::Command];
-
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Shutdown => "shutdown",
-            Self::Maintenance => "maintenance",
-            Self::Command => "command",
-        }
+        self.into()
     }
 }
 

@@ -41,7 +41,7 @@ pub struct NodeView {
     pub has_volumes: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum Ready {
     True,
     /// `False`, or no condition yet.

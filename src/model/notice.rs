@@ -49,9 +49,7 @@ impl Notice {
     pub fn warning(message: String) -> Self {
         Self {
             warning: true,
-            event: None,
-            message,
-            problem: None,
+            ..Self::info(message)
         }
     }
 

@@ -1,4 +1,4 @@
-//! Keeps text from outside as text, in a terminal and in a command that we suggest.
+//! Words for messages. Text from outside stays text, in a terminal and in a command that we suggest.
 
 /// Spells out what would move the cursor, change the colour or turn the text around.
 pub fn escape(text: &str) -> String {
@@ -17,6 +17,11 @@ pub fn quoted(word: &str) -> String {
     } else {
         format!("'{}'", word.replace('\'', r"'\''"))
     }
+}
+
+/// `1 Node`, `2 Nodes`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 #[cfg(test)]

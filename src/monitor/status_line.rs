@@ -3,7 +3,7 @@
 use jiff::Zoned;
 
 use super::state::{DaemonState, InstanceRole, Reach, RegionTrouble};
-use crate::model::text::escape;
+use crate::model::text::{count, escape};
 use crate::model::{FailureKind, Region};
 
 /// The Node states that an admin should look into, and their wording.
@@ -54,8 +54,7 @@ fn leader_part(identity: &str) -> String {
 }
 
 fn nodes_part(state: &DaemonState) -> String {
-    let total: usize = state.nodes.values().sum();
-    let plural = if total == 1 { "" } else { "s" };
+    let total = count(state.nodes.values().sum(), "node");
     let notable: Vec<_> = NOTABLE_STATES
         .iter()
         .filter_map(|(name, wording)| {
@@ -64,9 +63,9 @@ fn nodes_part(state: &DaemonState) -> String {
         })
         .collect();
     if notable.is_empty() {
-        format!("{total} node{plural}")
+        total
     } else {
-        format!("{total} node{plural} ({})", notable.join(", "))
+        format!("{total} ({})", notable.join(", "))
     }
 }
 

@@ -51,6 +51,11 @@ impl Client {
         }
     }
 
+    /// For a command, which keeps no metrics.
+    pub fn unobserved(cluster: &Cluster) -> Self {
+        Self::new(cluster, Arc::new(|_, _, _| {}))
+    }
+
     /// In the config's order.
     pub fn endpoints(&self) -> &[Endpoint] {
         &self.endpoints

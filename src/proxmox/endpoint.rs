@@ -12,7 +12,6 @@ use super::link::{HttpLink, HttpReply};
 use super::request::Request;
 use super::session::{Observer, Session};
 use super::wire::{self, Parsed, Privileges};
-use crate::config::Credentials;
 use crate::model::{Failure, HaGroups, Listing, Quorum, Url};
 use crate::sync::lock;
 use crate::tls::Certificate;
@@ -74,8 +73,7 @@ impl Endpoint {
     /// When the token or its user expires. `None` if neither does, or if the token may not know:
     /// it needs `Sys.Audit` to see itself.
     pub fn credentials_expire(&self) -> Result<Option<Timestamp>, Failure> {
-        let (Credentials::Token { id, .. } | Credentials::Password { username: id, .. }) =
-            &self.shared.auth.credentials;
+        let id = self.shared.auth.credentials.id();
         self.get(&Request::users(), |body| wire::expiry(body, id))
     }
 

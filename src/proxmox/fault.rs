@@ -34,7 +34,7 @@ impl From<Fault> for Failure {
 }
 
 /// The URL as people write it.
-fn short(url: &str) -> &str {
+pub fn short_url(url: &str) -> &str {
     url.strip_suffix("/api2/json").unwrap_or(url)
 }
 
@@ -42,7 +42,7 @@ impl Fault {
     pub fn new(url: &str, kind: FailureKind, problem: Problem) -> Self {
         Self {
             kind: FaultKind::Other,
-            failure: Failure::with(kind, problem.within(short(url))),
+            failure: Failure::with(kind, problem.within(short_url(url))),
         }
     }
 
@@ -179,7 +179,7 @@ impl Fault {
 
     /// The fault is that of the guest's host, not of the one that passed the request on.
     fn forwarded(what: String, url: &str, fix: String) -> Self {
-        let problem = Problem::new(format!("{what} (asked through {})", short(url)), fix);
+        let problem = Problem::new(format!("{what} (asked through {})", short_url(url)), fix);
         Self {
             kind: FaultKind::Other,
             failure: Failure::with(Unreachable, problem),

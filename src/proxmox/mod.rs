@@ -16,5 +16,5 @@ mod wire;
 
 pub use client::Client;
 pub use endpoint::Endpoint;
-pub use session::Observer;
+pub use fault::short_url;
 pub use wire::{Privileges, major_version};

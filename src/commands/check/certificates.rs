@@ -6,9 +6,9 @@ use super::kubernetes::failed;
 use super::report::{Check, Report};
 use crate::commands::certificates::judge;
 use crate::commands::rights::GRANT;
-use crate::commands::terminal::count;
 use crate::config::Config;
 use crate::kubernetes::{Api, ApiError};
+use crate::model::text::count;
 use crate::model::{Approval, NewestRequests, Problem, SigningRequest};
 
 /// The reason that `kubectl certificate approve` gives.

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::report::{Check, Report};
-use crate::commands::host::{self, Refusal};
+use crate::commands::host;
+use crate::commands::refusal::Refusal;
 use crate::commands::systemctl;
 use crate::commands::verdicts::Verdicts;
 use crate::config::Config;
@@ -20,7 +21,7 @@ pub async fn unit(config: &Config, report: &Report) {
     let check = Check("drain.unit", UNIT);
     let host = match host::find(config, None).await {
         Ok(host) => host,
-        Err(Refusal { status: 2, problem }) => {
+        Err(Refusal::Mistake(problem)) => {
             return report.add(check.warning(Problem::new(
                 format!(
                     "a shutdown of this machine drains nothing: {}",
@@ -31,7 +32,7 @@ pub async fn unit(config: &Config, report: &Report) {
             )));
         }
         // The region's own finding says why.
-        Err(_) => return,
+        Err(Refusal::Failure(_)) => return,
     };
     report.add(match systemctl::ask(&["is-active", UNIT]).await {
         Ok(state) if state == "active" => check.ok(format!(

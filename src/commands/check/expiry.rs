@@ -1,17 +1,13 @@
 //! Credentials that expire soon, by this machine's clock.
 
-use std::path::Path;
-
 use base64::Engine;
-use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jiff::{SignedDuration, Timestamp};
 use kube::config::AuthInfo;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 
 use super::report::{Check, Report};
-use crate::config::text;
+use crate::kubernetes::client_certificate;
 use crate::kubernetes::kubeconfig::REPLACE;
 use crate::model::Problem;
 use crate::tls::Certificate;
@@ -45,13 +41,7 @@ pub fn kubeconfig(name: &str, user: &AuthInfo, report: &Report) {
 }
 
 fn certificate_end(user: &AuthInfo) -> Option<Timestamp> {
-    let pem = match &user.client_certificate_data {
-        Some(data) => BASE64_STANDARD.decode(data).ok()?,
-        None => text::read(Path::new(user.client_certificate.as_ref()?))
-            .ok()?
-            .into(),
-    };
-    Certificate::new(&CertificateDer::from_pem_slice(&pem).ok()?).expires
+    Certificate::new(&client_certificate(user)?).expires
 }
 
 /// A token need not be a JWT, and a JWT need not expire.

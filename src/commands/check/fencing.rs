@@ -1,24 +1,22 @@
 //! With `lifecycle.out_of_service_when_fenced`: which hosts would leave a proof if they died now?
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use super::report::{Check, Finding, Report};
-use crate::commands::terminal::count;
 use crate::commands::verdicts::Verdict;
 use crate::config::{Cluster, Config};
 use crate::evidence::{Guest, Presence};
+use crate::model::text::count;
 use crate::model::{Failure, Host, ManagerStatus, Problem, Proxmox};
 use crate::proxmox::Client;
 
 const CHECK: &str = "proxmox.fencing";
 
 pub async fn check(config: &Config, verdicts: &[Verdict<'_>], report: &Report) {
-    for cluster in config
-        .clusters
-        .iter()
-        .filter(|_| config.lifecycle.out_of_service_when_fenced)
-    {
+    if !config.lifecycle.out_of_service_when_fenced {
+        return;
+    }
+    for cluster in &config.clusters {
         let guests = verdicts
             .iter()
             .filter_map(|verdict| match &verdict.presence {
@@ -29,17 +27,13 @@ pub async fn check(config: &Config, verdicts: &[Verdict<'_>], report: &Report) {
                 _ => None,
             });
         let guests = Vec::from_iter(guests);
-        let client = Client::new(cluster, Arc::new(|_, _, _| {}));
+        let client = Client::unobserved(cluster);
         let read = move || {
-            Ok((
-                client.listing(false)?.members().len(),
-                client.manager_status()?,
-            ))
+            let hosts = client.listing(false)?.members().len();
+            Ok((hosts, client.manager_status()?))
         };
         if let Ok(reading) = tokio::task::spawn_blocking(read).await {
-            findings(cluster, &guests, reading)
-                .into_iter()
-                .for_each(|it| report.add(it));
+            report.add_all(findings(cluster, &guests, reading));
         }
     }
 }

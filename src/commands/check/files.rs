@@ -2,15 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use super::expiry;
 use super::report::{Check, Level, Report};
 use crate::cli::Options;
 use crate::commands::in_use::InUse;
 use crate::config::Config;
-use crate::kubernetes::kubeconfig::{Error, Source};
-use crate::kubernetes::{Api, Health};
+use crate::kubernetes::Api;
+use crate::kubernetes::kubeconfig::Error;
 use crate::service;
 
 pub fn are_the_services(options: &Options, report: &Report) {
@@ -43,7 +42,7 @@ pub fn config(options: &Options, report: &Report) -> Option<Config> {
 }
 
 pub async fn kubeconfig(options: &Options, offline: bool, report: &Report) -> Option<Api> {
-    let source = Source::find(options.kubeconfig.as_deref());
+    let source = options.find_kubeconfig();
     let name = source.name();
     let check = Check("kubeconfig.file", &name);
     let complain = |error: Error| {
@@ -59,8 +58,7 @@ pub async fn kubeconfig(options: &Options, offline: bool, report: &Report) -> Op
         report.add(check.ok(format!("{name} is valid, but its exec plugin was not run")));
         None
     } else {
-        let api = source.connect(Arc::new(Health::new(|_| {}))).await;
-        let api = api.map_err(complain).ok()?;
+        let api = source.connect().await.map_err(complain).ok()?;
         report.add(check.ok(format!("{name} is valid, for {}", api.server)));
         Some(api)
     };

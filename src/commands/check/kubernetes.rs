@@ -3,7 +3,7 @@
 use super::report::{Check, Finding, Report};
 use crate::cli::Options;
 use crate::commands::leader::Leader;
-use crate::kubernetes::{Api, ApiError};
+use crate::kubernetes::{Api, ApiError, CHECK_SERVER};
 
 /// Whether it answers and takes the credentials.
 pub async fn server(api: &Api, report: &Report) -> bool {
@@ -18,9 +18,7 @@ pub async fn server(api: &Api, report: &Report) -> bool {
 
 pub fn failed(check: Check<'_>, error: &ApiError) -> Finding {
     let fix = match error {
-        ApiError::Unreachable(_) => {
-            "check that the cluster is up, and that the kubeconfig's server is its address"
-        }
+        ApiError::Unreachable(_) => CHECK_SERVER,
         _ => "if this lasts, look at the API server's log",
     };
     check.failure(error.problem().or_fix(fix))

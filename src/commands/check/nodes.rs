@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 
 use super::kubernetes::failed;
 use super::report::{Check, Finding, Level, Report};
-use crate::commands::terminal::count;
-use crate::commands::verdicts::{self, Judge, Verdict};
+use crate::commands::verdicts::{Judge, Verdict};
 use crate::config::{Config, spelling};
 use crate::evidence::{Presence, Reason};
 use crate::kubernetes::Api;
+use crate::model::text::count;
 use crate::model::{EventReason, Marks, NodeView, Problem, ProviderId, Uuid, label};
 use crate::plan::{Action, notice};
 
 pub async fn check(api: &Api, config: &Config, report: &Report) {
     let whole = Check("nodes.list", &api.server);
-    let nodes = match verdicts::list_nodes(api).await {
+    let nodes = match api.list_nodes().await {
         Ok(nodes) => nodes,
         Err(error) => return report.add(failed(whole, &error)),
     };
@@ -22,18 +22,16 @@ pub async fn check(api: &Api, config: &Config, report: &Report) {
     // A Node on which the kubelet has refused the driver does not show it.
     let has_csi = nodes.values().any(|node| node.has_proxmox_csi);
     let add_findings = |all: &[Verdict]| {
-        let findings = (all.iter().filter_map(joining))
-            .chain(all.iter().filter_map(|verdict| identity(verdict, config)))
-            .chain(all.iter().flat_map(notices))
-            .chain(all.iter().flat_map(|verdict| topology(verdict, has_csi)));
-        findings.for_each(|finding| report.add(finding));
+        report.add_all(all.iter().filter_map(joining));
+        report.add_all(all.iter().filter_map(|verdict| identity(verdict, config)));
+        report.add_all(all.iter().flat_map(notices));
+        report.add_all(all.iter().flat_map(|verdict| topology(verdict, has_csi)));
     };
-    let marks = nodes.values().flat_map(misspelt_marks);
-    marks.for_each(|finding| report.add(finding));
+    report.add_all(nodes.values().flat_map(misspelt_marks));
 
     let mut judge = Judge::new(api, config, &nodes, is_ours);
     let slow = judge.finish_but_for_searches(&report.progress).await;
-    let is_slow = |verdict: &Verdict| slow.iter().any(|node| node.name == verdict.node.name);
+    let is_slow = |verdict: &Verdict| slow.contains(&verdict.node.name);
     let mut quick = judge.verdicts().all;
     quick.retain(|verdict| !is_slow(verdict));
     add_findings(&quick);
@@ -43,9 +41,7 @@ pub async fn check(api: &Api, config: &Config, report: &Report) {
     super::drain::control_plane(&nodes, &verdicts, report);
     let mut all = verdicts.all;
     super::fencing::check(config, &all, report).await;
-    shared_uuids(&all)
-        .into_iter()
-        .for_each(|finding| report.add(finding));
+    report.add_all(shared_uuids(&all));
     let is_found = |verdict: &&Verdict| matches!(verdict.presence, Presence::Present(_));
     let found = all.iter().filter(is_found).count();
     if found > 0 || all.is_empty() {
@@ -131,10 +127,8 @@ fn shared_uuids(all: &[Verdict]) -> Vec<Finding> {
 
 /// What the controller would post as an Event about a Node whose guest it has found.
 fn notices<'a>(verdict: &'a Verdict) -> impl Iterator<Item = Finding> + 'a {
-    let (name, is_found) = (
-        &verdict.node.name,
-        matches!(verdict.presence, Presence::Present(_)),
-    );
+    let name = &verdict.node.name;
+    let is_found = matches!(verdict.presence, Presence::Present(_));
     let notices = verdict.plan.notices.iter().filter(move |_| is_found);
     notices.filter_map(move |notice| {
         let (check, level, verb) = match notice.event? {
@@ -187,15 +181,9 @@ fn topology(verdict: &Verdict, has_csi: bool) -> Vec<Finding> {
         .collect()
 }
 
-fn zone_for_csi(
-    Verdict {
-        node,
-        presence,
-        plan,
-        ..
-    }: &Verdict,
-) -> Option<Problem> {
-    let Presence::Present(guest) = presence else {
+fn zone_for_csi(verdict: &Verdict) -> Option<Problem> {
+    let Verdict { node, plan, .. } = verdict;
+    let Presence::Present(guest) = &verdict.presence else {
         return None;
     };
     let value = |key| {

@@ -7,11 +7,10 @@ use futures_util::future::join_all;
 
 use super::expiry;
 use super::report::{Check, Finding, Level, Report};
-use crate::commands::terminal::count;
 use crate::config::{Cluster, Credentials, Features, Trust};
-use crate::model::text::quoted;
+use crate::model::text::{count, quoted};
 use crate::model::{Failure, FailureKind, HostState, Listing, Problem, Quorum};
-use crate::proxmox::{Client, Endpoint, Privileges, major_version};
+use crate::proxmox::{Client, Endpoint, Privileges, major_version, short_url};
 use crate::tls::Certificate;
 
 const OLDEST_VERSION: u32 = 7;
@@ -26,14 +25,14 @@ struct Probe<'a> {
 }
 
 pub async fn region(cluster: &Cluster, features: &Features, report: &Report) {
-    let client = Arc::new(Client::new(cluster, Arc::new(|_, _, _| {})));
+    let client = Arc::new(Client::unobserved(cluster));
     let credentials_checked = Cell::new(false);
     let endpoint = async |(index, url): (usize, &String)| {
         let probe = Probe {
             cluster,
             client: client.clone(),
             index,
-            url: url.strip_suffix("/api2/json").unwrap_or(url),
+            url: short_url(url),
             report,
         };
         let major = probe.login().await?;
@@ -78,9 +77,8 @@ impl Probe<'_> {
 
     async fn credentials(&self, features: &Features, major: u32) -> Option<()> {
         let held = self.ask(Endpoint::privileges).await?;
-        for finding in privileges(self.cluster, features, major, &held) {
-            self.report.add(finding);
-        }
+        self.report
+            .add_all(privileges(self.cluster, features, major, &held));
         // A token need not be allowed to see itself.
         let end = self.ask(|endpoint| Ok(endpoint.credentials_expire().ok().flatten()));
         let when = expiry::within(expiry::MONTH, end.await??)?;
@@ -198,7 +196,7 @@ fn quorum(url: &str, listing: &Listing) -> Finding {
 
 /// The token or user that logs in, and the user.
 fn names(credentials: &Credentials) -> (&str, &str) {
-    let (Credentials::Token { id, .. } | Credentials::Password { username: id, .. }) = credentials;
+    let id = credentials.id();
     (id, id.split_once('!').map_or(id, |(user, _)| user))
 }
 

@@ -8,8 +8,10 @@ use serde_json::json;
 
 use crate::cli::Output;
 use crate::commands::output;
-use crate::commands::terminal::{Colour, Progress, Style, count};
+use crate::commands::progress::Progress;
+use crate::commands::terminal::{Colour, Style};
 use crate::model::Problem;
+use crate::model::text::count;
 
 /// The width of the level and the area.
 const MARGIN: usize = 18;
@@ -104,6 +106,10 @@ impl Report {
             }
         }
         findings.push(finding);
+    }
+
+    pub fn add_all(&self, findings: impl IntoIterator<Item = Finding>) {
+        findings.into_iter().for_each(|finding| self.add(finding));
     }
 
     fn lines(&self, finding: &Finding) -> String {

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
+use super::events::Events;
 use super::requests;
 use super::residents::{LeftOut, Residents};
 use super::voice::Voice;
@@ -14,9 +14,6 @@ use crate::controller::eviction::{BETWEEN_ROUNDS, Eviction, SETTLING, Stage};
 use crate::kubernetes::{Api, ApiError, Term};
 use crate::model::{Cause, NodeName, NodeView, Notice, Problem};
 use crate::plan::{cordon, drain};
-
-/// For the last Events to be posted.
-const FAREWELL: Duration = Duration::from_secs(2);
 
 pub struct Evacuation<'a> {
     api: &'a Api,
@@ -38,13 +35,9 @@ pub struct Member {
 
 impl<'a> Evacuation<'a> {
     pub fn new(api: &'a Api, voice: &'a Voice, residents: Residents) -> Self {
-        for LeftOut {
-            name,
-            reason,
-            in_doubt,
-        } in &residents.left_out
-        {
-            voice.speak(*in_doubt, &format!("Node {name}: left out, as {reason}"));
+        for node in &residents.left_out {
+            let line = format!("Node {}: left out, as {}", node.name, node.reason);
+            voice.speak(node.in_doubt, &line);
         }
         let member = |node| Member {
             node,
@@ -160,14 +153,12 @@ impl<'a> Evacuation<'a> {
         {
             return Ok(true);
         }
-        let (members, mut spare) = (&self.members, None);
-        let search = async |page: Vec<NodeView>| {
-            let names = page.into_iter().filter(drain::takes_pods).map(|it| it.name);
-            let mut others = names.filter(|name| members.iter().all(|it| it.node.name != *name));
-            spare = spare.take().or_else(|| others.next());
-        };
-        self.api.list_nodes(search).await?;
-        self.spare = spare;
+        let nodes = self.api.list_nodes().await?;
+        let is_other = |node: &NodeView| self.members.iter().all(|it| it.node.name != node.name);
+        let spare = nodes
+            .values()
+            .find(|it| drain::takes_pods(it) && is_other(it));
+        self.spare = spare.map(|node| node.name.clone());
         Ok(self.spare.is_some())
     }
 
@@ -193,30 +184,5 @@ impl<'a> Evacuation<'a> {
         for member in &self.members {
             self.events.post(&member.node, notice.clone());
         }
-    }
-}
-
-/// Posted in the background, so that none holds up a drain.
-pub struct Events<'a> {
-    api: &'a Api,
-    posts: JoinSet<()>,
-}
-
-impl<'a> Events<'a> {
-    pub fn new(api: &'a Api) -> Self {
-        let posts = JoinSet::new();
-        Self { api, posts }
-    }
-
-    pub fn post(&mut self, node: &NodeView, notice: Notice) {
-        let (api, name, uid) = (self.api.clone(), node.name.clone(), node.uid.clone());
-        self.posts.spawn(async move {
-            api.post_event(&Term::without_end(), &name, &uid, &notice)
-                .await;
-        });
-    }
-
-    pub async fn finish(&mut self) {
-        let _ = timeout(FAREWELL, std::mem::take(&mut self.posts).join_all()).await;
     }
 }

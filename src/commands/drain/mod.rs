@@ -1,6 +1,7 @@
 //! `proxmox-ccm drain` and `undrain`. They write as `kubectl drain` would, without the Lease.
 
 mod evacuation;
+mod events;
 mod requests;
 mod residents;
 mod shutdown;
@@ -11,10 +12,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::host::{self, Found, Refusal};
+use super::host::{self, Found};
 use super::in_use::InUse;
-use super::terminal::complain;
-use super::{output, verdicts};
+use super::output;
+use super::refusal::Refusal;
 use crate::cli::{DrainArgs, Options, Output, UndrainArgs};
 use crate::config::Config;
 use crate::daemon::signals::Signals;
@@ -22,7 +23,8 @@ use crate::kubernetes::Api;
 use crate::model::text::quoted;
 use crate::model::{Cause, NodeView, PodView, Problem};
 use crate::plan::cordon;
-use evacuation::{Evacuation, Events, Member};
+use evacuation::{Evacuation, Member};
+use events::Events;
 use voice::Voice;
 
 pub async fn drain(options: &Options, args: &DrainArgs) -> ExitCode {
@@ -45,19 +47,18 @@ async fn start(
     host: Option<&str>,
     report: &mut Value,
 ) -> Result<(Config, Found, Api), Refusal> {
-    let loaded = options.load_config();
-    let config = loaded.map_err(Refusal::mistake)?.config;
+    let config = options.load_config().map_err(Refusal::Mistake)?.config;
     InUse::new(options).announce(false);
     let host = host::find(&config, host).await?;
     (report["region"], report["host"]) = (json!(host.region), json!(*host.name));
-    Ok((config, host, requests::connect(options).await?))
+    Ok((config, host, options.find_kubeconfig().connect().await?))
 }
 
 async fn try_drain(options: &Options, args: &DrainArgs, report: &mut Value) -> Result<(), Refusal> {
     let voice = Voice::Command(args.output);
     if args.on_shutdown {
         let problem = Problem::new("--on-shutdown is about this machine", "name no host");
-        return Err(Refusal::mistake(problem));
+        return Err(Refusal::Mistake(problem));
     }
     let (config, host, api) = start(options, args.host.as_deref(), report).await?;
     requests::ensure_rights(&api).await?;
@@ -147,7 +148,7 @@ async fn try_undrain(
 ) -> Result<(), Refusal> {
     let voice = Voice::Command(args.output);
     let (_, host, api) = start(options, args.host.as_deref(), report).await?;
-    let nodes = requests::patiently(async || verdicts::list_nodes(&api).await).await?;
+    let nodes = requests::patiently(async || api.list_nodes().await).await?;
     let lift = |node: &NodeView| cordon::lift_by_hand(node, &host.region, &host.name);
     let (mut events, mut uncordoned, mut outcome) = (Events::new(&api), Vec::new(), Ok(()));
     for (node, update) in nodes.values().filter_map(|node| Some((node, lift(node)?))) {
@@ -186,14 +187,12 @@ async fn try_undrain(
     outcome
 }
 
-fn finish(outcome: Result<(), Refusal>, mut report: Value, format: Output) -> ExitCode {
-    if let Err(Refusal { problem, .. }) = &outcome {
-        report["error"] = problem.to_string().into();
+fn finish(outcome: Result<(), Refusal>, report: Value, format: Output) -> ExitCode {
+    if let Err(refusal) = outcome {
+        return refusal.exit(format, report);
     }
-    match (format, report["error"].as_str()) {
-        (Output::Json, _) => output::print(&format!("{report:#}")),
-        (Output::Text, Some(error)) => complain(error),
-        (Output::Text, None) => {}
+    if format == Output::Json {
+        output::json(report);
     }
-    ExitCode::from(outcome.map_or_else(|refusal| refusal.status, |()| 0))
+    ExitCode::SUCCESS
 }

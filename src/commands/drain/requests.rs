@@ -1,28 +1,19 @@
 //! What a drain asks of the API server before and beside its evictions.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::cli::Options;
 use crate::commands::rights::GRANT;
 use crate::controller::eviction::BETWEEN_ROUNDS;
-use crate::kubernetes::kubeconfig::Source;
-use crate::kubernetes::{Api, ApiError, Health, Rule, Term};
+use crate::kubernetes::{Api, ApiError, Rule, Term};
 use crate::model::{NodeView, Notice, Problem, Update};
 
 /// How long a server may be away.
 pub const PATIENCE: Duration = Duration::from_secs(10);
-const NEEDED: [(&str, &str); 3] = [
-    ("patch", "nodes"),
-    ("list", "pods"),
-    ("create", "pods/eviction"),
+const NEEDED: [Rule; 3] = [
+    Rule::core("patch", "nodes"),
+    Rule::core("list", "pods"),
+    Rule::core("create", "pods/eviction"),
 ];
-
-pub async fn connect(options: &Options) -> Result<Api, Problem> {
-    let source = Source::find(options.kubeconfig.as_deref());
-    let api = source.connect(Arc::new(Health::new(|_| {}))).await;
-    api.map_err(Problem::from)
-}
 
 /// Outlasts a hiccup, and a write that somebody else's overtook.
 pub async fn patiently<T>(
@@ -37,19 +28,13 @@ pub async fn patiently<T>(
             {
                 tokio::time::sleep(BETWEEN_ROUNDS / 4).await;
             }
-            result => return result.map_err(|error| error.problem()),
+            result => return Ok(result?),
         }
     }
 }
 
 pub async fn ensure_rights(api: &Api) -> Result<(), Problem> {
-    for (verb, resource) in NEEDED {
-        let rule = Rule {
-            verb,
-            group: "",
-            resource,
-            namespace: None,
-        };
+    for rule in NEEDED {
         if !patiently(async || api.may(rule, None).await).await? {
             return Err(Problem::new(
                 format!("the kubeconfig's user may not {rule}"),

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::requests::patiently;
 use crate::commands::host::Found;
-use crate::commands::terminal::Progress;
-use crate::commands::verdicts::{self, Judge};
+use crate::commands::progress::Progress;
+use crate::commands::verdicts::Judge;
 use crate::config::Config;
 use crate::evidence::{Power, Presence, Reason};
 use crate::kubernetes::Api;
@@ -40,7 +40,7 @@ pub async fn find(
     ha_migrates: bool,
     limit: Duration,
 ) -> Result<Residents, Problem> {
-    let nodes = patiently(async || verdicts::list_nodes(api).await).await?;
+    let nodes = patiently(async || api.list_nodes().await).await?;
     let listed = |node: &NodeView| {
         let (_, vmid) = node.home().filter(|(region, _)| *region == host.region)?;
         host.listing

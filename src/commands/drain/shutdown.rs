@@ -16,7 +16,8 @@ use super::requests::{self, PATIENCE};
 use super::residents;
 use super::voice::Voice;
 use crate::cli::{self, Options};
-use crate::commands::host::{self, Found, Refusal};
+use crate::commands::host::{self, Found};
+use crate::commands::refusal::Refusal;
 use crate::commands::systemctl;
 use crate::config::Config;
 use crate::daemon::logging;
@@ -103,7 +104,8 @@ async fn drain(options: &Options, config: &Config, voice: &Voice) -> Result<&'st
     voice.say(&format!(
         "the host shuts down; draining its Nodes for at most {limit:?}"
     ));
-    let start = async { tokio::try_join!(requests::connect(options), find_host(config)) };
+    let connect = async { Ok(options.find_kubeconfig().connect().await?) };
+    let start = async { tokio::try_join!(connect, find_host(config)) };
     let (api, host) = timeout_at(deadline.into(), start)
         .await
         .map_err(|_| out_of_time())??;
@@ -159,8 +161,10 @@ async fn drain(options: &Options, config: &Config, voice: &Voice) -> Result<&'st
 
 async fn find_host(config: &Config) -> Result<Found, Problem> {
     let find = async || match host::find(config, None).await {
-        Err(Refusal { status: 1, problem }) => Err(problem),
-        settled => Ok(settled.map_err(|refusal| refusal.problem)),
+        Ok(host) => Ok(Ok(host)),
+        // To ask again would change nothing.
+        Err(Refusal::Mistake(problem)) => Ok(Err(problem)),
+        Err(Refusal::Failure(problem)) => Err(problem),
     };
     // Their own remedies are to name a host, which a shutdown cannot.
     let found = answer("Proxmox", find).await.flatten();

@@ -5,9 +5,8 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use tempfile::NamedTempFile;
+use x509_cert::der::pem::{LineEnding, encode_string};
 
 use super::Fallible;
 use crate::config::text;
@@ -92,13 +91,10 @@ fn explain(verb: &str, path: &Path, error: &io::Error) -> Problem {
 }
 
 pub fn pem(certificates: &[impl AsRef<[u8]>]) -> String {
-    let block = |der: &[u8]| {
-        let lines: Vec<_> = der
-            .chunks(48)
-            .map(|line| BASE64_STANDARD.encode(line))
-            .collect();
-        let lines = lines.join("\n");
-        format!("-----BEGIN CERTIFICATE-----\n{lines}\n-----END CERTIFICATE-----\n")
-    };
-    certificates.iter().map(|der| block(der.as_ref())).collect()
+    let block = |der| encode_string("CERTIFICATE", LineEnding::LF, der);
+    certificates
+        .iter()
+        .map(AsRef::as_ref)
+        .flat_map(block)
+        .collect()
 }

@@ -9,7 +9,6 @@ use serde_json::json;
 use super::{Fallible, files};
 use crate::cli::Output;
 use crate::commands::output;
-use crate::commands::terminal::complain;
 use crate::model::Problem;
 use crate::model::text::escape;
 
@@ -204,7 +203,7 @@ pub fn finish(plan: Fallible<Procedure<'_>>, apply: bool, format: Output) -> Exi
         if let Some(manifest) = plan.manifest.as_deref().filter(|_| !apply) {
             report["manifest"] = manifest.into();
         }
-        output::print(&format!("{report:#}"));
+        output::json(report);
     } else if !plan.steps.is_empty() || error.is_none() {
         let mut lines: Vec<_> = plan.steps.iter().flat_map(|s| s.lines(apply)).collect();
         lines.extend(lines.first().map(|_| String::new()));
@@ -219,7 +218,7 @@ pub fn finish(plan: Fallible<Procedure<'_>>, apply: bool, format: Output) -> Exi
         lines.iter().for_each(|line| output::print(&escape(line)));
     }
     error.map_or(ExitCode::SUCCESS, |problem| {
-        complain(&problem.to_string());
+        output::complain(problem);
         ExitCode::FAILURE
     })
 }

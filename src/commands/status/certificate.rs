@@ -6,7 +6,7 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::commands::certificates::judge;
-use crate::commands::terminal::Progress;
+use crate::commands::progress::Progress;
 use crate::config::Config;
 use crate::kubernetes::{Api, ApiError};
 use crate::model::NewestRequests;
@@ -42,15 +42,12 @@ pub async fn pending(
         .filter(|it| only.is_none() || it.node() == only);
     let requests: Vec<_> = wanted.collect();
     let verdicts = judge(api, config, &requests, progress).await?;
-    let entries = requests
-        .iter()
-        .zip(verdicts)
-        .filter_map(|(request, verdict)| {
-            let (name, reason) = (
-                request.name.clone(),
-                verdict.err().map(|doubt| doubt.what()),
-            );
-            Some((request.node()?.into(), PendingRequest { name, reason }))
-        });
-    Ok(entries.collect())
+    let mut by_node = BTreeMap::new();
+    for (request, verdict) in requests.iter().zip(verdicts) {
+        if let Some(node) = request.node() {
+            let (name, reason) = (request.name.clone(), verdict.err().map(|it| it.what()));
+            by_node.insert(node.into(), PendingRequest { name, reason });
+        }
+    }
+    Ok(by_node)
 }

@@ -46,27 +46,18 @@ pub struct ChangeEntry {
 
 impl Entry {
     pub fn new(verdict: &Verdict, verdicts: &Verdicts, config: &Config, leader: &Leader) -> Self {
-        let Verdict {
-            node,
-            presence,
-            plan,
-            ..
-        } = verdict;
+        let (node, presence, plan) = (verdict.node, &verdict.presence, &verdict.plan);
         let (guest, host) = whereabouts(verdict, verdicts);
         let (region, vmid) = guest.unzip();
         let drain = DrainEntry::of(verdict, config);
-        let changes: Vec<_> = plan.actions.iter().map(ChangeEntry::new).collect();
+        let summary = summary(verdict, if leader.is_at_work { "will" } else { "would" });
         let notices = plan.notices.iter().map(|notice| notice.message.clone());
         // What is said about any other Node repeats the evidence.
         let notices = notices.filter(|_| matches!(presence, Presence::Present(_)));
         let labels = topology(plan).map(|label| label.problem(node).to_string());
         Self {
             name: node.name.to_string(),
-            ready: match node.ready {
-                Ready::True => "True",
-                Ready::False => "False",
-                Ready::Unknown => "Unknown",
-            },
+            ready: node.ready.into(),
             provider_id: (node.provider_id != ProviderId::Unset)
                 .then(|| node.provider_id.to_string()),
             system_uuid: node.system_uuid,
@@ -82,24 +73,20 @@ impl Entry {
                 Presence::Unknown(_) => "unknown",
             },
             // A plan gives the state that its changes lead to.
-            state: match changes.iter().any(|change| change.action == "initialize") {
+            state: match initializes(plan) {
                 true => State::Uninitialized,
                 false => plan.state,
             },
             summary: match &drain {
-                Some(drain) => format!(
-                    "{}; {}",
-                    drain.summary(),
-                    summary(verdict, if leader.is_at_work { "will" } else { "would" })
-                ),
-                None => summary(verdict, if leader.is_at_work { "will" } else { "would" }),
+                Some(drain) => format!("{}; {summary}", drain.summary()),
+                None => summary,
             },
             drain,
             evidence: match presence {
                 Presence::Unknown(reason) => explain(node, reason, config).to_string(),
                 _ => evidence(presence),
             },
-            changes,
+            changes: plan.actions.iter().map(ChangeEntry::new).collect(),
             notices: notices.chain(labels).collect(),
             certificate_request: None,
             deletion_rules: rules::of(verdict, verdicts, config),
@@ -162,15 +149,8 @@ fn last_host(node: &NodeView) -> Option<&str> {
 }
 
 /// A few words for the table.
-fn summary(
-    Verdict {
-        node,
-        presence,
-        plan,
-        ..
-    }: &Verdict,
-    will: &str,
-) -> String {
+fn summary(verdict: &Verdict, will: &str) -> String {
+    let (node, presence, plan) = (verdict.node, &verdict.presence, &verdict.plan);
     let deed = plan.actions.iter().map(|action| match action {
         Action::Delete(_) => "delete the Node",
         Action::SetAddresses(_) => "set its addresses",
@@ -178,7 +158,7 @@ fn summary(
     });
     let deeds: Vec<_> = deed.collect();
     match presence {
-        _ if deeds.contains(&"initialise it") => format!("{will} initialise it"),
+        _ if initializes(plan) => format!("{will} initialise it"),
         _ if !deeds.is_empty() => format!("{will} {}", deeds.join(" and ")),
         _ if node.terminating => "deleted, but a finalizer holds it".into(),
         Presence::Unknown(reason) => {
@@ -228,15 +208,18 @@ fn topology(plan: &Plan) -> impl Iterator<Item = &ForeignLabel> {
     labels.filter(|label| label.is_region() || label.is_zone())
 }
 
+fn initializes(plan: &Plan) -> bool {
+    let mut actions = plan.actions.iter();
+    actions.any(|action| matches!(action, Action::Update(update) if update.initializes))
+}
+
 fn is_stopped(presence: &Presence) -> bool {
     matches!(presence, Presence::Present(guest) if guest.power != Power::Running)
 }
 
 fn deed(update: &Update) -> &'static str {
     let is_shutdown = |taint: &Taint| taint.key == Taint::SHUTDOWN;
-    if update.initializes {
-        "initialise it"
-    } else if update.provider_id.is_some() {
+    if update.provider_id.is_some() {
         "give it a providerID"
     } else if update.add_taints.iter().any(is_shutdown) {
         "taint it as shut down"

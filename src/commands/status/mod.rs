@@ -7,19 +7,18 @@ mod rules;
 mod text;
 
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use serde_json::json;
 
 use super::in_use::InUse;
 use super::leader::Leader;
 use super::output;
-use super::terminal::{Progress, Style, complain};
-use super::verdicts::{self, Judge};
+use super::progress::Progress;
+use super::refusal::Refusal;
+use super::terminal::Style;
+use super::verdicts::Judge;
 use crate::cli::{Options, Output};
-use crate::config::{Config, spelling};
-use crate::kubernetes::Health;
-use crate::kubernetes::kubeconfig::Source;
+use crate::config::spelling;
 use crate::model::{NodeView, Nodes, Problem};
 use entry::Entry;
 
@@ -32,31 +31,20 @@ pub async fn run(options: &Options, node: Option<&str>, format: Output) -> ExitC
             shown = entries.len();
         }
     };
-    let status = match options.load_config() {
-        Ok(loaded) => gather(options, &loaded.config, node, show_early)
-            .await
-            .map_err(|why| (1, why)),
-        Err(error) => Err((2, error.to_string())),
-    };
+    let status = gather(options, node, show_early).await;
     if is_text {
         in_use.announce(status.is_ok());
     }
     let (mut entries, leader) = match status {
         Ok(status) => status,
-        Err((code, why)) => {
-            match format {
-                Output::Json => output::print(&in_use.added_to(json!({"error": why}))),
-                Output::Text => complain(&why),
-            }
-            return ExitCode::from(code);
-        }
+        Err(refusal) => return refusal.exit(format, in_use.added_to(json!({}))),
     };
     match (entries.as_slice(), node) {
         _ if !is_text => {
             entries.sort_by(|a, b| a.name.cmp(&b.name));
-            output::print(&in_use.added_to(json!({"leader": leader, "nodes": entries})));
+            output::json(in_use.added_to(json!({"leader": leader, "nodes": entries})));
         }
-        ([], _) => complain("the cluster has no Nodes"),
+        ([], _) => output::complain("the cluster has no Nodes"),
         ([entry], Some(_)) => output::print(&text::story(entry, &leader, style)),
         (all, _) => {
             output::print(&text::table(&all[shown..], style));
@@ -69,20 +57,18 @@ pub async fn run(options: &Options, node: Option<&str>, format: Output) -> ExitC
 /// If some Nodes wait for a long search, the others come first, and go to `show_early` at once.
 async fn gather(
     options: &Options,
-    config: &Config,
     name: Option<&str>,
     show_early: impl FnOnce(&[Entry]),
-) -> Result<(Vec<Entry>, Leader), String> {
-    let source = Source::find(options.kubeconfig.as_deref());
-    let api = source.connect(Arc::new(Health::new(|_| {}))).await;
-    let api = api.map_err(|error| error.to_string())?;
+) -> Result<(Vec<Entry>, Leader), Refusal> {
+    let config = &options.load_config().map_err(Refusal::Mistake)?.config;
+    let api = options.find_kubeconfig().connect().await?;
     let progress = Progress::default();
     progress.show("Listing the Nodes");
-    let nodes = verdicts::list_nodes(&api).await;
+    let nodes = api.list_nodes().await;
     progress.clear();
-    let nodes = nodes.map_err(|error| error.to_string())?;
+    let nodes = nodes?;
     if let Some(name) = name.filter(|name| !nodes.contains_key(name)) {
-        return Err(no_such_node(name, &nodes));
+        return Err(no_such_node(name, &nodes).into());
     }
 
     let is_named = |node: &NodeView| name.is_none_or(|name| *node.name == *name);
@@ -97,7 +83,7 @@ async fn gather(
 
     let mut judge = Judge::new(&api, config, &nodes, wanted);
     let slow = judge.finish_but_for_searches(&progress).await;
-    let is_slow = |node: &NodeView| slow.iter().any(|it| it.name == node.name);
+    let is_slow = |node: &NodeView| slow.contains(&node.name);
     let entries_of = |judge: &Judge, slow: bool| {
         let verdicts = judge.verdicts();
         let chosen = verdicts
@@ -107,7 +93,7 @@ async fn gather(
         Vec::from_iter(chosen.map(|verdict| Entry::new(verdict, &verdicts, config, &leader)))
     };
     let mut entries = entries_of(&judge, false);
-    if slow.iter().any(|node| is_named(node)) {
+    if nodes.values().any(|node| is_slow(node) && is_named(node)) {
         show_early(&entries);
         judge.finish(&progress).await;
         entries.extend(entries_of(&judge, true));
@@ -128,11 +114,10 @@ async fn gather(
     Ok((entries, leader))
 }
 
-fn no_such_node(name: &str, nodes: &Nodes) -> String {
-    match spelling::nearest(name, nodes.keys().map(|name| &**name)) {
-        Some(nearest) => format!("there is no Node {name}; did you mean {nearest}?"),
-        None => Problem::advice(format!(
-            "there is no Node {name}; `proxmox-ccm status` lists them"
-        )),
-    }
+fn no_such_node(name: &str, nodes: &Nodes) -> Problem {
+    let fix = match spelling::nearest(name, nodes.keys().map(|name| &**name)) {
+        Some(nearest) => format!("did you mean {nearest}?"),
+        None => "`proxmox-ccm status` lists them".into(),
+    };
+    Problem::new(format!("there is no Node {name}"), fix)
 }

@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 
-use crate::commands::terminal::count;
 use crate::commands::verdicts::{Verdict, Verdicts};
 use crate::config::Config;
 use crate::evidence::{DeletionRule, Power, Presence, SILENCE, deletable_home};
 use crate::model::Ready;
+use crate::model::text::count;
 
 const TITLES: [&str; 6] = [
     "This controller may delete it",

@@ -19,7 +19,7 @@ use super::driver::Driver;
 use super::engine::Subject;
 use super::regions::Regions;
 use crate::backoff::Backoff;
-use crate::kubernetes::{Api, ApiError, Health, RequestChange, Term};
+use crate::kubernetes::{Api, ApiError, Term, Watched};
 use crate::model::text::escape;
 use crate::model::{EventReason, NewestRequests, Notice, Problem, SigningRequest};
 use crate::monitor::Monitor;
@@ -44,7 +44,7 @@ pub struct Approver {
     term: Option<Term>,
     regions: Arc<Regions>,
     monitor: Arc<Monitor>,
-    changes: mpsc::Receiver<RequestChange>,
+    changes: mpsc::Receiver<Watched<SigningRequest>>,
     jobs: FuturesUnordered<LocalBoxFuture<'static, JobResult>>,
     requests: NewestRequests,
     /// A list that is not whole yet, and so may lack the newest.
@@ -98,7 +98,7 @@ impl Approver {
         let (changed, changes) = mpsc::channel(16);
         // A right that is missing here is said, and does not make the whole controller unready.
         let mut watcher = api.clone();
-        watcher.health = Arc::new(Health::new(|_| {}));
+        watcher.health = Arc::default();
         let watch = async move { match watcher.follow_signing_requests(changed).await {} };
         Some(Self {
             api: api.clone(),
@@ -123,10 +123,10 @@ impl Approver {
     pub async fn listen(&mut self) {
         tokio::select! {
             Some(change) = self.changes.recv() => match change {
-                RequestChange::Listed(page) => page.into_iter().for_each(|it| self.listed.insert(it)),
-                RequestChange::ListEnded => self.requests = std::mem::take(&mut self.listed),
-                RequestChange::Changed(request) => self.requests.insert(request),
-                RequestChange::Deleted(request) => self.requests.remove(&request),
+                Watched::Listed(page) => page.into_iter().for_each(|it| self.listed.insert(it)),
+                Watched::ListEnded(_) => self.requests = std::mem::take(&mut self.listed),
+                Watched::Changed(request) => self.requests.insert(*request),
+                Watched::Deleted(request) => self.requests.remove(&request),
             },
             Some(done) = self.jobs.next() => self.take(done, Instant::now()),
         }

@@ -1,13 +1,12 @@
 //! The API server, as the admin. These calls block, and must run beside the runtime's thread.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http::Uri;
-use kube::api::{DeleteParams, DynamicObject, ListParams, Patch, Preconditions};
+use kube::api::{DeleteParams, DynamicObject, Patch, Preconditions};
 use kube::config::AuthInfo;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -17,7 +16,7 @@ use tokio::runtime::Handle;
 use super::object::Object;
 use crate::commands::setup::Fallible;
 use crate::kubernetes::kubeconfig::{self, Source};
-use crate::kubernetes::{Api, ApiError, Health};
+use crate::kubernetes::{Api, ApiError};
 use crate::model::{Problem, Secret};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -37,8 +36,7 @@ fn wait<T>(future: impl Future<Output = T>) -> T {
 }
 
 fn connect(source: &Source, config: &kube::Config) -> Fallible<Api> {
-    let health = Arc::new(Health::new(|_| {}));
-    wait(source.connect_with(config.clone(), health)).map_err(unfit)
+    wait(source.connect_with(config.clone())).map_err(unfit)
 }
 
 /// The loader's remedy is this very command, which does not write the admin's file.
@@ -53,11 +51,6 @@ fn unfit(error: kubeconfig::Error) -> Problem {
         format!("--admin-kubeconfig {what}"),
         "give one that works with kubectl",
     )
-}
-
-fn list_a_node(api: &Api) -> Result<(), ApiError> {
-    let nodes = api.nodes();
-    wait(nodes.call("list", nodes.list(&ListParams::default().limit(1)))).map(drop)
 }
 
 /// Repeats `attempt` while the control plane catches up.
@@ -89,13 +82,13 @@ impl Admin {
         if let Some(server) = server {
             let mut there = config.clone();
             there.cluster_url = server.clone();
-            match list_a_node(&connect(&source, &there)?) {
-                Ok(()) => config = there,
-                Err(_) if list_a_node(&connect(&source, &config)?).is_ok() => {
-                    other_server = Some(server.clone());
-                }
-                // The first request will say what is wrong there.
-                Err(_) => config = there,
+            let works =
+                |config| connect(&source, config).map(|api| wait(api.try_node_list()).is_ok());
+            // If neither works, the first request will say what is wrong there.
+            if !works(&there)? && works(&config)? {
+                other_server = Some(server.clone());
+            } else {
+                config = there;
             }
         }
         Ok(Self {
@@ -257,7 +250,7 @@ impl Admin {
         };
         let api = connect(&self.source, &config)?;
         let is_early = |listed: &_| matches!(listed, Err(ApiError::Forbidden(_)));
-        patiently(|| list_a_node(&api), is_early).map_err(|error| {
+        patiently(|| wait(api.try_node_list()), is_early).map_err(|error| {
             let problem = match (&error, &self.other_server) {
                 (ApiError::Rejected(_), None) => Problem::new(
                     "it takes the admin's credentials and no others, as a proxy does",

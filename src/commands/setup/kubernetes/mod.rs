@@ -15,7 +15,7 @@ use super::plan::{self, Procedure, Step, StepKind};
 use super::{Fallible, files};
 use crate::cli::{Options, Output, SetupKubernetesArgs};
 use crate::commands::layout::{Layout, lease_flags};
-use crate::commands::terminal::complain;
+use crate::commands::output::complain;
 use crate::commands::{output, rights};
 use crate::config::Config;
 use crate::model::Problem;
@@ -75,7 +75,7 @@ fn config(options: &Options) -> Config {
         Ok(loaded) => loaded.config,
         Err(error) => {
             if options.cloud_config.exists() {
-                complain(&format!(
+                complain(format!(
                     "the config does not load, so only the default rights are granted: {error}"
                 ));
             }
@@ -85,16 +85,13 @@ fn config(options: &Options) -> Config {
 }
 
 fn print_manifest(manifest: &str, next: &str, format: Output) -> ExitCode {
-    output::print(&match format {
-        Output::Json => format!(
-            "{:#}",
-            json!({"changed": false, "manifest": manifest, "next": next})
-        ),
-        Output::Text => format!(
+    match format {
+        Output::Json => output::json(json!({"changed": false, "manifest": manifest, "next": next})),
+        Output::Text => output::print(&format!(
             "{manifest}\n# Nothing was changed. To create what is missing of the above, and \
              write the kubeconfig:\n# Next: {next}"
-        ),
-    });
+        )),
+    }
     ExitCode::SUCCESS
 }
 

@@ -56,13 +56,10 @@ impl Object {
 
 impl fmt::Display for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scope = self.namespace().map(|name| format!("{name}/"));
-        write!(
-            f,
-            "{} {}{}",
-            self.kind(),
-            scope.unwrap_or_default(),
-            self.name()
-        )
+        let (kind, name) = (self.kind(), self.name());
+        match self.namespace() {
+            Some(namespace) => write!(f, "{kind} {namespace}/{name}"),
+            None => write!(f, "{kind} {name}"),
+        }
     }
 }

@@ -83,12 +83,7 @@ impl Access {
         let mut entries = self.entries(id);
         let action =
             StepKind::create_unless(entries.any(|r| is_usual(r) && is_set(&r["propagate"])));
-        let tool = grant(id);
-        let detail = tool.to_string();
-        Step::new(action, format!("ACL entry on / for {id}"), move || {
-            tool.run()
-        })
-        .detail(detail)
+        grant(id).step(action, format!("ACL entry on / for {id}"))
     }
 
     /// The commands that give the token `id` the usual ACL entry, and each one that `old` has.
@@ -176,8 +171,7 @@ fn role_step(wanted: Vec<&'static str>, warnings: &mut Vec<String>) -> Fallible<
     } else {
         StepKind::Update
     };
-    let detail = append.to_string();
-    Ok(Step::new(action, what, move || append.run()).detail(detail))
+    Ok(append.step(action, what))
 }
 
 pub fn add_role(privileges: &[&str]) -> Tool {

@@ -10,7 +10,6 @@ use super::pve::Tool;
 use super::site::Site;
 use crate::cli::{Output, SetupProxmoxArgs};
 use crate::commands::output;
-use crate::commands::terminal::complain;
 
 pub fn instruct(site: &Site, args: &SetupProxmoxArgs) -> ExitCode {
     let (layout, series) = (site.layout, &site.series);
@@ -71,28 +70,25 @@ pub fn instruct(site: &Site, args: &SetupProxmoxArgs) -> ExitCode {
     let error = "--apply works only on a Proxmox host, and pvesh is not in the PATH";
     let error = args.apply.then_some(error);
 
-    output::print(&match args.output {
-        Output::Json => format!(
-            "{:#}",
-            json!({
-                "changed": false, "commands": commands, "then": then, "config": config,
-                "warnings": warnings, "next": next, "error": error,
-            })
-        ),
+    match args.output {
+        Output::Json => output::json(json!({
+            "changed": false, "commands": commands, "then": then, "config": config,
+            "warnings": warnings, "next": next, "error": error,
+        })),
         Output::Text => {
             let warnings = warnings.iter().map(|text| format!("Warning: {text}\n"));
-            format!(
+            output::print(&format!(
                 "This is not a Proxmox host. Run these on one, as root:\n\n{}\n\n\
                  {then}\n{}Nothing was changed.{}",
                 commands.join("\n"),
                 warnings.collect::<String>(),
                 next.map(|next| format!("\nNext: {next}"))
                     .unwrap_or_default()
-            )
+            ));
         }
-    });
+    }
     error.map_or(ExitCode::SUCCESS, |problem| {
-        complain(problem);
+        output::complain(problem);
         ExitCode::FAILURE
     })
 }

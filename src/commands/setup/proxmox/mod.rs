@@ -189,12 +189,8 @@ fn retire(plan: &mut Procedure, site: &Site, access: &Access, token: &Token) {
     if let Some(unit) = unit.as_ref().filter(|unit| pve::is_running(unit))
         && (is_new || !token.replaces.is_empty())
     {
-        let reload = pve::reload(unit);
-        let detail = reload.to_string();
-        let step = Step::new(StepKind::Update, format!("the running {unit}"), move || {
-            reload.run()
-        });
-        plan.steps.push(step.detail(detail));
+        let step = pve::reload(unit).step(StepKind::Update, format!("the running {unit}"));
+        plan.steps.push(step);
     }
     if unit.is_none() && is_new && !token.replaces.is_empty() {
         plan.next = format!(
@@ -233,11 +229,7 @@ fn staying(site: &Site, access: &Access) -> Vec<String> {
 }
 
 fn not_ours(access: &Access, id: &str) -> String {
-    let commands: Vec<_> = access
-        .revocation(id)
-        .iter()
-        .map(|t| t.to_string())
-        .collect();
+    let commands = Vec::from_iter(access.revocation(id).iter().map(ToString::to_string));
     format!(
         "token {id} stays, since another host or config may use it. To remove it, run: {}",
         commands.join(" && ")

@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use serde::de::DeserializeOwned;
 
 use crate::commands::setup::Fallible;
+use crate::commands::setup::plan::{Step, StepKind};
 use crate::model::Problem;
 use crate::model::text::quoted;
 
@@ -48,6 +49,12 @@ impl Tool {
     pub fn with(mut self, flags: &[&str]) -> Self {
         self.arguments.extend(flags.iter().map(ToString::to_string));
         self
+    }
+
+    /// The step that shows this command, and runs it.
+    pub fn step(self, action: StepKind, what: String) -> Step<'static> {
+        let detail = self.to_string();
+        Step::new(action, what, move || self.run()).detail(detail)
     }
 
     pub fn run(&self) -> Fallible<()> {
