@@ -1,4 +1,4 @@
-//! Emptying one cordoned Node, a round at a time. The leader, the shutdown unit and the command
+//! Emptying one cordoned Node, a step at a time. The leader, the shutdown unit and the command
 //! all do it with this.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,7 +12,7 @@ use crate::model::{EventReason, NodeView, Notice, Owner, PodView, Problem, Ready
 
 /// Lets hosts that go down together cordon their Nodes, so that no Pod is moved onto one of those.
 pub const SETTLING: Duration = Duration::from_secs(3);
-pub const BETWEEN_ROUNDS: Duration = Duration::from_secs(1);
+pub const BETWEEN_STEPS: Duration = Duration::from_secs(1);
 const BETWEEN_TRIES: Duration = Duration::from_secs(5);
 /// A DaemonSet's volume never leaves.
 const DETACHING: Duration = Duration::from_secs(30);
@@ -60,7 +60,7 @@ pub struct Eviction {
 
 impl Eviction {
     /// Only reads.
-    pub async fn look(&mut self, api: &Api, node: &str) -> Result<(), ApiError> {
+    pub async fn list_pods(&mut self, api: &Api, node: &str) -> Result<(), ApiError> {
         let pods = api.pods_on(node).await?;
         let of = |owner| pods.iter().filter(move |pod| pod.owner == owner).cloned();
         (self.pods, self.unowned) = (of(Owner::Workload).collect(), of(Owner::Nobody).collect());
@@ -68,7 +68,7 @@ impl Eviction {
     }
 
     /// Gives what is news. `has_room` is whether any Node takes Pods.
-    pub async fn round(
+    pub async fn step(
         &mut self,
         api: &Api,
         term: &Term,
@@ -97,7 +97,7 @@ impl Eviction {
         if !node.cordoned {
             return Ok(Stage::Uncordoned);
         }
-        self.look(api, &node.name).await?;
+        self.list_pods(api, &node.name).await?;
         let uids = || self.pods.iter().map(|pod| pod.uid.clone()).collect();
         let chosen = self.chosen.get_or_insert_with(uids);
         self.pods.retain(|pod| chosen.contains(&pod.uid));

@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
 use super::engine::{Engine, Subject};
-use super::eviction::{BETWEEN_ROUNDS, Eviction, SETTLING, Stage};
+use super::eviction::{BETWEEN_STEPS, Eviction, SETTLING, Stage};
 use crate::config::Config;
 use crate::evidence::{Guest, Presence};
 use crate::kubernetes::{Api, Term};
@@ -152,14 +152,14 @@ async fn empty(
         sleep(pause).await;
         let (node, has_room) = facts.wait_for(Option::is_some).await.ok()?.clone()?;
         let before = eviction.pods.clone();
-        if let Some(notice) = eviction.round(api, term, &node, has_room).await {
+        if let Some(notice) = eviction.step(api, term, &node, has_room).await {
             say(notice);
         }
         if eviction.pods != before {
             changed = Instant::now();
         }
         // A budget may block for days.
-        pause = (changed.elapsed() / 10).clamp(BETWEEN_ROUNDS, LONGEST_PAUSE);
+        pause = (changed.elapsed() / 10).clamp(BETWEEN_STEPS, LONGEST_PAUSE);
     }
     Some(())
 }

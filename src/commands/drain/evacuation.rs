@@ -10,7 +10,7 @@ use super::requests;
 use super::residents::{LeftOut, Residents};
 use super::voice::Voice;
 use crate::commands::host::Found;
-use crate::controller::eviction::{BETWEEN_ROUNDS, Eviction, SETTLING, Stage};
+use crate::controller::eviction::{BETWEEN_STEPS, Eviction, SETTLING, Stage};
 use crate::kubernetes::{Api, ApiError, Term};
 use crate::model::{Cause, NodeName, NodeView, Notice, Problem};
 use crate::plan::{cordon, drain};
@@ -58,7 +58,7 @@ impl<'a> Evacuation<'a> {
     /// Only reads.
     pub async fn preview(&mut self) -> Result<(), Problem> {
         for Member { node, eviction, .. } in &mut self.members {
-            requests::patiently(async || eviction.look(self.api, &node.name).await).await?;
+            requests::patiently(async || eviction.list_pods(self.api, &node.name).await).await?;
             self.voice
                 .say(&format!("Node {}: would be cordoned", node.name));
             for pod in &eviction.pods {
@@ -81,7 +81,7 @@ impl<'a> Evacuation<'a> {
         sleep(SETTLING).await;
         let mut last_progress = Instant::now();
         loop {
-            self.round().await;
+            self.step().await;
             let mut stages = self.members.iter().map(|member| &member.eviction.stage);
             if stages.any(|stage| matches!(stage, Stage::Evicting | Stage::Detaching)) {
                 last_progress = Instant::now();
@@ -89,7 +89,7 @@ impl<'a> Evacuation<'a> {
             if self.is_over() || last_progress.elapsed() >= patience {
                 return self.events.finish().await;
             }
-            sleep(BETWEEN_ROUNDS).await;
+            sleep(BETWEEN_STEPS).await;
         }
     }
 
@@ -115,13 +115,13 @@ impl<'a> Evacuation<'a> {
         }
     }
 
-    async fn round(&mut self) {
+    async fn step(&mut self) {
         let (api, term, has_room) = (self.api, Term::without_end(), self.has_room().await);
-        let round = async |member: &mut Member| {
+        let step = async |member: &mut Member| {
             let mut notice = None;
             match (api.node(&member.node.name).await, &has_room) {
                 (Ok(node), Ok(has_room)) => {
-                    notice = member.eviction.round(api, &term, &node, *has_room).await;
+                    notice = member.eviction.step(api, &term, &node, *has_room).await;
                 }
                 (Err(ApiError::NotFound), _) => member.eviction.stage = Stage::Empty,
                 (Err(error), _) => member.eviction.stage = Stage::Failing(error.problem()),
@@ -138,7 +138,7 @@ impl<'a> Evacuation<'a> {
             Some((member.node.clone(), notice?))
         };
         let open = self.members.iter_mut().filter(|member| !member.is_over);
-        for (node, notice) in join_all(open.map(round)).await.into_iter().flatten() {
+        for (node, notice) in join_all(open.map(step)).await.into_iter().flatten() {
             self.events.post(&node, notice);
         }
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::commands::rights::GRANT;
-use crate::controller::eviction::BETWEEN_ROUNDS;
+use crate::controller::eviction::BETWEEN_STEPS;
 use crate::kubernetes::{Api, ApiError, Rule, Term};
 use crate::model::{NodeView, Notice, Problem, Update};
 
@@ -26,7 +26,7 @@ pub async fn patiently<T>(
             Err(Conflict | Failing(_) | TooManyRequests(_) | Unreachable(_))
                 if began.elapsed() < PATIENCE =>
             {
-                tokio::time::sleep(BETWEEN_ROUNDS / 4).await;
+                tokio::time::sleep(BETWEEN_STEPS / 4).await;
             }
             result => return Ok(result?),
         }

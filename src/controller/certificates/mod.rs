@@ -30,7 +30,7 @@ use reserved::KnownHosts;
 use warnings::Warnings;
 
 const MOST_JOBS: usize = 32;
-const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
+const BETWEEN_STEPS: Duration = Duration::from_millis(50);
 const BETWEEN_READINGS: Duration = Duration::from_millis(250);
 /// How old the cluster's own addresses may be when a request is approved.
 const FRESH: Duration = Duration::from_secs(5);
@@ -57,7 +57,7 @@ pub struct Approver {
     hosts: Option<KnownHosts>,
     reading_retries: Backoff,
     next_reading: Instant,
-    next_look: Instant,
+    next_step: Instant,
 }
 
 struct ReservedReading {
@@ -71,15 +71,15 @@ enum JobResult {
     Written(SigningRequest, Result<bool, ApiError>),
 }
 
-/// What one look at the pending requests calls for.
+/// What the pending requests call for, after one step.
 #[derive(Default)]
-struct Look {
+struct FollowUp {
     events: Vec<(Subject, Notice)>,
     wake_at: Option<Instant>,
     wants_reading: bool,
 }
 
-impl Look {
+impl FollowUp {
     fn wake_by(&mut self, time: Instant) {
         self.wake_at = Some(self.wake_at.map_or(time, |other| other.min(time)));
     }
@@ -115,7 +115,7 @@ impl Approver {
             hosts: Some(KnownHosts::default()),
             reading_retries: RETRIES,
             next_reading: Instant::now(),
-            next_look: Instant::now(),
+            next_step: Instant::now(),
         })
     }
 
@@ -159,9 +159,9 @@ impl Approver {
 
     /// Call it after anything has happened, and at the time that it returns.
     pub fn step(&mut self, driver: &Driver) -> Option<Instant> {
-        let (mut look, now) = (Look::default(), Instant::now());
-        if now < self.next_look {
-            return Some(self.next_look);
+        let (mut follow_up, now) = (FollowUp::default(), Instant::now());
+        if now < self.next_step {
+            return Some(self.next_step);
         }
         let requests = std::mem::take(&mut self.requests);
         let pending = requests.pending().count();
@@ -176,22 +176,29 @@ impl Approver {
         {
             requests
                 .pending()
-                .for_each(|request| self.attend(request, &facts, now, &mut look));
-            self.next_look = Instant::now() + BETWEEN_LOOKS;
+                .for_each(|request| self.attend(request, &facts, now, &mut follow_up));
+            self.next_step = Instant::now() + BETWEEN_STEPS;
         }
         self.requests = requests;
-        if look.wants_reading && now < self.next_reading {
-            look.wake_by(self.next_reading);
-        } else if look.wants_reading {
+        if follow_up.wants_reading && now < self.next_reading {
+            follow_up.wake_by(self.next_reading);
+        } else if follow_up.wants_reading {
             self.read(now);
         }
-        look.events
+        follow_up
+            .events
             .into_iter()
             .for_each(|(node, notice)| driver.say(node, notice));
-        look.wake_at
+        follow_up.wake_at
     }
 
-    fn attend(&mut self, request: &SigningRequest, facts: &Facts, now: Instant, look: &mut Look) {
+    fn attend(
+        &mut self,
+        request: &SigningRequest,
+        facts: &Facts,
+        now: Instant,
+        follow_up: &mut FollowUp,
+    ) {
         let progress = self.progress.entry(request.requester.clone());
         let progress = progress.or_insert_with(|| RequestProgress::new(request, now));
         if progress.uid != request.uid {
@@ -204,19 +211,19 @@ impl Approver {
         let reading = reading.filter(|it| it.asked >= progress.seen || it.reserved.is_err());
         let doubt = match judge(request, facts, reading.map(|it| &it.reserved)) {
             Err(doubt) => {
-                look.wants_reading |= matches!(doubt, Doubt::Unread | Doubt::Failed(_));
+                follow_up.wants_reading |= matches!(doubt, Doubt::Unread | Doubt::Failed(_));
                 doubt
             }
             Ok(()) => match &progress.failed {
                 Some((problem, retry)) if now < *retry => {
-                    look.wake_by(*retry);
+                    follow_up.wake_by(*retry);
                     Doubt::Failed(problem.clone())
                 }
                 _ if reading.is_some_and(|it| now < it.answered + FRESH) => {
                     progress.sent = true;
                     return self.approve(request.clone());
                 }
-                _ => return look.wants_reading = true,
+                _ => return follow_up.wants_reading = true,
             },
         };
         if doubt.is_routine() {
@@ -224,7 +231,7 @@ impl Approver {
         }
         let due = *progress.doubted.get_or_insert(now) + GRACE;
         if now < due {
-            return look.wake_by(due);
+            return follow_up.wake_by(due);
         }
         let warnings = self.warnings.entry(request.requester.clone()).or_default();
         if warnings.is_news(&request.uid, doubt.what(), now) {
@@ -238,7 +245,7 @@ impl Approver {
                         uid: node.uid.clone(),
                         guest: node.home(),
                     };
-                    look.events.push((subject, notice));
+                    follow_up.events.push((subject, notice));
                 }
                 None => warn!("{}: {message}", escape(&request.requester)),
             }
