@@ -66,7 +66,8 @@ fn unconfigured(node: &NodeView, region: &Region, problem: Problem, config: &Con
     let is_same = |it: &&str| spelling::letters(it) == spelling::letters(region.as_str());
     problem.or_fix(match regions.clone().find(is_same) {
         Some(ours) => format!(
-            "the config spells it {ours}: write that in the kubelet's --provider-id, {anew}"
+            "the config spells it {ours}. If all Nodes call it {region}, correct region in the \
+             config and reload. Otherwise write {ours} in the kubelet's --provider-id, {anew}"
         ),
         None => format!(
             "if {region} is another Proxmox cluster than {}, add it under clusters and reload the \

@@ -193,6 +193,11 @@ fn a_region_in_another_letter_case_is_a_failure_whose_remedy_adds_no_region() {
     report.assert_says("nodes.provider_id", "the config spells it cluster-1");
     let status = world.launch().run(&["status", "-o", "json"]).stdout;
     assert!(status.contains(r#""state": "uninitialized""#), "{status}");
+
+    report.assert_says("nodes.provider_id", "correct region in the config");
+    let corrected = config(&[world.cluster("Cluster-1", &world.pve)]);
+    let _controller = world.launch().config(corrected).start();
+    world.k8s.wait_until_initialised("worker-1");
 }
 
 #[test]
