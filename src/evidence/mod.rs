@@ -28,7 +28,7 @@ pub use absence::deletable_home;
 pub use agent::AgentAddresses;
 pub use heartbeat::{Heartbeat, SILENCE};
 pub use host_down::HostDown;
-pub use lookup::{is_joining, last_host};
+pub use lookup::is_joining;
 pub use memory::NodeMemory;
 pub use obstacle::Obstacle;
 pub use power::Power;

@@ -36,7 +36,7 @@ pub async fn check(api: &Api, config: &Config, election: &Election, report: &Rep
         let flags = lease_flags(election);
         let problem = Problem::new(
             format!("the kubeconfig's user may not {rule}{loss}"),
-            format!("run: {GRANT}{flags}"),
+            format!("run `{GRANT}{flags}`. If that finds a conflict, add --force"),
         );
         report.add(Check("kubernetes.rights", &rule).problem(level, problem));
     }

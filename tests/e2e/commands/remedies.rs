@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 use support::kubernetes::{ControlPlane, ControllerManager, Pod, Rights, SigningRequest};
 use support::proxmox::Guest;
-use support::{REGION, World, config};
+use support::{REGION, World, config, wait_for};
 
 use super::machine::Machine;
 use crate::BINARY;
@@ -62,14 +62,25 @@ fn a_kubeconfig_that_is_missing_broken_or_short_of_rights_is_mended() {
     world.k8s.kubectl(&["delete", "clusterrole", "proxmox-ccm"]);
     machine.cure("kubernetes.rights");
 
-    // No role of ours helps another user, so that remedy leads on to the next.
+    let cure_by_force = || {
+        let remedy = wait_for("a right to be missed", || {
+            machine.remedy("kubernetes.rights")
+        });
+        assert!(remedy.ends_with("a conflict, add --force"), "{remedy}");
+        let command = remedy.split('`').nth(1).unwrap();
+        assert!(machine.run(command).stdout.contains("conflict"));
+        machine.follow(&format!("`{command} --force`"));
+        machine.assert_cured("kubernetes.rights");
+    };
+    let less = r#"--patch=[{"op": "remove", "path": "/rules/0"}]"#;
+    world
+        .k8s
+        .kubectl(&["patch", "clusterrole", "proxmox-ccm", "--type=json", less]);
+    cure_by_force();
+    // No role of ours helps another user.
     let others = world.k8s.kubeconfig(Rights::GoController).text();
     machine.files.write(KUBECONFIG, others);
-    let remedy = machine.remedy("kubernetes.rights").unwrap();
-    let refusal = machine.run(remedy.strip_prefix("run: ").unwrap()).stderr;
-    assert!(refusal.contains("add --force"), "{refusal}");
-    machine.follow(&format!("{remedy} --force"));
-    machine.assert_cured("kubernetes.rights");
+    cure_by_force();
 
     let astray = machine.run(&format!("proxmox-ccm status --cloud-config /{CONFIG}"));
     assert!(

@@ -41,6 +41,10 @@ users:
     )
 }
 
+pub fn names_another(server: &str, text: &str) -> bool {
+    text.contains("server:") && !text.contains(server)
+}
+
 /// The instance whose kubeconfig names this server, unless the main one at `path` does too.
 pub fn instance_for(server: &str, path: &Path) -> Option<String> {
     let line = format!("server: {}", scalar(server));

@@ -131,6 +131,8 @@ fn installation<'a>(
 
     let path = &layout.kubeconfig;
     let found = files::read(path)?.filter(|text| !text.trim().is_empty());
+    let server = admin.server();
+    let moves = (found.as_ref()).is_some_and(|it| kubeconfig::names_another(&server, it));
     let action = match (found, known) {
         (None, _) => StepKind::Create,
         (Some(found), Some((config, token))) if found.contains(token.expose()) => {
@@ -157,6 +159,13 @@ fn installation<'a>(
     let step = Step::write(action, path, content);
     plan.steps.push(step.if_conflict(conflict));
 
+    if moves && action == StepKind::Update && args.server.is_none() {
+        plan.warnings.push(format!(
+            "{} gets the admin's server, {server}, in place of the one that it had. For another, \
+             run this again with --server URL",
+            path.display()
+        ));
+    }
     if admin.is_insecure() {
         plan.warnings.push(
             "like the admin's, the kubeconfig does not verify the API server's certificate. In \

@@ -148,6 +148,9 @@ fn behind_a_proxy_it_asks_for_the_api_servers_address_and_that_cures_it() {
 
     proxy.heal();
     report(&apply(&launch, &admin, &["--server", k8s.url()]), 0);
+    let plan = report(&apply(&launch, &admin, &["--force", "--apply=false"]), 0);
+    let warnings = plan["warnings"].to_string();
+    assert!(warnings.contains("again with --server"), "{warnings}");
     assert_eq!(server_of(&launch), k8s.url());
     assert!(
         launch
