@@ -11,6 +11,15 @@ pub const CSI_ZONE: &str = "topology.proxmox.sinextra.dev/node";
 pub const HA_GROUP_PREFIX: &str = "group.topology.proxmox.sinextra.dev/";
 pub const HOST: &str = "proxmox-ccm/host";
 
+pub const COMMON: [&str; 6] = [
+    REGION,
+    ZONE,
+    INSTANCE_TYPE,
+    PROXMOX_REGION,
+    PROXMOX_ZONE,
+    HOST,
+];
+
 /// Each standard label with its deprecated twin.
 pub const TWINS: [(&str, &str); 3] = [
     (REGION, "failure-domain.beta.kubernetes.io/region"),
@@ -30,11 +39,9 @@ pub fn beta_twin(key: &str) -> Option<&'static str> {
 
 /// Whether the controller writes this label whatever the config names.
 pub fn is_built_in(key: &str) -> bool {
-    [PROXMOX_REGION, PROXMOX_ZONE, HOST].contains(&key)
+    COMMON.contains(&key)
         || key.starts_with(HA_GROUP_PREFIX)
-        || TWINS
-            .iter()
-            .any(|&(standard, beta)| key == standard || key == beta)
+        || TWINS.iter().any(|&(_, beta)| key == beta)
 }
 
 pub fn is_value(text: &str) -> bool {

@@ -29,7 +29,7 @@ pub use notice::{EventReason, Notice};
 pub use pod::{Owner, PodView};
 pub use problem::Problem;
 pub use proxmox::*;
-pub use record::Record;
+pub use record::{Record, RecordKey};
 pub use secret::Secret;
 pub use taint::{Effect, Taint};
 pub use update::Update;

@@ -3,9 +3,14 @@
 //! A kubelet can edit it, so whoever acts on a claim in it first checks that the key is one that
 //! the controller could have written.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Region, Uuid, VmId};
+use super::{Region, Uuid, VmId, label};
+
+/// The keys that every Node has are not kept once for each.
+pub type RecordKey = Cow<'static, str>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
@@ -26,14 +31,14 @@ pub struct Record {
     pub from_config: bool,
     /// Our labels' keys. A standard label stands for its beta twin too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub labels: Vec<Box<str>>,
+    pub labels: Vec<RecordKey>,
     /// Our taints, as `key:effect`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub taints: Vec<Box<str>>,
+    pub taints: Vec<RecordKey>,
     /// Labels and taints that somebody else set first. They stay theirs even if our value
     /// comes to equal theirs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub others: Vec<Box<str>>,
+    pub others: Vec<RecordKey>,
 }
 
 impl Record {
@@ -46,9 +51,14 @@ impl Record {
         if text.len() > Self::MAX_BYTES {
             return None;
         }
-        serde_json::from_str(text)
-            .ok()
-            .filter(|record: &Self| record.version == Self::VERSION)
+        let mut record: Self = serde_json::from_str(text).ok()?;
+        for key in &mut record.labels {
+            if let Some(common) = label::COMMON.into_iter().find(|it| it == key) {
+                *key = common.into();
+            }
+        }
+        record.labels.shrink_to_fit();
+        (record.version == Self::VERSION).then_some(record)
     }
 
     pub fn to_json(&self) -> String {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::zone;
 use crate::config::{Config, TagRule};
 use crate::evidence::Guest;
-use crate::model::{NodeView, Notice, Problem, Record, Update, label};
+use crate::model::{NodeView, Notice, Problem, Record, RecordKey, Update, label};
 
 /// A label that somebody else set, to a value that is not ours.
 #[derive(Clone, Debug, PartialEq)]
@@ -83,9 +83,9 @@ pub fn is_ours(
     node: &NodeView,
     id: &str,
     equal: bool,
-    recorded: impl Fn(&Record) -> &[Box<str>],
+    recorded: impl Fn(&Record) -> &[RecordKey],
 ) -> bool {
-    let lists = |keys: &[Box<str>]| keys.iter().any(|key| &**key == id);
+    let lists = |keys: &[RecordKey]| keys.iter().any(|key| &**key == id);
     match &node.record {
         Some(record) => lists(recorded(record)) || (equal && !lists(&record.others)),
         None => equal,
@@ -153,7 +153,7 @@ pub fn plan(
                 }
                 foreign.push(label);
             }
-            record.others.push(key.as_str().into());
+            record.others.push(key.clone().into());
             continue;
         }
         let held_still = key == label::ZONE && !config.features.follow_migration;
@@ -165,7 +165,7 @@ pub fn plan(
         update
             .labels
             .extend(keys.map(|key| (key.into(), Some(value.into()))));
-        record.labels.push(key.as_str().into());
+        record.labels.push(key.clone().into());
         // The kubelet refuses Proxmox CSI's driver while these two differ.
         let moves_to_host = node.labels.get(key) != Some(value) && value == &*guest.place.host;
         if key == label::ZONE && moves_to_host && node.labels.get(label::CSI_ZONE).is_some() {

@@ -20,7 +20,9 @@ pub use state::State;
 use crate::cache::GuestId;
 use crate::config::{Config, Provider};
 use crate::evidence::{Guest, HostDown, Power, Presence, Reason, is_joining};
-use crate::model::{EventReason, NodeView, Notice, Problem, ProviderId, Ready, Record, Update};
+use crate::model::{
+    EventReason, NodeView, Notice, Problem, ProviderId, Ready, Record, RecordKey, Update,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
@@ -150,7 +152,7 @@ fn plan_addresses(
 /// This match, with the claims of the last one.
 fn renewed_record(node: &NodeView, guest: &Guest) -> Record {
     let old = node.record.as_ref();
-    let claims = |list: fn(&Record) -> &[Box<str>]| old.map(list).unwrap_or_default().to_vec();
+    let claims = |list: fn(&Record) -> &[RecordKey]| old.map(list).unwrap_or_default().to_vec();
     Record {
         version: Record::VERSION,
         region: guest.region.clone(),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::labels::{is_ours, tag_rules};
 use crate::config::Config;
 use crate::evidence::{Guest, Power};
-use crate::model::{EventReason, NodeView, Notice, Record, Taint, Update};
+use crate::model::{EventReason, NodeView, Notice, Record, RecordKey, Taint, Update};
 
 pub fn follow_tags(
     node: &NodeView,
@@ -49,7 +49,7 @@ pub fn follow_power(
     node: &NodeView,
     guest: Option<&Guest>,
     update: &mut Update,
-    ours: &mut Vec<Box<str>>,
+    ours: &mut Vec<RecordKey>,
 ) {
     let stopped = guest.filter(|guest| guest.power != Power::Running && !node.is_ready());
     if node.is_ready() {
@@ -69,7 +69,7 @@ pub fn follow_power(
     }
 }
 
-pub fn take_out_of_service(why: &str, update: &mut Update, ours: &mut Vec<Box<str>>) {
+pub fn take_out_of_service(why: &str, update: &mut Update, ours: &mut Vec<RecordKey>) {
     let taint = Taint::out_of_service();
     ours.push(taint.id().into());
     update.add_taints.push(taint);
@@ -86,7 +86,7 @@ pub fn return_to_service(
     node: &NodeView,
     guest: Option<&Guest>,
     update: &mut Update,
-    ours: &mut Vec<Box<str>>,
+    ours: &mut Vec<RecordKey>,
 ) {
     let out_of_service = Taint::out_of_service();
     let id = out_of_service.id();

@@ -170,7 +170,7 @@ impl Scene {
 
     /// Writes a record that claims these labels and taints.
     fn claiming(mut self, claims: &[&str]) -> Self {
-        let claims: Vec<_> = claims.iter().map(|&claim| claim.into()).collect();
+        let claims: Vec<_> = claims.iter().map(|it| it.to_string().into()).collect();
         let record = renewed_record(&self.node, &self.guest);
         self.node.record = Some(Record {
             labels: claims.clone(),
