@@ -136,14 +136,14 @@ fn whereabouts(verdict: &Verdict, verdicts: &Verdicts) -> (Option<(Region, VmId)
             let home = verdict.node.home();
             let listed = home.as_ref().and_then(|home| verdicts.hosts.get(home));
             // The VMID may be a stranger's by now, so the Node's own memory comes first.
-            let host = last_host(verdict.node).or(listed.map(|host| &**host));
+            let host = host_on_node(verdict.node).or(listed.map(|host| &**host));
             let host = host.filter(|_| home.is_some()).map(String::from);
             (home, host)
         }
     }
 }
 
-fn last_host(node: &NodeView) -> Option<&str> {
+fn host_on_node(node: &NodeView) -> Option<&str> {
     let recorded = node.home_record().and_then(|record| record.host.as_deref());
     recorded.or(node.labels.get(label::HOST))
 }
