@@ -1,4 +1,4 @@
-//! A Kubernetes cloud controller manager for Proxmox VE. `docs/architecture.md` is the map.
+//! A Kubernetes cloud controller manager for Proxmox VE. `docs/internals/architecture.md` is the map.
 
 mod backoff;
 pub mod cache;

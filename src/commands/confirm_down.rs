@@ -24,7 +24,7 @@ use crate::plan::{Action, plan};
 
 const MOST_TRIES: usize = 5;
 
-/// Its fields are those of `--output json`, which `docs/commands.md` promises.
+/// Its fields are those of `--output json`, which `docs/reference/json.md` promises.
 #[derive(Serialize)]
 struct DownNode {
     name: String,

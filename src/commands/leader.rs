@@ -12,7 +12,7 @@ use crate::model::Problem;
 /// Seconds by which the holder's clock may differ from this machine's.
 const CLOCK_SKEW: i64 = 60;
 
-/// Its fields are those of `status --output json`, which `docs/commands.md` promises.
+/// Its fields are those of `status --output json`, which `docs/reference/json.md` promises.
 #[derive(Serialize)]
 pub struct Leader {
     /// Of the proxmox-ccm that leads.

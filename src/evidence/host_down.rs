@@ -1,7 +1,7 @@
 //! Is a guest on an offline host certain to be off? Proxmox's "offline" does not say so: a host
 //! that is merely cut off looks the same, and its guests go on writing.
 //!
-//! The rules are numbered as in `docs/proofs.md`. The first four are in `fence`.
+//! The rules are numbered as in `docs/internals/proofs.md`. The first four are in `fence`.
 
 use std::fmt;
 use std::time::{Duration, Instant};

@@ -26,7 +26,7 @@ pub enum Level {
     Failure,
 }
 
-/// Its fields are those of `--output json`, which `docs/commands.md` promises.
+/// Its fields are those of `--output json`, which `docs/reference/json.md` promises.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Finding {
     /// `area.topic`.

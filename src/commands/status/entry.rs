@@ -1,4 +1,4 @@
-//! One Node's status. The fields are those of `--output json`, which `docs/commands.md` promises.
+//! One Node's status. The fields are those of `--output json`, which `docs/reference/json.md` promises.
 
 use serde::Serialize;
 
