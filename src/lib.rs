@@ -16,3 +16,6 @@ pub mod proxmox;
 mod service;
 mod sync;
 mod tls;
+
+/// As the package has it.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -69,7 +69,7 @@ fn read(args: &[String], defaults: &Path) -> Result<Invocation, Exit> {
     } else if typed.is_on("--help") {
         return Err(Exit::answer(&help::text(&typed.words)));
     } else if typed.is_on("--version") {
-        let version = env!("CARGO_PKG_VERSION");
+        let version = crate::VERSION;
         return Err(Exit::answer(&format!("{PROGRAM} {version}")));
     }
     let command = command(&typed).map_err(Exit::mistake)?;

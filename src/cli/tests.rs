@@ -205,7 +205,7 @@ fn help_and_version_answer_wherever_they_stand() {
         assert!(own.text.starts_with(&format!("Usage: proxmox-ccm {name}")));
         assert_eq!(run(&format!("help {name}")), Err(own));
     }
-    let version = Exit::answer(concat!("proxmox-ccm ", env!("CARGO_PKG_VERSION")));
+    let version = Exit::answer(&format!("proxmox-ccm {}", crate::VERSION));
     for line in ["--version", "check --version=raw"] {
         assert_eq!(run(line), Err(version.clone()), "{line}");
     }

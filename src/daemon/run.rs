@@ -60,7 +60,7 @@ async fn serve(options: &Options, notices: &[String]) -> ExitCode {
     }
     info!(
         "proxmox-ccm {} started with {}",
-        env!("CARGO_PKG_VERSION"),
+        crate::VERSION,
         options.cloud_config.display()
     );
     let daemon = Daemon {

@@ -77,7 +77,7 @@ fn gauges(state: &DaemonState) -> Registry {
 
     let help = "Always 1; the label gives the version.";
     let build = by("version", "proxmox_ccm_build_info", help);
-    build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+    build.with_label_values(&[crate::VERSION]).set(1);
 
     let help = "Whether this instance is the one that writes.";
     flag(

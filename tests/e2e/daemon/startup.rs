@@ -81,7 +81,7 @@ fn the_kubeconfig_may_come_from_the_environment() {
 fn the_version_is_printed_without_any_config() {
     let expected = Outcome {
         code: Some(0),
-        stdout: format!("proxmox-ccm {}\n", env!("CARGO_PKG_VERSION")),
+        stdout: format!("proxmox-ccm {}\n", proxmox_ccm::VERSION),
         stderr: String::new(),
     };
     assert_eq!(Launch::new(BINARY).run(&["--version"]), expected);
