@@ -1,10 +1,12 @@
 //! Why a request to the API server failed, sorted by what to do about it.
 
 use std::error::Error;
+use std::time::Duration;
 use std::{fmt, io};
 
 use kube::core::Status;
 
+use crate::backoff::retry;
 use crate::model::Problem;
 use crate::tls::{Distrust, Untrusted};
 
@@ -211,6 +213,21 @@ impl ApiError {
             _ => "API server refuses requests",
         }
     }
+}
+
+/// Outlasts a server that is busy or away, and a write that somebody else's overtook.
+pub async fn patiently<T>(
+    patience: Duration,
+    request: impl AsyncFnMut() -> Result<T, ApiError>,
+) -> Result<T, ApiError> {
+    use ApiError::{Conflict, Failing, TooManyRequests, Unreachable};
+    let may_pass = |reply: &Result<T, ApiError>| {
+        matches!(
+            reply,
+            Err(Conflict | Failing(_) | TooManyRequests(_) | Unreachable(_))
+        )
+    };
+    retry(patience, request, may_pass).await
 }
 
 impl From<ApiError> for Problem {

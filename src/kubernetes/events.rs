@@ -10,13 +10,10 @@ use kube::api::{ObjectMeta, PostParams};
 use super::api::Api;
 use super::error::ApiError;
 use super::term::Term;
-use crate::backoff::Backoff;
 use crate::model::{EventReason, Notice};
 use crate::service::hostname;
 
-/// About five minutes' worth.
-const TRIES: usize = 45;
-const RETRIES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(8));
+const PATIENCE: Duration = Duration::from_secs(300);
 
 impl Api {
     /// A notice is given only once, so this outlasts a busy API server. Failing that, the log
@@ -26,16 +23,18 @@ impl Api {
         let event = node_event(node, uid, reason, notice);
         let events = self.namespaced::<Event>("default").during(term);
         let params = PostParams::default();
-        for pause in RETRIES.take(TRIES) {
-            match events.call("create", events.create(&params, &event)).await {
-                // A conflict is an earlier try that went through.
-                Ok(_) | Err(ApiError::Conflict) => return self.health.event_answered(None),
-                Err(error @ (ApiError::Forbidden(_) | ApiError::Invalid(_))) => {
-                    return self.health.event_answered(Some(&error));
-                }
-                Err(ApiError::NotLeader) => return,
-                Err(_) => tokio::time::sleep(pause).await,
+        let create = async move || match events.call("create", events.create(&params, &event)).await
+        {
+            // A conflict is an earlier try that went through.
+            Ok(_) | Err(ApiError::Conflict) => Ok(()),
+            Err(error) => Err(error),
+        };
+        match super::patiently(PATIENCE, create).await {
+            Ok(()) => self.health.event_answered(None),
+            Err(error @ (ApiError::Forbidden(_) | ApiError::Invalid(_))) => {
+                self.health.event_answered(Some(&error));
             }
+            Err(_) => {}
         }
     }
 }

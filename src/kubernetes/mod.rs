@@ -23,7 +23,7 @@ mod x509;
 
 pub use api::Api;
 pub use election::{Elector, IDENTITY_MARK};
-pub use error::{ApiError, CHECK_SERVER, Rule};
+pub use error::{ApiError, CHECK_SERVER, Rule, patiently};
 pub use follow::Watched;
 pub use health::Health;
 pub use lease::{Handover, LeaseClient, holder};
