@@ -61,7 +61,7 @@ pub struct Eviction {
 impl Eviction {
     /// Only reads.
     pub async fn list_pods(&mut self, api: &Api, node: &str) -> Result<(), ApiError> {
-        let pods = api.pods_on(node).await?;
+        let pods = api.pods(Some(node), |_| true).await?;
         let of = |owner| pods.iter().filter(move |pod| pod.owner == owner).cloned();
         (self.pods, self.unowned) = (of(Owner::Workload).collect(), of(Owner::Nobody).collect());
         Ok(())
@@ -106,8 +106,8 @@ impl Eviction {
         }
         // A silent kubelet ends no Pod, and unmounts no volume.
         let is_silent = node.ready == Ready::Unknown;
-        self.pods.retain(|pod| !(is_silent && pod.terminating));
-        Ok(if self.pods.iter().any(|pod| pod.terminating) {
+        self.pods.retain(|pod| !(is_silent && pod.grace.is_some()));
+        Ok(if self.pods.iter().any(|pod| pod.grace.is_some()) {
             Stage::Evicting
         } else if !self.pods.is_empty() && has_room {
             Stage::Blocked
@@ -125,14 +125,18 @@ impl Eviction {
     }
 
     async fn evict(&mut self, api: &Api, term: &Term) {
-        let mut staying: Vec<_> = self.pods.iter_mut().filter(|it| !it.terminating).collect();
+        let mut staying: Vec<_> = self
+            .pods
+            .iter_mut()
+            .filter(|it| it.grace.is_none())
+            .collect();
         for batch in staying.chunks_mut(MOST_IN_FLIGHT) {
-            let answers = join_all(batch.iter().map(|pod| api.evict(term, pod))).await;
+            let answers = join_all(batch.iter().map(|pod| api.evict(term, pod, false))).await;
             for (pod, answer) in batch.iter_mut().zip(answers) {
                 let why = match answer {
                     // A conflict is another Pod under its name.
                     Ok(()) | Err(ApiError::NotFound | ApiError::Conflict) => {
-                        pod.terminating = true;
+                        pod.grace = Some(Duration::ZERO);
                         continue;
                     }
                     Err(ApiError::TooManyRequests(why)) => why,
@@ -146,7 +150,7 @@ impl Eviction {
 
     /// The Pods that were refused, each with the API server's words, which name the budget.
     pub fn blocked(&self) -> impl Iterator<Item = (&PodView, &str)> {
-        let staying = self.pods.iter().filter(|pod| !pod.terminating);
+        let staying = self.pods.iter().filter(|pod| pod.grace.is_none());
         staying.filter_map(|pod| Some((pod, self.refusals.get(&pod.uid)?.as_str())))
     }
 }
@@ -157,7 +161,7 @@ impl fmt::Display for Eviction {
         match &self.stage {
             Stage::Starting => parts.push("not begun".into()),
             Stage::Evicting => {
-                let leaving = self.pods.iter().filter(|pod| pod.terminating);
+                let leaving = self.pods.iter().filter(|pod| pod.grace.is_some());
                 parts.push(format!("waiting for {} to end", named(leaving)));
             }
             Stage::Blocked => {}

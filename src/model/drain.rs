@@ -3,10 +3,12 @@
 //! A kubelet can edit it. It therefore decides only when the Node's own cordon is lifted, and
 //! never whether a Pod is evicted.
 
+use std::ops::Not;
+
 use serde::{Deserialize, Serialize};
 use strum::{EnumIter, IntoStaticStr};
 
-use super::Region;
+use super::{NodeView, Region};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Drain {
@@ -19,6 +21,12 @@ pub struct Drain {
     pub since: i64,
     /// False if the cordon was there already, or somebody has lifted it since.
     pub ours: bool,
+    /// The Node was not Ready when the drain began.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub silent: bool,
+    /// Somebody has ended the drain. In maintenance mode, this keeps it from beginning again.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub lifted: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, EnumIter, IntoStaticStr)]
@@ -61,6 +69,20 @@ impl Drain {
 
     pub fn to_json(&self) -> String {
         serde_json::json!(self).to_string()
+    }
+}
+
+impl NodeView {
+    /// The drain that it is cordoned for.
+    pub fn standing_drain(&self) -> Option<&Drain> {
+        self.drain
+            .as_deref()
+            .filter(|it| self.cordoned && !it.lifted)
+    }
+
+    /// The same, if other hosts have to reckon with it. A dead kubelet's Node holds up nobody.
+    pub fn carried_drain(&self) -> Option<&Drain> {
+        self.standing_drain().filter(|it| !it.silent)
     }
 }
 

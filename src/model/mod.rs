@@ -27,7 +27,7 @@ pub use interface::{GuestAddress, InterfaceKind, Mac, is_routable};
 pub use node::*;
 pub use nodes::Nodes;
 pub use notice::{EventReason, Notice};
-pub use pod::{Owner, PodView};
+pub use pod::{Owner, PodView, Toleration, Volume};
 pub use problem::Problem;
 pub use proxmox::*;
 pub use record::{Record, RecordKey};

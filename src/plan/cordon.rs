@@ -168,6 +168,8 @@ pub(super) fn new_drain(
         boot: node.boot_id.clone(),
         since: now.as_second(),
         ours: !node.cordoned || node.drain.as_ref().is_some_and(|drain| drain.ours),
+        silent: !node.is_ready() && node.carried_drain().is_none(),
+        lifted: false,
     }
 }
 
