@@ -6,6 +6,7 @@ CPU_amd64 := x86_64
 CPU_arm64 := aarch64
 TARGET := $(or $(CPU_$(ARCH)),$(error ARCH must be amd64 or arm64))-unknown-linux-musl
 BINARY := target/$(TARGET)/release/proxmox-ccm
+VERSION = $(shell packaging/version)
 SCRIPTS := tests/scripts
 PREFIX ?= /usr/local
 CARGO_HOME ?= $(HOME)/.cargo
@@ -14,7 +15,7 @@ CARGO_HOME ?= $(HOME)/.cargo
 TEST_THREADS ?= 8
 SOAK_HISTORIES ?= 1000000
 
-.PHONY: build deb install test-package test demo test-kubelet soak bench lint linker control-plane
+.PHONY: build deb dist dist-files install test-package test demo test-kubelet soak bench lint linker control-plane
 
 # ring's C code needs only headers, so glibc's compiler will do, as long as it adds no calls of its own.
 export CC_aarch64_unknown_linux_musl := aarch64-linux-gnu-gcc
@@ -31,7 +32,21 @@ build:
 
 deb: build
 	@$(SCRIPTS)/packages.sh dpkg:dpkg-deb jq:jq
+	rm -f target/debian/proxmox-ccm_*_$(ARCH).deb
 	ARCH=$(ARCH) TARGET=$(TARGET) packaging/build-deb $(BINARY) target/debian
+
+# A release's files, in target/dist. With TAG=v1.2.3, it refuses to build any other version.
+dist:
+	@test -z '$(TAG)' || test '$(subst -,~,$(TAG))' = 'v$(firstword $(subst +, ,$(VERSION)))' || \
+		{ echo 'The tag is $(TAG), but this is version $(VERSION). Mend Cargo.toml or the tag.' >&2; exit 1; }
+	rm -rf target/dist
+	$(MAKE) dist-files ARCH=amd64
+	$(MAKE) dist-files ARCH=arm64
+	cd target/dist && sha256sum proxmox-ccm_* >SHA256SUMS
+
+dist-files: deb
+	install -D $(BINARY) target/dist/proxmox-ccm_$(VERSION)_$(ARCH)
+	cp target/debian/proxmox-ccm_$(VERSION)_$(ARCH).deb target/dist
 
 # Under sudo there is often no cargo; then it installs what `make build` has left.
 install: $(if $(shell command -v cargo),build)

@@ -28,7 +28,47 @@ fn it_carries_the_manual_and_what_that_links_to() {
     let manual = format!("cd -P '{root}/usr/share/doc/proxmox-ccm/manual'");
     assert_eq!(host(&format!("{manual}; ls")), host("ls docs"));
     let links = r"grep -ohP '\]\(\K[^):#]+\.(md|yaml)' *.md | sort -u";
-    host(&format!("{manual}; {links} | xargs ls"));
+    host(&format!(
+        "{manual}; for folder in . */; do (cd $folder; {links} | xargs -r ls); done"
+    ));
+}
+
+#[test]
+fn the_package_and_its_binary_name_the_commit() {
+    let version = host(&format!("dpkg-deb --field '{}' Version", deb()));
+    assert_eq!(
+        host(&format!("{STATIC_BINARY} --version")),
+        format!("proxmox-ccm {version}")
+    );
+    let (_, commit) = version.split_once(".g").unwrap();
+    assert!(host("git rev-parse HEAD").starts_with(commit), "{version}");
+}
+
+#[test]
+fn a_later_commit_sorts_higher_and_an_archive_has_a_version_too() {
+    let copy = Scratch::on_disk();
+    let versions = host(&format!(
+        "cp --parents .gitattributes Cargo.toml packaging/version '{0}'; cd '{0}'
+         packaging/version
+         git init -q; git config user.name Test; git config user.email test@example.org; git add .
+         # Three in one second, and then one from a clock that is behind.
+         for day in 02 02 02 01 03; do
+             GIT_COMMITTER_DATE=2030-01-${{day}}T00:00:00Z git commit -qm $day --allow-empty
+             packaging/version
+         done
+         git archive --prefix=archive/ HEAD | tar -x; archive/packaging/version",
+        copy.root().display()
+    ));
+    let mut versions = Vec::from_iter(versions.lines());
+    let of_archive = versions.pop().unwrap();
+    assert_eq!(versions[0], env!("CARGO_PKG_VERSION").replace('-', "~"));
+    assert_eq!(of_archive, versions[5].replace(".5.g", ".0.g"));
+    for pair in versions.windows(2) {
+        host(&format!(
+            "dpkg --compare-versions {} lt {}",
+            pair[0], pair[1]
+        ));
+    }
 }
 
 #[test]

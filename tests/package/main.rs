@@ -13,7 +13,7 @@ const STATIC_BINARY: &str = "target/x86_64-unknown-linux-musl/release/proxmox-cc
 
 /// The package that `make deb` built.
 fn deb() -> String {
-    let version = env!("CARGO_PKG_VERSION").replace('-', "~");
+    let version = proxmox_ccm::VERSION;
     format!("{ROOT}/target/debian/proxmox-ccm_{version}_amd64.deb")
 }
 
