@@ -4,7 +4,6 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use proxmox_ccm::cli::{self, Command, Invocation, Side};
-use proxmox_ccm::commands::layout::Layout;
 use proxmox_ccm::commands::setup;
 use proxmox_ccm::model::Problem;
 use proxmox_ccm::{commands, daemon};
@@ -32,9 +31,8 @@ fn main() -> ExitCode {
 
 async fn run(invocation: Invocation) -> ExitCode {
     let options = invocation.options;
-    let instance = options.instance.clone();
-    if let Some(name) = instance.or_else(|| Layout::new(&options).unit_instance()) {
-        Problem::advise_for_instance(&name);
+    if let Some(name) = options.instance.name() {
+        Problem::advise_for_instance(name);
     }
     let Some(command) = invocation.command else {
         daemon::logging::init(options.verbosity);

@@ -8,6 +8,7 @@ use argh::{ArgsInfo, FromArgs};
 
 use super::options::Options;
 use crate::config::{Election, duration};
+use crate::instance::Instance;
 use crate::model::label;
 use crate::service::DEFAULT_CONFIG;
 
@@ -83,8 +84,10 @@ pub struct Flags {
 impl Flags {
     pub fn options(&self) -> Result<Options, String> {
         let metrics_address = self.metrics_address.clone().filter(|text| !text.is_empty());
+        let files = [&self.instance, &self.cloud_config, &self.kubeconfig];
         Ok(Options {
-            instance: self.instance.clone().filter(|name| !name.is_empty()),
+            instance: Instance::default(),
+            names_files: files.into_iter().any(|flag| path(flag).is_some()),
             cloud_config: path(&self.cloud_config).unwrap_or_else(|| DEFAULT_CONFIG.into()),
             kubeconfig: path(&self.kubeconfig),
             controllers: value("controllers", &self.controllers, str::parse)?,

@@ -7,11 +7,11 @@ mod commands;
 mod flags;
 mod framework;
 mod help;
-mod instance;
 mod options;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod unit;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -20,8 +20,7 @@ use argh::{ArgsInfo, FromArgs};
 
 pub use commands::*;
 use flags::Flags;
-pub use instance::{MAIN_INSTANCE, unit_of};
-pub use options::Options;
+pub use options::{Instances, Options};
 use syntax::CommandLine;
 
 const PROGRAM: &str = "proxmox-ccm";
@@ -59,7 +58,7 @@ impl Exit {
 pub fn parse(args: impl IntoIterator<Item = OsString>) -> Result<Invocation, Exit> {
     let args: Result<Vec<_>, _> = args.into_iter().map(OsString::into_string).collect();
     let args = args.map_err(|_| Exit::mistake("an argument is not UTF-8; retype it".into()))?;
-    read(&args, Path::new(instance::DEFAULTS))
+    read(&args, Path::new(unit::DEFAULTS))
 }
 
 fn read(args: &[String], defaults: &Path) -> Result<Invocation, Exit> {
@@ -73,32 +72,34 @@ fn read(args: &[String], defaults: &Path) -> Result<Invocation, Exit> {
         return Err(Exit::answer(&format!("{PROGRAM} {version}")));
     }
     let command = command(&typed).map_err(Exit::mistake)?;
-    let invocation = |args: &[String]| -> Result<_, String> {
-        let line = CommandLine::read(args)?;
-        Ok(Invocation {
-            command: command.clone(),
-            options: options(&line)?,
-            notices: framework::notices(&line.inherited)?,
-        })
-    };
-    let Some(name) = typed.get("--instance").filter(|name| !name.is_empty()) else {
-        return invocation(args).map_err(Exit::mistake);
-    };
-    let of_instance = instance::flags(defaults, name).map_err(Exit::mistake)?;
-    // The last value wins, so what is typed overrules the instance.
-    invocation(&[&of_instance, args].concat()).map_err(|why| {
-        let file = instance::file(defaults, name);
-        Exit::mistake(match invocation(args) {
-            Ok(_) => format!("ARGS in {}: {why}", file.display()),
-            Err(_) => why,
-        })
+    let (options, notices) = invocation(args, defaults).map_err(Exit::mistake)?;
+    Ok(Invocation {
+        options,
+        command,
+        notices,
     })
 }
 
-/// What systemd starts that unit with. `None` if its flags are unreadable or bad.
-pub fn options_of_service(instance: Option<&str>) -> Option<Options> {
-    let flag = format!("--instance={}", instance.unwrap_or(MAIN_INSTANCE));
-    Some(parse([flag.into()]).ok()?.options)
+/// The options and the notices, with the flags of any `--instance` taken in.
+fn invocation(args: &[String], defaults: &Path) -> Result<(Options, Vec<String>), String> {
+    let read = |args: &[String]| -> Result<_, String> {
+        let line = CommandLine::read(args)?;
+        Ok((options(&line)?, framework::notices(&line.inherited)?))
+    };
+    let name = CommandLine::read(args)?.get("--instance");
+    let name = name.filter(|name| !name.is_empty());
+    let (options, notices) = match name {
+        None => read(args)?,
+        // The last value wins, so what is typed overrules the instance.
+        Some(name) => read(&[&unit::flags(defaults, name)?, args].concat()).map_err(|why| {
+            match read(args) {
+                Ok(_) => format!("ARGS in {}: {why}", unit::file(defaults, name).display()),
+                Err(_) => why,
+            }
+        })?,
+    };
+    let service = |name: &str| Some(read(&unit::flags(defaults, name).ok()?).ok()?.0);
+    Ok((options.resolved(name, service), notices))
 }
 
 fn is_global(flag: &str) -> bool {

@@ -6,6 +6,7 @@ use fastrand::Rng;
 
 use super::*;
 use crate::config::{Controllers, Election};
+use crate::instance::Instance;
 
 fn run(line: &str) -> Result<Invocation, Exit> {
     parse(line.split_whitespace().map(OsString::from))
@@ -13,12 +14,22 @@ fn run(line: &str) -> Result<Invocation, Exit> {
 
 #[track_caller]
 fn options(line: &str) -> Options {
-    run(line).unwrap().options
+    plain(run(line).unwrap().options)
+}
+
+/// Without what follows from the other fields.
+fn plain(options: Options) -> Options {
+    Options {
+        instance: Instance::default(),
+        names_files: false,
+        ..options
+    }
 }
 
 fn defaults() -> Options {
     Options {
-        instance: None,
+        instance: Instance::default(),
+        names_files: false,
         cloud_config: crate::service::DEFAULT_CONFIG.into(),
         kubeconfig: None,
         controllers: None,
@@ -67,7 +78,11 @@ fn the_go_charts_command_line_starts_with_one_notice() {
         command: None,
         notices: vec![notice.into()],
     };
-    assert_eq!(run(line), Ok(expected));
+    let found = run(line).unwrap();
+    assert_eq!(
+        (plain(found.options), found.notices),
+        (expected.options, expected.notices)
+    );
 }
 
 #[test]
@@ -107,14 +122,18 @@ fn an_instance_stands_for_its_files_and_flags_and_what_is_typed_wins() {
     std::fs::write(folder.path().join("proxmox-ccm@prod"), file).unwrap();
     let args = ["-v1", "check", "--instance=prod"].map(String::from);
     let mut expected = Options {
-        instance: Some("prod".into()),
         cloud_config: "/etc/proxmox-ccm/prod/config.yaml".into(),
         kubeconfig: Some("/etc/proxmox-ccm/prod/kubeconfig".into()),
         verbosity: 1,
         ..defaults()
     };
     expected.election.name = "prod".into();
-    assert_eq!(read(&args, folder.path()).unwrap().options, expected);
+    let options = read(&args, folder.path()).unwrap().options;
+    assert_eq!(
+        options.instance.command("check"),
+        "proxmox-ccm check --instance prod"
+    );
+    assert_eq!(plain(options), expected);
 
     let path = folder.path().join("proxmox-ccm@prod");
     std::fs::write(&path, "ARGS=--dry-rum").unwrap();
@@ -123,22 +142,57 @@ fn an_instance_stands_for_its_files_and_flags_and_what_is_typed_wins() {
 }
 
 #[test]
-fn advice_names_the_instance_once_in_every_command_and_unit() {
-    let advice = |name, text: &str| crate::model::Problem::advice_for(Some(name), text);
-    for command in CommandSpec::all() {
-        let named = format!("proxmox-ccm --instance prod {}", command.name());
-        let plain = format!("proxmox-ccm {}", command.name());
+fn a_remedy_has_the_flags_and_the_unit_of_these_files() {
+    let instance = |line| run(line).unwrap().options.instance;
+    for (line, flags, unit) in [
+        ("", "", Some("proxmox-ccm")),
+        ("--instance=.", " --instance .", Some("proxmox-ccm")),
+        (
+            "--cloud-config=/etc/proxmox-ccm/a/config.yaml",
+            " --instance a",
+            Some("proxmox-ccm@a"),
+        ),
+        (
+            "--instance=a --kubeconfig=/k",
+            " --instance a --kubeconfig /k",
+            None,
+        ),
+        ("--cloud-config=/it's", r" --cloud-config '/it'\''s'", None),
+        (
+            "--leader-elect-resource-name=b",
+            " --leader-elect-resource-name=b",
+            Some("proxmox-ccm"),
+        ),
+    ] {
         assert_eq!(
-            [advice("prod", &plain), advice("prod", &named)],
-            [&*named; 2]
+            instance(line).command("check"),
+            format!("proxmox-ccm check{flags}")
         );
+        assert_eq!(instance(line).unit().as_deref(), unit, "{line}");
     }
-    let (plain, named) = (
-        "systemctl reload proxmox-ccm",
-        "systemctl reload proxmox-ccm@prod",
+    let flags = "--cloud-config /a/c.yaml --kubeconfig /a/kubeconfig";
+    assert_eq!(
+        instance("--cloud-config=/a/c.yaml").check_and_start(),
+        format!("proxmox-ccm check {flags} && proxmox-ccm {flags}")
     );
-    assert_eq!([advice("prod", plain), advice("prod", named)], [named; 2]);
-    assert_eq!(advice(MAIN_INSTANCE, plain), plain);
+}
+
+#[test]
+fn each_file_and_flag_that_changes_the_findings_is_compared_with_the_services() {
+    let service = run("--instance=a -v4").unwrap().options;
+    let difference = |line| options(line).difference_from(&service);
+    assert_eq!(difference("--instance=a"), None);
+    for (line, what) in [
+        ("", "a/config.yaml, not"),
+        ("--instance=a --kubeconfig=b", "kubeconfig, not b"),
+        ("--instance=a --controllers=cloud-node", "--controllers"),
+        (
+            "--instance=a --leader-elect-resource-name=b",
+            "--leader-elect",
+        ),
+    ] {
+        assert!(difference(line).unwrap().contains(what), "{line}");
+    }
 }
 
 #[test]

@@ -8,7 +8,6 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::host::{self, Found};
-use super::in_use::InUse;
 use super::output;
 use super::progress::Progress;
 use super::refusal::Refusal;
@@ -46,7 +45,7 @@ enum Fate {
 }
 
 pub async fn run(options: &Options, args: &ConfirmDownArgs) -> ExitCode {
-    InUse::new(options).announce(false);
+    options.warn_of_other_files();
     let apply = args.apply && !options.dry_run;
     let (found, nodes) = match confirm(options, &args.host, apply).await {
         Ok(outcome) => outcome,

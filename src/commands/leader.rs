@@ -4,7 +4,6 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use serde::Serialize;
 
-use super::layout::Layout;
 use crate::cli::Options;
 use crate::kubernetes::{Api, ApiError, Handover, IDENTITY_MARK};
 use crate::model::Problem;
@@ -35,7 +34,7 @@ impl Leader {
             Err(ApiError::NotFound) => Lease::default(),
             other => other?,
         };
-        Ok(Self::of(lease, &Layout::new(options).start()))
+        Ok(Self::of(lease, &options.instance.start()))
     }
 
     fn of(lease: Lease, start: &str) -> Self {

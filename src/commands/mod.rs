@@ -5,8 +5,6 @@ pub mod check;
 pub mod confirm_down;
 pub mod drain;
 mod host;
-mod in_use;
-pub mod layout;
 mod leader;
 mod output;
 mod progress;

@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind, Write};
 use serde_json::Value;
 
 use super::terminal::Style;
+use crate::cli::Options;
 
 /// Writes a line to standard output. A closed pipe is no error: `| head` is a normal thing to do.
 pub fn print(line: &str) {
@@ -25,4 +26,13 @@ pub fn json(report: Value) {
 pub fn complain(text: impl Display) {
     let text = Style::of_stderr().paragraph(0, &format!("proxmox-ccm: {text}"));
     let _ = writeln!(io::stderr().lock(), "{text}");
+}
+
+impl Options {
+    /// Says so if the service works with other files or flags than this command.
+    pub fn warn_of_other_files(&self) {
+        if let Some(problem) = self.difference_from_service() {
+            complain(format!("warning: {problem}"));
+        }
+    }
 }

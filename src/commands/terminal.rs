@@ -1,6 +1,11 @@
 //! Colour and wrapping for a terminal, and plain lines for everything else.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
+
+use tabwriter::TabWriter;
+use textwrap::WordSeparator::{self, AsciiSpace, Custom};
+use textwrap::WordSplitter::NoHyphenation;
+use textwrap::core::{Word, display_width};
 
 use crate::model::text::escape;
 
@@ -55,72 +60,72 @@ impl Style {
         if !self.wraps {
             return text;
         }
+        let room = WIDTH.saturating_sub(indent);
         let (prose, command) = text.split_at(text.find("run: ").unwrap_or(text.len()));
-        let mut lines = Lines {
-            text: String::new(),
-            indent,
-            column: indent,
-        };
-        unbreakable(prose).for_each(|word| lines.add(word, ""));
+        let mut lines = wrap(prose.trim_end(), room, Custom(words_and_commands));
         // A backslash inside quotes would become part of the word.
-        let words = command.split(' ');
-        let can_go_on = shlex::split(command).is_some_and(|all| all.len() == words.clone().count());
-        if can_go_on && indent + command.len() > WIDTH {
-            if !prose.is_empty() {
-                lines.start_line(indent);
-            }
-            words.for_each(|word| lines.add(word, " \\"));
-        } else if !command.is_empty() {
-            lines.add(command, "");
-        }
-        lines.text
-    }
-}
-
-/// A paragraph in the making.
-struct Lines {
-    text: String,
-    indent: usize,
-    column: usize,
-}
-
-impl Lines {
-    /// A word that is too long to start at the indent starts further left. `ending` ends a full line.
-    fn add(&mut self, word: &str, ending: &str) {
-        let length = word.chars().count();
-        let gap = if self.text.is_empty() || self.text.ends_with([' ', '\n']) {
-            ""
-        } else {
-            " "
+        let parts = match command.contains(['\'', '"']) || command.len() <= room {
+            true => vec![command.into()],
+            false => wrap(command, room.saturating_sub(2), AsciiSpace),
         };
-        if self.column + gap.len() + length + ending.len() <= WIDTH || self.column == 0 {
-            self.text += gap;
-            self.column += gap.len();
-        } else {
-            self.text += ending;
-            self.start_line(self.indent.min(WIDTH.saturating_sub(length + ending.len())));
+        let rest = parts.join(&format!(" \\\n{:indent$}", ""));
+        match lines.last_mut() {
+            _ if rest.is_empty() => {}
+            Some(last) if last.is_empty() => *last = rest,
+            Some(last) if last.len() + rest.len() < room => *last += &format!(" {rest}"),
+            _ => lines.push(rest),
         }
-        self.text += word;
-        self.column += length;
+        // What cannot be broken starts further left, rather than run past the edge.
+        let margin = |line: &str| match line.contains('\n') {
+            true => indent,
+            false => indent.min(WIDTH.saturating_sub(display_width(line))),
+        };
+        let mut text = String::new();
+        for (number, line) in lines.iter().enumerate() {
+            if number > 0 || margin(line) < indent {
+                text += &format!("\n{:1$}", "", margin(line));
+            }
+            text += line;
+        }
+        text
     }
+}
 
-    fn start_line(&mut self, column: usize) {
-        self.text += &format!("\n{:column$}", "");
-        self.column = column;
+/// Aligned columns, two spaces apart. The cells are escaped.
+pub fn table(rows: impl IntoIterator<Item = impl AsRef<[String]>>) -> String {
+    let mut writer = TabWriter::new(Vec::new()).minwidth(0);
+    for row in rows {
+        let cells = Vec::from_iter(row.as_ref().iter().map(|cell| escape(cell)));
+        // Writing to memory cannot fail.
+        let _ = writeln!(writer, "{}", cells.join("\t"));
     }
+    let bytes = writer.into_inner().unwrap_or_default();
+    String::from_utf8_lossy(&bytes)
+        .trim_end_matches('\n')
+        .into()
+}
+
+fn wrap(text: &str, width: usize, words: WordSeparator) -> Vec<String> {
+    let options = textwrap::Options::new(width).word_separator(words);
+    let options = options.word_splitter(NoHyphenation).break_words(false);
+    textwrap::wrap(text, options)
+        .into_iter()
+        .map(String::from)
+        .collect()
+}
+
+/// What is in backquotes counts as one word.
+fn words_and_commands(prose: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
+    let mut is_quoted = false;
+    let words = prose.split_inclusive(move |c| {
+        is_quoted ^= c == '`';
+        c == ' ' && !is_quoted
+    });
+    Box::new(words.map(Word::from))
 }
 
 fn is_dumb() -> bool {
     std::env::var_os("TERM").is_some_and(|name| name == "dumb")
-}
-
-fn unbreakable(prose: &str) -> impl Iterator<Item = &str> {
-    let mut quoted = false;
-    let words = prose.split(move |c| {
-        quoted ^= c == '`';
-        c == ' ' && !quoted
-    });
-    words.filter(|word| !word.is_empty())
 }
 
 #[cfg(test)]

@@ -31,6 +31,7 @@ use field::Field;
 use notes::Notes;
 pub use settings::*;
 
+use crate::instance::Instance;
 use crate::model::Problem;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,8 +46,8 @@ pub struct Loaded {
 }
 
 /// Reads the config and every file that it names. An error starts with the path.
-pub fn load(path: &Path) -> Result<Loaded, Problem> {
-    let mut notes = Notes::new(path);
+pub fn load(path: &Path, instance: &Instance) -> Result<Loaded, Problem> {
+    let mut notes = Notes::new(path, instance);
     let config = read(&mut notes).map_err(|problem| problem.within(path.display()))?;
     Ok(Loaded {
         config,
@@ -60,7 +61,10 @@ fn read(notes: &mut Notes) -> Result<Config, Problem> {
     let text = text::read(notes.path).map_err(|error| match error.kind() {
         std::io::ErrorKind::NotFound => Problem::new(
             "no such file",
-            "write it with `proxmox-ccm setup proxmox`, or name another with --cloud-config",
+            format!(
+                "write it with `{}`, or name another with --cloud-config",
+                notes.instance.command("setup proxmox")
+            ),
         ),
         _ => text::explain(&error),
     })?;

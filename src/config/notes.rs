@@ -4,20 +4,23 @@ use std::path::{Path, PathBuf};
 
 use super::field::Field;
 use super::strays;
+use crate::instance::Instance;
 use crate::model::Problem;
 
 pub struct Notes<'a> {
     /// The config's own.
     pub path: &'a Path,
+    pub instance: &'a Instance,
     pub warnings: Vec<Problem>,
     pub secret_files: Vec<PathBuf>,
     pub named_files: Vec<PathBuf>,
 }
 
 impl<'a> Notes<'a> {
-    pub fn new(path: &'a Path) -> Self {
+    pub fn new(path: &'a Path, instance: &'a Instance) -> Self {
         Self {
             path,
+            instance,
             warnings: Vec::new(),
             secret_files: Vec::new(),
             named_files: Vec::new(),

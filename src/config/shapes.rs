@@ -156,10 +156,12 @@ impl Unwrapper<'_, '_> {
         for (key, field) in values.entries()? {
             match key {
                 controllers::KEY => self.add_section(key, &field)?,
-                "extraArgs" if field.is_set() => self.notes.warn(field.problem(
-                    "not read from this file",
-                    "move these flags to ARGS in /etc/default/proxmox-ccm",
-                )),
+                "extraArgs" if field.is_set() => {
+                    let file = self.notes.instance.flags_file();
+                    let fix = format!("move these flags to ARGS in {}", file.display());
+                    self.notes
+                        .warn(field.problem("not read from this file", fix));
+                }
                 _ => strays::refuse_lookalike(key, &field)?,
             }
         }

@@ -44,8 +44,8 @@ pub fn explain(error: &io::Error) -> Problem {
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(problem) => Problem::clone(problem),
         None if error.kind() == io::ErrorKind::PermissionDenied => {
-            let fix = "run this as root. If the service says this, `proxmox-ccm check` as root \
-                       shows how to let it read the file";
+            let fix = "run this as root. For the service, keep the file under /etc/proxmox-ccm, \
+                       with the owner root:proxmox-ccm and mode 640";
             Problem::new("permission denied", fix)
         }
         None => Problem::new(error, "check the path"),

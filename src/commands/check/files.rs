@@ -6,16 +6,15 @@ use std::path::PathBuf;
 use super::expiry;
 use super::report::{Check, Level, Report};
 use crate::cli::Options;
-use crate::commands::in_use::InUse;
 use crate::config::Config;
 use crate::kubernetes::Api;
 use crate::kubernetes::kubeconfig::Error;
 use crate::service;
 
 pub fn are_the_services(options: &Options, report: &Report) {
-    let in_use = InUse::new(options);
-    if let Some(mismatch) = in_use.mismatch {
-        report.add(Check("config.service", &in_use.config).warning(mismatch));
+    if let Some(difference) = options.difference_from_service() {
+        let path = options.cloud_config.to_string_lossy();
+        report.add(Check("config.service", &path).warning(difference));
     }
 }
 

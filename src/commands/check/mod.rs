@@ -21,7 +21,7 @@ use crate::kubernetes::Api;
 use report::{Level, Report};
 
 pub async fn run(options: &Options, offline: bool, output: Output) -> ExitCode {
-    let report = Report::new(output);
+    let report = Report::new(&options.instance, output);
     files::are_the_services(options, &report);
     let config = files::config(options, &report);
     let api = files::kubeconfig(options, offline, &report).await;

@@ -23,7 +23,10 @@ pub async fn check(api: &Api, config: &Config, report: &Report) {
     let has_csi = nodes.values().any(|node| node.has_proxmox_csi);
     let add_findings = |all: &[Verdict]| {
         report.add_all(all.iter().filter_map(joining));
-        report.add_all(all.iter().filter_map(|verdict| identity(verdict, config)));
+        report.add_all(
+            all.iter()
+                .filter_map(|verdict| identity(verdict, config, report)),
+        );
         report.add_all(all.iter().flat_map(notices));
         report.add_all(all.iter().flat_map(|verdict| topology(verdict, has_csi)));
     };
@@ -73,7 +76,11 @@ fn joining(Verdict { node, .. }: &Verdict) -> Option<Finding> {
     Some(Check("nodes.cloud_provider", name).warning(problem))
 }
 
-fn identity(Verdict { node, presence, .. }: &Verdict, config: &Config) -> Option<Finding> {
+fn identity(
+    Verdict { node, presence, .. }: &Verdict,
+    config: &Config,
+    report: &Report,
+) -> Option<Finding> {
     let Presence::Unknown(reason) = presence else {
         return None;
     };
@@ -101,9 +108,10 @@ fn identity(Verdict { node, presence, .. }: &Verdict, config: &Config) -> Option
         ),
         _ => notice::explain(node, reason, config),
     };
-    let problem = problem
-        .within(name)
-        .or_fix(format!("run: proxmox-ccm status {name}"));
+    let problem = problem.within(name).or_fix(format!(
+        "run: {}",
+        report.instance.command(&format!("status {name}"))
+    ));
     Some(Check(check, name).problem(level, problem))
 }
 

@@ -10,6 +10,7 @@ use crate::cli::Output;
 use crate::commands::output;
 use crate::commands::progress::Progress;
 use crate::commands::terminal::{Colour, Style};
+use crate::instance::Instance;
 use crate::model::Problem;
 use crate::model::text::count;
 
@@ -77,14 +78,16 @@ impl Check<'_> {
 pub struct Report {
     output: Output,
     style: Style,
+    pub instance: Instance,
     pub progress: Progress,
     findings: RefCell<Vec<Finding>>,
 }
 
 impl Report {
-    pub fn new(output: Output) -> Self {
+    pub fn new(instance: &Instance, output: Output) -> Self {
         Self {
             output,
+            instance: instance.clone(),
             style: Style::of_stdout(),
             progress: Progress::default(),
             findings: RefCell::default(),

@@ -4,8 +4,7 @@ use futures_util::future::join_all;
 
 use super::kubernetes::failed;
 use super::report::{Check, Level, Report};
-use crate::commands::layout::lease_flags;
-use crate::commands::rights::{self, GRANT};
+use crate::commands::rights;
 use crate::config::{Config, Election};
 use crate::kubernetes::Api;
 use crate::model::Problem;
@@ -33,10 +32,10 @@ pub async fn check(api: &Api, config: &Config, election: &Election, report: &Rep
             Some(loss) => (Level::Warning, format!(", so {loss}")),
             None => (Level::Failure, String::new()),
         };
-        let flags = lease_flags(election);
+        let grant = report.instance.grant();
         let problem = Problem::new(
             format!("the kubeconfig's user may not {rule}{loss}"),
-            format!("run `{GRANT}{flags}`. If that finds a conflict, add --force"),
+            format!("run `{grant}`. If that finds a conflict, add --force"),
         );
         report.add(Check("kubernetes.rights", &rule).problem(level, problem));
     }

@@ -13,7 +13,6 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::host::{self, Found};
-use super::in_use::InUse;
 use super::output;
 use super::refusal::Refusal;
 use crate::cli::{DrainArgs, Options, Output, UndrainArgs};
@@ -48,7 +47,7 @@ async fn start(
     report: &mut Value,
 ) -> Result<(Config, Found, Api), Refusal> {
     let config = options.load_config().map_err(Refusal::Mistake)?.config;
-    InUse::new(options).announce(false);
+    options.warn_of_other_files();
     let host = host::find(&config, host).await?;
     (report["region"], report["host"]) = (json!(host.region), json!(*host.name));
     Ok((config, host, options.find_kubeconfig().connect().await?))

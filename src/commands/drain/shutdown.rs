@@ -2,7 +2,6 @@
 //!
 //! The host waits for this, so every path ends in time, drained or not.
 
-use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -15,7 +14,7 @@ use super::evacuation::Evacuation;
 use super::requests::{self, PATIENCE};
 use super::residents;
 use super::voice::Voice;
-use crate::cli::{self, Options};
+use crate::cli::Options;
 use crate::commands::host::{self, Found};
 use crate::commands::refusal::Refusal;
 use crate::commands::systemctl;
@@ -23,7 +22,6 @@ use crate::config::Config;
 use crate::daemon::logging;
 use crate::kubernetes::{Api, ApiError};
 use crate::model::{Cause, EventReason, HostState, Listing, Notice, Problem};
-use crate::service::{DEFAULT_CONFIG, FOLDER};
 
 const NOTHING_BUT_REFUSALS: Duration = Duration::from_secs(60);
 /// For finding the Nodes: room for one URL that hangs, and one host.
@@ -33,10 +31,8 @@ const BETWEEN_PROBES: Duration = Duration::from_secs(1);
 /// It ends with 0 whatever becomes of the drain: the journal has the outcome.
 pub async fn run(typed: &Options) -> ExitCode {
     logging::init(typed.verbosity);
-    let instances = match typed.cloud_config == Path::new(DEFAULT_CONFIG) && !typed.dry_run {
-        true => instances(),
-        false => vec![Ok(typed.clone())],
-    };
+    let mut instances = typed.on_this_machine().covered;
+    instances.retain(|it| it.as_ref().map_or(true, |it| it.cloud_config.exists()));
     if instances.is_empty() {
         return ExitCode::SUCCESS;
     }
@@ -56,23 +52,8 @@ pub async fn run(typed: &Options) -> ExitCode {
     ExitCode::SUCCESS
 }
 
-/// Each one on this machine that has a config, with the flags that systemd gives it.
-fn instances() -> Vec<Result<Options, String>> {
-    let folders = std::fs::read_dir(FOLDER).into_iter().flatten().flatten();
-    let folders = folders.filter(|folder| folder.path().join("config.yaml").exists());
-    let names = folders.map(|folder| Some(folder.file_name().to_string_lossy().into_owned()));
-    let of = |name: Option<String>| match cli::options_of_service(name.as_deref()) {
-        Some(options) => options.cloud_config.exists().then_some(Ok(options)),
-        None => Some(Err(format!(
-            "the service has a bad flag; `proxmox-ccm check --instance {}` names it",
-            name.as_deref().unwrap_or(".")
-        ))),
-    };
-    names.chain([None]).filter_map(of).collect()
-}
-
 async fn serve(options: Options) {
-    let voice = Voice::Unit(options.instance.clone());
+    let voice = Voice::Unit(options.instance.name().map(String::from));
     let outcome = match load(&options).await {
         Ok(config) if config.drain.is_none_or(|drain| !drain.on_shutdown) => return,
         Ok(config) => drain(&options, &config, &voice).await,

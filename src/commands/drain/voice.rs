@@ -3,7 +3,7 @@
 use sd_notify::NotifyState;
 use tracing::{info, warn};
 
-use crate::cli::{MAIN_INSTANCE, Output};
+use crate::cli::Output;
 use crate::commands::output;
 use crate::model::Problem;
 use crate::model::text::escape;
@@ -28,7 +28,7 @@ impl Voice {
             Self::Command(Output::Text) => output::print(&escape(text)),
             Self::Command(Output::Json) => {}
             Self::Unit(instance) => {
-                let name = instance.as_deref().filter(|name| *name != MAIN_INSTANCE);
+                let name = instance.as_deref();
                 let prefix = name.map(|name| format!("instance {name}: "));
                 let text = String::from_iter(prefix) + &Problem::advice_for(name, text);
                 match is_warning {

@@ -5,8 +5,8 @@ use serde::Serialize;
 
 use crate::commands::verdicts::Verdict;
 use crate::config::Config;
+use crate::model::Cause;
 use crate::model::text::quoted;
-use crate::model::{Cause, Problem};
 use crate::plan::cordon;
 
 #[derive(Serialize)]
@@ -26,10 +26,10 @@ impl DrainEntry {
             _ if !drain.ours => "; the cordon is somebody else's, and stays".into(),
             (false, _) => String::new(),
             (true, false) => "; that is over, and the cordon goes once the Node is Ready".into(),
-            (true, true) => Problem::advice(format!(
+            (true, true) => format!(
                 "; that is over, and if the cordon stays, run: proxmox-ccm undrain {}",
                 quoted(&format!("{}/{}", drain.region, drain.host))
-            )),
+            ),
         };
         let since = Timestamp::from_second(drain.since).unwrap_or_default();
         Some(Self {

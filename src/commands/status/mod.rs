@@ -10,7 +10,6 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::in_use::InUse;
 use super::leader::Leader;
 use super::output;
 use super::progress::Progress;
@@ -23,7 +22,16 @@ use crate::model::{NodeView, Nodes, Problem};
 use entry::Entry;
 
 pub async fn run(options: &Options, node: Option<&str>, format: Output) -> ExitCode {
-    let (style, in_use) = (Style::of_stdout(), InUse::new(options));
+    let style = Style::of_stdout();
+    let (config, kubeconfig) = (
+        options.cloud_config.display(),
+        options.find_kubeconfig().name(),
+    );
+    let warnings = options.difference_from_service().map(|it| it.to_string());
+    let mut report = json!({
+        "files": {"config": config.to_string(), "kubeconfig": kubeconfig},
+        "warnings": warnings.as_slice(),
+    });
     let (is_text, mut shown) = (format == Output::Text, 0);
     let show_early = |entries: &[Entry]| {
         if is_text && !entries.is_empty() {
@@ -33,22 +41,27 @@ pub async fn run(options: &Options, node: Option<&str>, format: Output) -> ExitC
     };
     let status = gather(options, node, show_early).await;
     if is_text {
-        in_use.announce(status.is_ok());
+        // An error names its own file.
+        if status.is_ok() {
+            output::complain(format!("read {config} and {kubeconfig}"));
+        }
+        options.warn_of_other_files();
     }
     let (mut entries, leader) = match status {
         Ok(status) => status,
-        Err(refusal) => return refusal.exit(format, in_use.added_to(json!({}))),
+        Err(refusal) => return refusal.exit(format, report),
     };
     match (entries.as_slice(), node) {
         _ if !is_text => {
             entries.sort_by(|a, b| a.name.cmp(&b.name));
-            output::json(in_use.added_to(json!({"leader": leader, "nodes": entries})));
+            (report["leader"], report["nodes"]) = (json!(leader), json!(entries));
+            output::json(report);
         }
         ([], _) => output::complain("the cluster has no Nodes"),
         ([entry], Some(_)) => output::print(&text::story(entry, &leader, style)),
         (all, _) => {
             output::print(&text::table(&all[shown..], style));
-            output::print(&text::footer(all, &leader, style));
+            output::print(&text::footer(all, &leader, &options.instance, style));
         }
     }
     ExitCode::SUCCESS
@@ -68,7 +81,7 @@ async fn gather(
     progress.clear();
     let nodes = nodes?;
     if let Some(name) = name.filter(|name| !nodes.contains_key(name)) {
-        return Err(no_such_node(name, &nodes).into());
+        return Err(no_such_node(name, &nodes, options).into());
     }
 
     let is_named = |node: &NodeView| name.is_none_or(|name| *node.name == *name);
@@ -114,10 +127,10 @@ async fn gather(
     Ok((entries, leader))
 }
 
-fn no_such_node(name: &str, nodes: &Nodes) -> Problem {
+fn no_such_node(name: &str, nodes: &Nodes, options: &Options) -> Problem {
     let fix = match spelling::nearest(name, nodes.keys().map(|name| &**name)) {
         Some(nearest) => format!("did you mean {nearest}?"),
-        None => "`proxmox-ccm status` lists them".into(),
+        None => format!("`{}` lists them", options.instance.command("status")),
     };
     Problem::new(format!("there is no Node {name}"), fix)
 }

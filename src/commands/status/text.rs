@@ -5,12 +5,12 @@ use std::fmt::Display;
 use super::entry::Entry;
 use super::rules::{RuleEntry, RuleResult};
 use crate::commands::leader::Leader;
-use crate::commands::terminal::{Colour, Style, WIDTH};
-use crate::model::Problem;
+use crate::commands::terminal::{self, Colour, Style, WIDTH};
+use crate::instance::Instance;
 use crate::model::text::escape;
 use crate::plan::State;
 
-const HEADINGS: [&str; 6] = ["NODE", "READY", "REGION", "VMID", "HOST", "VM"];
+const HEADINGS: [&str; 7] = ["NODE", "READY", "REGION", "VMID", "HOST", "VM", ""];
 /// With less room than this, the last column goes on a line of its own.
 const NARROWEST: usize = 20;
 /// Where the values of a story start.
@@ -33,44 +33,37 @@ fn summary(entry: &Entry, indent: usize, style: Style) -> String {
 
 pub fn table(entries: &[Entry], style: Style) -> String {
     let cells = |entry: &Entry| {
-        let cells = [
-            &entry.name,
-            entry.ready,
-            &or_dash(&entry.region),
-            &or_dash(&entry.vmid),
-            &or_dash(&entry.host),
-            entry.guest_state,
-        ];
-        cells.map(escape)
+        [
+            entry.name.clone(),
+            entry.ready.into(),
+            or_dash(&entry.region),
+            or_dash(&entry.vmid),
+            or_dash(&entry.host),
+            entry.guest_state.into(),
+            String::new(),
+        ]
     };
-    let headings = HEADINGS.map(String::from);
-    let rows: Vec<_> = entries.iter().map(cells).collect();
-    let mut widths = [0; HEADINGS.len()];
-    for cells in rows.iter().chain([&headings]) {
-        for (width, cell) in widths.iter_mut().zip(cells) {
-            *width = (cell.chars().count() + 2).max(*width);
-        }
-    }
-    let indent: usize = widths.iter().sum();
+    let rows = [HEADINGS.map(String::from)]
+        .into_iter()
+        .chain(entries.iter().map(cells));
+    // The last column is left empty, and added below: it has colour, and it is wrapped.
+    let columns = terminal::table(rows);
+    let indent = columns.find('\n').unwrap_or(columns.len());
+    let line = |start: &str, last: &dyn Fn(usize) -> String| match style.is_terminal()
+        && indent + NARROWEST > WIDTH
+    {
+        true => format!("{}\n  {}", start.trim_end(), last(2)),
+        false => format!("{start}{}", last(indent)),
+    };
     if style.is_terminal() && indent > WIDTH {
         return Vec::from_iter(entries.iter().map(|entry| block(entry, style))).join("\n");
     }
-    let words = entries.iter().flat_map(|entry| entry.summary.split(' '));
-    let longest_word = words.map(str::len).fold(NARROWEST, usize::max);
-    let line = |cells: &[String; 6], last: &dyn Fn(usize) -> String| {
-        // Not `{:width$}`, which panics on a width above 65,535.
-        let pad = |(cell, width): (&String, usize)| {
-            cell.clone() + &" ".repeat(width - cell.chars().count())
-        };
-        let start: String = cells.iter().zip(widths).map(pad).collect();
-        match !style.is_terminal() || indent + longest_word <= WIDTH {
-            true => start + &last(indent),
-            false => format!("{}\n  {}", start.trim_end(), last(2)),
-        }
-    };
-    let mut lines = vec![line(&headings, &|_| "CONTROLLER".into())];
-    let row = |(cells, entry)| line(cells, &|indent| summary(entry, indent, style));
-    lines.extend(rows.iter().zip(entries).map(row));
+    let mut starts = columns.lines();
+    let mut lines = vec![line(starts.next().unwrap_or_default(), &|_| {
+        "CONTROLLER".into()
+    })];
+    let row = |(start, entry)| line(start, &|indent| summary(entry, indent, style));
+    lines.extend(starts.zip(entries).map(row));
     lines.join("\n")
 }
 
@@ -88,16 +81,13 @@ fn block(entry: &Entry, style: Style) -> String {
     format!("{}\n  {facts}\n  {summary}", escape(&entry.name))
 }
 
-pub fn footer(entries: &[Entry], leader: &Leader, style: Style) -> String {
+pub fn footer(entries: &[Entry], leader: &Leader, instance: &Instance, style: Style) -> String {
     let leader = format!("Leader: {}", leader.problem());
     let mut lines = vec![format!("\n{}", style.paragraph(0, &leader))];
     let is_odd = |entry: &&Entry| !matches!(entry.state, State::Ok | State::Unmanaged);
     if let Some(odd) = entries.iter().find(is_odd).filter(|_| style.is_terminal()) {
-        let hint = format!(
-            "For the whole reasoning, run: proxmox-ccm status {}",
-            odd.name
-        );
-        lines.push(style.paragraph(0, &Problem::advice(hint)));
+        let command = instance.command(&format!("status {}", odd.name));
+        lines.push(style.paragraph(0, &format!("For the whole reasoning, run: {command}")));
     }
     lines.join("\n")
 }

@@ -25,6 +25,10 @@ clusters:
     token_secret: 0b5e7c1a-93d4-4f6e-8a21-5c7d9e0f1a2b
 ";
 
+fn load(path: &Path) -> Result<Loaded, Problem> {
+    super::load(path, &Instance::default())
+}
+
 /// A directory with the files `token` and `ca.pem`.
 struct Home(TempDir);
 

@@ -52,9 +52,8 @@ fn remedies_under_an_instance_name_it() {
         let outcome = launch.run(arguments);
         let said = outcome.stdout + &outcome.stderr;
         assert!(
-            said.contains("`proxmox-ccm --instance absent setup proxmox`"),
+            said.contains("`proxmox-ccm setup proxmox --instance absent`"),
             "{said}"
         );
-        assert!(!said.contains("proxmox-ccm setup"), "{said}");
     }
 }

@@ -14,10 +14,10 @@ use serde_json::json;
 use super::plan::{self, Procedure, Step, StepKind};
 use super::{Fallible, files};
 use crate::cli::{Options, Output, SetupKubernetesArgs};
-use crate::commands::layout::{Layout, lease_flags};
 use crate::commands::output::complain;
 use crate::commands::{output, rights};
 use crate::config::Config;
+use crate::instance::Instance;
 use crate::model::Problem;
 use admin::Admin;
 use object::Object;
@@ -28,16 +28,16 @@ pub async fn kubernetes(options: Options, args: SetupKubernetesArgs) -> ExitCode
 }
 
 fn run(options: &Options, args: &SetupKubernetesArgs) -> ExitCode {
-    let (layout, lease_flags) = (Layout::new(options), lease_flags(&options.election));
+    let instance = &options.instance;
     let roles = rights::roles(&config(options), &options.election);
     let manifest = manifest::text(roles.iter().filter(|role| role.is_wanted || args.remove));
     let path = args.admin_kubeconfig.as_deref();
     let path = path.filter(|path| !path.as_os_str().is_empty());
     if path.is_none() && !args.apply && !args.remove {
-        let next = layout.command("setup kubernetes --admin-kubeconfig FILE --apply");
+        let next = instance.grant();
         return print_manifest(&manifest, &next, args.output);
     }
-    let Some(path) = path.filter(|path| !is_same_file(path, &layout.kubeconfig)) else {
+    let Some(path) = path.filter(|path| !is_same_file(path, &instance.kubeconfig)) else {
         complain(
             "this needs --admin-kubeconfig FILE, which must not be the controller's own \
              kubeconfig (--kubeconfig)",
@@ -48,20 +48,20 @@ fn run(options: &Options, args: &SetupKubernetesArgs) -> ExitCode {
     let plan = admin.as_ref().map_err(Problem::clone).and_then(|admin| {
         let objects = Object::all(&manifest)?;
         if args.remove {
-            return removal(admin, objects, &layout);
+            return removal(admin, objects, instance);
         }
         // A forgotten --instance would point the main service at that instance's cluster.
         if options.kubeconfig.is_none()
-            && let Some(name) = kubeconfig::instance_for(&admin.server(), &layout.kubeconfig)
+            && let Some(name) = kubeconfig::instance_for(&admin.server(), &instance.kubeconfig)
         {
             let what = format!("{} is the cluster of the instance {name}", admin.server());
             return Err(Problem::new(what, format!("add --instance {name}")));
         }
-        let mut plan = installation(admin, objects, &layout, args)?;
-        if !lease_flags.is_empty() && options.instance.is_none() {
-            let warning =
-                format!("add these flags to ARGS in /etc/default/proxmox-ccm:{lease_flags}");
-            plan.warnings.push(Problem::advice(warning));
+        let mut plan = installation(admin, objects, instance, args)?;
+        if !instance.lease_flags.is_empty() {
+            let (file, flags) = (instance.flags_file(), &instance.lease_flags);
+            let warning = format!("add these flags to ARGS in {}:{flags}", file.display());
+            plan.warnings.push(warning);
         }
         let manifest = Some(manifest);
         Ok(Procedure { manifest, ..plan })
@@ -108,7 +108,7 @@ fn secret(objects: &[Object]) -> Fallible<Object> {
 fn installation<'a>(
     admin: &'a Admin,
     objects: Vec<Object>,
-    layout: &Layout,
+    instance: &Instance,
     args: &SetupKubernetesArgs,
 ) -> Fallible<Procedure<'a>> {
     admin.refuse_known_proxy()?;
@@ -129,7 +129,7 @@ fn installation<'a>(
             }));
     }
 
-    let path = &layout.kubeconfig;
+    let path = &instance.kubeconfig;
     let found = files::read(path)?.filter(|text| !text.trim().is_empty());
     let server = admin.server();
     let moves = (found.as_ref()).is_some_and(|it| kubeconfig::names_another(&server, it));
@@ -174,16 +174,20 @@ fn installation<'a>(
                 .into(),
         );
     }
-    plan.next = if layout.config.exists() {
-        layout.check_and_start()
+    plan.next = if instance.config.exists() {
+        instance.check_and_start()
     } else {
-        layout.command("setup proxmox --apply")
+        instance.command("setup proxmox --apply")
     };
     Ok(plan)
 }
 
-fn removal<'a>(admin: &'a Admin, objects: Vec<Object>, layout: &Layout) -> Fallible<Procedure<'a>> {
-    let (mut plan, path) = (Procedure::default(), &layout.kubeconfig);
+fn removal<'a>(
+    admin: &'a Admin,
+    objects: Vec<Object>,
+    instance: &Instance,
+) -> Fallible<Procedure<'a>> {
+    let (mut plan, path) = (Procedure::default(), &instance.kubeconfig);
     // First, while the Secret can still show that the file is this cluster's.
     match (files::read(path)?, admin.credentials(&secret(&objects)?)?) {
         (None, _) => {}
@@ -202,6 +206,6 @@ fn removal<'a>(admin: &'a Admin, objects: Vec<Object>, layout: &Layout) -> Falli
             plan.steps.push(Step::new(StepKind::Remove, what, delete));
         }
     }
-    plan.next = layout.stop().unwrap_or_default();
+    plan.next = instance.stop().unwrap_or_default();
     Ok(plan)
 }

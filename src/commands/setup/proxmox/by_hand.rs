@@ -12,13 +12,13 @@ use crate::cli::{Output, SetupProxmoxArgs};
 use crate::commands::output;
 
 pub fn instruct(site: &Site, args: &SetupProxmoxArgs) -> ExitCode {
-    let (layout, series) = (site.layout, &site.series);
+    let (instance, series) = (site.instance, &site.series);
     let old = site
         .named_token()
         .map_or_else(|| series.id(1), String::from);
     let (file, ca) = (site.token_file(), site.ca_file());
     let (mut warnings, mut config) = (Vec::new(), None);
-    let mut next = Some(super::next(layout));
+    let mut next = Some(super::next(instance));
     let lines = |tools: &[Tool]| tools.iter().map(Tool::to_string).collect::<Vec<_>>();
 
     let (commands, then) = if args.remove {
@@ -32,7 +32,7 @@ pub fn instruct(site: &Site, args: &SetupProxmoxArgs) -> ExitCode {
              set token_id to {new} in {},\n\
              and reload the controller. Last, on that host:\n\n{}\n",
             file.display(),
-            layout.config.display(),
+            instance.config.display(),
             lines(&access::usual_revocation(&old)).join("\n")
         );
         (lines(&[access::add_token(&new), access::grant(&new)]), then)
@@ -55,8 +55,8 @@ pub fn instruct(site: &Site, args: &SetupProxmoxArgs) -> ExitCode {
              and write {}, with your cluster's name and hosts:\n\n{}",
             file.display(),
             ca.display(),
-            layout.config.display(),
-            config.insert(config::new(&site.region, &keys)),
+            instance.config.display(),
+            config.insert(config::new(site.instance, &site.region, &keys)),
         );
         let tools = [
             access::add_role(&privileges),

@@ -5,12 +5,10 @@ use std::path::Path;
 use serde_yaml::{Mapping, Value};
 
 use crate::commands::setup::{Fallible, scalar};
+use crate::instance::Instance;
 use crate::model::Problem;
 
-const OPTIONAL: &str = "
-# To turn one of these on, remove the '#' of its lines. Then grant its rights, and reload:
-# $ proxmox-ccm setup kubernetes --admin-kubeconfig FILE --apply
-# $ systemctl reload proxmox-ccm
+const OPTIONAL: &str = "\
 # /usr/share/proxmox-ccm/config.example.yaml has the other settings.
 
 # Drain a host's Nodes before it shuts down, or when it goes into HA maintenance.
@@ -72,17 +70,22 @@ impl Keys {
     }
 }
 
-pub fn new(region: &str, keys: &Keys) -> String {
+pub fn new(instance: &Instance, region: &str, keys: &Keys) -> String {
     format!(
         "\
 clusters:
   # The region becomes part of each Node's providerID, which can never change.
   - region: {}
 {}
-{}",
+
+# To turn one of these on, remove the '#' of its lines. Then grant its rights, and reload:
+# $ {}
+# $ {}
+{OPTIONAL}",
         scalar(region),
         keys.lines("    ").join("\n"),
-        Problem::advice(OPTIONAL)
+        instance.grant(),
+        instance.reload()
     )
 }
 
@@ -101,7 +104,7 @@ impl Existing {
         region: &str,
         is_our_token: impl Fn(&str) -> bool,
     ) -> Fallible<Option<Self>> {
-        let by_hand = "edit it by hand (`proxmox-ccm check --offline` finds mistakes), or move it away \
+        let by_hand = "edit it by hand, or move it away \
                        and run this again with --region and the region that it names";
         let document: Value = serde_yaml::from_str(text)
             .map_err(|_| Problem::new("it is not one valid YAML document", by_hand))?;

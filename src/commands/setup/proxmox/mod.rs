@@ -14,8 +14,8 @@ use std::process::ExitCode;
 use super::plan::{self, Procedure, Step, StepKind};
 use super::{Fallible, files};
 use crate::cli::{Options, SetupProxmoxArgs};
-use crate::commands::layout::Layout;
 use crate::config::{CREDENTIAL_KEYS, HOST_KEYS};
+use crate::instance::Instance;
 use crate::model::Problem;
 use crate::service;
 use access::Access;
@@ -25,10 +25,10 @@ use site::Site;
 use token::Token;
 
 pub fn proxmox(options: &Options, args: &SetupProxmoxArgs) -> ExitCode {
-    let (layout, region) = (Layout::new(options), args.region.as_ref());
+    let (instance, region) = (&options.instance, args.region.as_ref());
     let plan = if pve::is_installed() {
         Members::read().and_then(|members| {
-            let site = Site::read(&layout, members.this_host(), region, &members.name)?;
+            let site = Site::read(instance, members.this_host(), region, &members.name)?;
             if args.remove {
                 removal(&site)
             } else {
@@ -36,7 +36,7 @@ pub fn proxmox(options: &Options, args: &SetupProxmoxArgs) -> ExitCode {
             }
         })
     } else {
-        match Site::read(&layout, &service::hostname(), region, "cluster-1") {
+        match Site::read(instance, &service::hostname(), region, "cluster-1") {
             Ok(site) => return by_hand::instruct(&site, args),
             Err(problem) => Err(problem),
         }
@@ -51,7 +51,7 @@ fn installation(
 ) -> Fallible<Procedure<'static>> {
     let access = Access::read()?;
     let mut plan = Procedure {
-        next: next(site.layout),
+        next: next(site.instance),
         ..Procedure::default()
     };
     plan.steps = access.shared_steps(args.guest_addresses, &mut plan.warnings)?;
@@ -129,12 +129,12 @@ fn config_step(
     only_token: bool,
     args: &SetupProxmoxArgs,
 ) -> Fallible<Step<'static>> {
-    let path = &site.layout.config;
+    let path = &site.instance.config;
     let step = |action, text: String| Step::write(action, path, move || Ok(text.clone()));
     let existing = match &site.config {
         Ok(Some(existing)) => existing,
         Ok(None) => {
-            let text = config::new(&site.region, keys);
+            let text = config::new(site.instance, &site.region, keys);
             let action = site
                 .text
                 .as_ref()
@@ -185,7 +185,7 @@ fn retire(plan: &mut Procedure, site: &Site, access: &Access, token: &Token) {
     if token.action == StepKind::Update {
         plan.warnings.extend(staying(site, access));
     }
-    let unit = site.layout.unit();
+    let unit = site.instance.unit();
     if let Some(unit) = unit.as_ref().filter(|unit| pve::is_running(unit))
         && (is_new || !token.replaces.is_empty())
     {
@@ -195,7 +195,7 @@ fn retire(plan: &mut Procedure, site: &Site, access: &Access, token: &Token) {
     if unit.is_none() && is_new && !token.replaces.is_empty() {
         plan.next = format!(
             "reload the controller that reads these files, then remove the old token: {}",
-            site.layout.command("setup proxmox --apply")
+            site.instance.command("setup proxmox --apply")
         );
     } else {
         let removal = |id: &String| token::removal_step(access, id);
@@ -216,7 +216,7 @@ fn removal(site: &Site) -> Fallible<Procedure<'static>> {
         let files = files.iter().filter(|file| file.exists());
         plan.steps.extend(files.map(|file| Step::remove_file(file)));
     }
-    plan.next = site.layout.stop().unwrap_or_default();
+    plan.next = site.instance.stop().unwrap_or_default();
     Ok(plan)
 }
 
@@ -236,9 +236,9 @@ fn not_ours(access: &Access, id: &str) -> String {
     )
 }
 
-fn next(layout: &Layout) -> String {
-    if layout.kubeconfig.exists() {
-        return layout.check_and_start();
+fn next(instance: &Instance) -> String {
+    if instance.kubeconfig.exists() {
+        return instance.check_and_start();
     }
-    layout.command("setup kubernetes --admin-kubeconfig FILE --apply")
+    instance.grant()
 }

@@ -85,7 +85,7 @@ impl Tool {
         let said = String::from_utf8_lossy(&output.stderr);
         let said: Vec<_> = said.split_whitespace().take(60).collect();
         let fix = match self.program {
-            "systemctl" => "`proxmox-ccm check --offline` says why. Mend that, and run this again",
+            "systemctl" => "the service's log says why. Mend that, and run this again",
             _ => "run this again as root, on a host that has quorum",
         };
         let what = format!("`{self}` failed ({})", said.join(" "));

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use super::access::USER;
 use super::config::Existing;
-use super::series::Series;
-use crate::commands::layout::Layout;
+use super::series::{Series, unusual_name};
 use crate::commands::setup::{Fallible, files};
+use crate::instance::Instance;
 use crate::model::{Problem, Region};
 
 pub struct Site<'a> {
-    pub layout: &'a Layout,
+    pub instance: &'a Instance,
     pub series: Series,
     pub region: String,
     /// The config as it is.
@@ -22,17 +22,17 @@ pub struct Site<'a> {
 impl<'a> Site<'a> {
     /// The region is the config's, else the one that is `given`, else `default`.
     pub fn read(
-        layout: &'a Layout,
+        instance: &'a Instance,
         host: &str,
         given: Option<&Region>,
         default: &str,
     ) -> Fallible<Self> {
-        let series = Series::new(host, layout);
-        let text = files::read(&layout.config)?;
+        let series = Series::new(host, instance);
+        let text = files::read(&instance.config)?;
         let wanted = given.map_or(default, Region::as_str);
         let is_ours = |id: &str| series.number(id).is_some();
         let config = Existing::read(text.as_deref().unwrap_or_default(), wanted, is_ours);
-        let path = layout.config.display();
+        let path = instance.config.display();
         let config = config.map_err(|problem| problem.within(format!("cannot update {path}")));
         let region = match &config {
             Ok(Some(existing)) => existing.region.clone(),
@@ -49,7 +49,7 @@ impl<'a> Site<'a> {
             return Err(Problem::new(what, "choose one with --region"));
         }
         Ok(Self {
-            layout,
+            instance,
             series,
             region,
             text,
@@ -85,15 +85,15 @@ impl<'a> Site<'a> {
             let config = Existing::read(&text, &self.region, |other| other == id);
             matches!(config, Ok(Some(config)) if config.get("token_id") == Some(id))
         };
-        let mut earlier = files::earlier_texts(&self.layout.config);
+        let mut earlier = files::earlier_texts(&self.instance.config);
         self.series.number(id).is_some() && (self.token_id() == Some(id) || earlier.any(names_it))
     }
 
     pub fn token_file(&self) -> PathBuf {
         let config = self.named_token().and(self.existing());
         match config.and_then(|config| config.get("token_secret_file")) {
-            Some(named) => self.layout.beside_config(named),
-            None => match self.layout.unusual_name() {
+            Some(named) => self.instance.config.with_file_name(named),
+            None => match unusual_name(self.instance) {
                 Some(config) => self.file(&format!("{config}.token")),
                 None => self.file("token"),
             },
@@ -116,9 +116,10 @@ impl<'a> Site<'a> {
             .is_some_and(|config| config.is_anothers(name))
         {
             return self
-                .layout
-                .beside_config(&format!("{}-{name}", self.region));
+                .instance
+                .config
+                .with_file_name(format!("{}-{name}", self.region));
         }
-        self.layout.beside_config(name)
+        self.instance.config.with_file_name(name)
     }
 }

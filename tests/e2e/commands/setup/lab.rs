@@ -164,7 +164,8 @@ impl Host {
 
     /// What the controller makes of the files.
     pub fn cluster(&self) -> config::Cluster {
-        let mut loaded = config::load(Path::new(&self.path("config.yaml"))).unwrap();
+        let mut loaded =
+            config::load(Path::new(&self.path("config.yaml")), &Default::default()).unwrap();
         assert_eq!(loaded.warnings, []);
         loaded.config.clusters.remove(0)
     }

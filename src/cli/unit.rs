@@ -3,33 +3,53 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use super::Options;
 use crate::config::text;
+use crate::instance::Instance;
 use crate::model::Problem;
 use crate::service::{DEFAULT_KUBECONFIG, FOLDER, SERVICE};
 
 /// Where each unit has its `ARGS`.
 pub const DEFAULTS: &str = "/etc/default";
 
-/// Stands for `proxmox-ccm.service` itself. No instance can be called so: its folder is the main one.
-pub const MAIN_INSTANCE: &str = Problem::MAIN_INSTANCE;
+/// What systemd starts `proxmox-ccm@NAME` with.
+pub fn options(name: &str) -> Result<Options, Problem> {
+    let invocation = super::invocation(&[format!("--instance={name}")], Path::new(DEFAULTS));
+    let fix = format!("mend that, or name another instance than {name} with --instance");
+    let (options, _) = invocation.map_err(|why| Problem::new(why, fix))?;
+    Ok(options)
+}
 
-/// The unit that `--instance NAME` means.
-pub fn unit_of(name: &str) -> String {
-    match name {
-        MAIN_INSTANCE => SERVICE.into(),
-        name => format!("{SERVICE}@{name}"),
-    }
+/// Each one on this machine that has a config, by name. The main one comes first.
+pub fn all() -> Vec<(String, Result<Options, Problem>)> {
+    let folders = std::fs::read_dir(FOLDER).into_iter().flatten().flatten();
+    let folders = folders.filter(|folder| folder.path().join("config.yaml").exists());
+    let mut names = Vec::from_iter(folders.filter_map(|it| it.file_name().into_string().ok()));
+    names.retain(|name| is_valid(name));
+    names.sort();
+    names.insert(0, Instance::MAIN.into());
+    let has_config = |options: &Options| options.cloud_config.exists();
+    let all = names.into_iter().map(|name| (name.clone(), options(&name)));
+    all.filter(|(_, options)| options.as_ref().map_or(true, has_config))
+        .collect()
+}
+
+/// The instance in whose folder this config lies, else the main one.
+pub fn of_folder(config: &Path) -> &str {
+    let folder = (config.parent()).filter(|folder| folder.parent() == Some(Path::new(FOLDER)));
+    let name = folder.and_then(|folder| folder.file_name()?.to_str());
+    name.unwrap_or(Instance::MAIN)
 }
 
 /// Where that unit has its `ARGS`.
 pub fn file(defaults: &Path, name: &str) -> PathBuf {
-    defaults.join(unit_of(name))
+    defaults.join(Instance::unit_of(name))
 }
 
 /// Those of `proxmox-ccm@NAME.service`.
 pub fn flags(defaults: &Path, name: &str) -> Result<Vec<String>, String> {
     let mut flags = match name {
-        MAIN_INSTANCE => vec![format!("--kubeconfig={DEFAULT_KUBECONFIG}")],
+        Instance::MAIN => vec![format!("--kubeconfig={DEFAULT_KUBECONFIG}")],
         name if is_valid(name) => vec![
             format!("--cloud-config={FOLDER}/{name}/config.yaml"),
             format!("--kubeconfig={FOLDER}/{name}/kubeconfig"),
