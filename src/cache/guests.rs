@@ -22,6 +22,8 @@ pub struct CachedGuest {
     /// From the last config that could be read.
     pub last_uuid: Option<Uuid>,
     pub config: Option<Reading<GuestConfig>>,
+    /// The last that could be read, while `config` is a failure.
+    pub(super) kept: Option<Box<GuestConfig>>,
     /// When the process that ran as the config was read is known to have still run. A VM's UUID
     /// cannot change until its process does.
     pub same_process_at: Option<Instant>,
@@ -42,6 +44,18 @@ impl GuestKey {
 }
 
 impl CachedGuest {
+    /// The last config that could be read. It may be that of an earlier guest with this VMID.
+    pub fn last_config(&self) -> Option<&GuestConfig> {
+        let read = self.config.as_ref()?.value.as_ref();
+        read.ok().or(self.kept.as_deref())
+    }
+
+    /// The same, if it was read since the row changed.
+    pub fn current_config(&self) -> Option<&GuestConfig> {
+        let reading = self.config.as_ref()?;
+        self.last_config().filter(|_| reading.asked >= self.changed)
+    }
+
     /// When its config was read, if its uptime can go on vouching for that.
     pub fn running_config_read(&self) -> Option<Instant> {
         let Reading { asked, value } = self.config.as_ref()?;
@@ -145,6 +159,7 @@ impl Guests {
                 listed_since: now,
                 uptime_moved: now,
                 last_uuid: None,
+                kept: None,
                 same_process_at: None,
                 config,
                 status,

@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use super::membership::Membership;
 use super::reading::Reading;
-use crate::model::{Failure, Host, Quorum, Url};
+use crate::model::{Failure, Host, Membership, QuorumFlag, Url};
 
 #[derive(Default)]
 pub struct Listings {
@@ -40,7 +39,9 @@ impl Listings {
         with_quorum: bool,
     ) -> Option<Result<&Membership, &Failure>> {
         let will_do = |last: &&Reading<Membership>| match &last.value {
-            Ok(it) => Some(last.asked) >= since && !(with_quorum && it.quorum == Quorum::NotAsked),
+            Ok(it) => {
+                Some(last.asked) >= since && !(with_quorum && it.flag == QuorumFlag::NotAsked)
+            }
             Err(_) => true,
         };
         let last = self

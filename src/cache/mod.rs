@@ -5,7 +5,6 @@
 
 mod guests;
 mod listings;
-mod membership;
 mod mute;
 mod offline;
 mod probe;
@@ -18,8 +17,8 @@ mod search;
 
 use std::time::{Duration, Instant};
 
+pub use crate::model::Membership;
 pub use guests::{CachedGuest, GuestKey};
-pub use membership::Membership;
 pub use offline::OfflineReply;
 pub use probe::{Occupant, ProbeResult, VmidProbe};
 pub use query::{Answer, Query};
@@ -86,6 +85,16 @@ impl Cache {
                 region.begin_poll(config.controllers.cloud_node, now);
             }
         }
+    }
+
+    /// Whether every guest's config has been read, or could not be, at most `max_age` ago. If not,
+    /// they are asked for.
+    pub fn read_all_configs(&mut self, max_age: Duration, now: Instant) -> bool {
+        let mut are_read = true;
+        for region in &mut self.regions {
+            are_read &= region.read_all_configs(max_age, now);
+        }
+        are_read
     }
 
     /// The next query that may be put now. Each must come back through [`Self::take_answer`].

@@ -1,7 +1,6 @@
 //! One reading of "who has this VMID now?", taken on a single connection.
 
-use super::membership::Membership;
-use crate::model::{GuestConfig, Kind, VmId};
+use crate::model::{GuestConfig, Kind, Membership, VmId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct VmidProbe {

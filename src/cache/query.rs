@@ -13,6 +13,7 @@ pub enum Query {
     RetryFailedUrl,
     Config(Place),
     Status(Place),
+    StatusAtEveryUrl(Place),
     Addresses(Place),
     Probe(VmidProbe),
 }

@@ -109,6 +109,7 @@ fn check_offline(Found { name, listing, .. }: &Found) -> Result<(), Problem> {
         ));
     }
     if listing
+        .membership
         .hosts
         .get(name)
         .is_some_and(|state| *state != HostState::Offline)

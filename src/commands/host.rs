@@ -88,7 +88,7 @@ async fn among(clusters: Vec<&Cluster>, name: &str) -> Result<Found, Refusal> {
                 false => problem,
             }
         })?;
-        let hosts = listing.members().into_iter().cloned();
+        let hosts = listing.membership.hosts.keys().cloned();
         let (named, rest): (Vec<_>, _) = hosts.partition(|host| host.eq_ignore_ascii_case(name));
         others.extend(rest);
         found.extend(named.into_iter().next().map(|name| Found {

@@ -1,7 +1,7 @@
 //! Puts the cache's queries to Proxmox. That blocks, so each runs on a thread of its own.
 
-use crate::cache::{Answer, Membership, Occupant, ProbeResult, Query, VmidProbe};
-use crate::model::{Connection, Failure, HostState, Listing, Proxmox};
+use crate::cache::{Answer, Occupant, ProbeResult, Query, VmidProbe};
+use crate::model::{Connection, Failure, Listing, Proxmox};
 
 /// Proxmox closes a connection after 100 requests.
 const MOST_REPEATS: usize = 32;
@@ -17,6 +17,9 @@ pub fn ask(query: &Query, proxmox: &dyn Proxmox) -> Answer {
         }
         Query::Config(place) => Answer::Config(place.clone(), proxmox.config(place)),
         Query::Status(place) => Answer::Status(place.clone(), proxmox.status(place)),
+        Query::StatusAtEveryUrl(place) => {
+            Answer::Status(place.clone(), proxmox.status_at_every_url(place))
+        }
         Query::Addresses(place) => Answer::Addresses(place.clone(), proxmox.addresses(place)),
         Query::Probe(probe) => Answer::Probe(*probe, run_probe(*probe, proxmox).map(Box::new)),
     }
@@ -25,7 +28,7 @@ pub fn ask(query: &Query, proxmox: &dyn Proxmox) -> Answer {
 /// All on one connection, so that a load balancer cannot mix hosts.
 fn run_probe(probe: VmidProbe, proxmox: &dyn Proxmox) -> Result<ProbeResult, Failure> {
     let (listing, mut connection) = proxmox.connect()?;
-    let membership = Membership::of(&listing);
+    let membership = listing.membership.clone();
     let mut result = ProbeResult {
         membership,
         witness: None,
@@ -59,14 +62,10 @@ fn ask_if_free(
 ) -> Result<Occupant, Failure> {
     // An HTTP load balancer spreads even one connection over the hosts. While one of them may
     // be cut off, ask often enough to go round them all.
-    let members = listing.members();
-    let whole = members
-        .iter()
-        .all(|host| listing.hosts.get(*host) == Some(&HostState::Online));
-    let repeats = if whole {
-        1
-    } else {
-        members.len().min(MOST_REPEATS)
+    let members = listing.membership.hosts.len();
+    let repeats = match listing.membership.online() == members {
+        true => 1,
+        false => members.min(MOST_REPEATS),
     };
     for _ in 0..repeats {
         if !connection.is_free(probe.vmid)? {

@@ -14,7 +14,7 @@ use super::ask::ask;
 use crate::backoff::Backoff;
 use crate::cache::{Answer, MOST_IN_FLIGHT, Query};
 use crate::config::{Cluster, Config, Trust};
-use crate::model::{Failure, HostAddresses, Listing, Proxmox, Quorum, Region};
+use crate::model::{Failure, HostAddresses, Listing, Proxmox, QuorumFlag, Region};
 use crate::monitor::{Monitor, RegionTrouble};
 use crate::proxmox::Client;
 use crate::sync::lock;
@@ -184,7 +184,7 @@ impl Regions {
                  deleted; bring the other hosts back, or list them in `urls` and reload the \
                  service. If `pvecm status` there shows quorum, give the token and its user \
                  Sys.Audit on /",
-                listing.url
+                listing.membership.url
             );
         }
     }
@@ -192,7 +192,7 @@ impl Regions {
     /// Few hosts may still have quorum, by a QDevice or by their votes, so Proxmox is asked.
     async fn has_quorum(&self, region: &Region, listing: &Listing) -> bool {
         let known = self.said(region, |said| said.quorum.take()).flatten();
-        if listing.has_quorum() || listing.quorum != Quorum::NotAsked {
+        if listing.has_quorum() || listing.membership.flag != QuorumFlag::NotAsked {
             return listing.has_quorum();
         }
         let word = match known.filter(|(_, asked)| asked.elapsed() < QUORUM_CHECK_INTERVAL) {

@@ -97,7 +97,7 @@ impl HostWatch {
     ) -> Result<Option<Fenced>, Halt> {
         check_eligible(lookup, guest).inspect_err(|_| self.restart())?;
         let fenced = match self.confirmed.as_ref() == Some(host) {
-            true if lookup.membership(&guest.0, true)?.has_quorum => None,
+            true if lookup.membership(&guest.0, true)?.has_quorum() => None,
             true => return Err(Obstacle::NoQuorum.into()),
             false => Some(Loss::prove(&mut self.loss, lookup, guest, host)?),
         };

@@ -31,14 +31,23 @@ pub struct Place {
 /// `/cluster/resources`, as one host sees it and as far as the token may.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Listing {
+    pub membership: Membership,
+    pub guests: Vec<Row>,
+}
+
+/// A listing without its guests: who answered, and which hosts it sees.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Membership {
     pub url: Url,
-    /// The hosts that have a row of their own.
+    /// Every member. One that only a guest's row names is offline.
     pub hosts: BTreeMap<Host, HostState>,
     /// The hosts in HA's maintenance mode, which one that is off stays in. Empty before Proxmox
     /// VE 8.3, and out of date while no HA manager runs.
     pub maintenance: BTreeSet<Host>,
-    pub guests: Vec<Row>,
+    pub flag: QuorumFlag,
     pub quorum: Quorum,
+    /// One host row: a standalone host, or a member that has lost its member list.
+    alone: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +60,7 @@ pub enum HostState {
 
 /// What was said of quorum on the connection that then gave the listing.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Quorum {
+pub enum QuorumFlag {
     NotAsked,
     /// The token lacks `Sys.Audit`.
     Unreadable,
@@ -61,39 +70,93 @@ pub enum Quorum {
     },
 }
 
+/// Whether the host that gave a listing has quorum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quorum {
+    /// More than half of the hosts are online, and its flag does not say otherwise.
+    Majority,
+    /// Only its flag says so: by a QDevice, by votes, or because an administrator has forced it.
+    FlagOnly,
+    None,
+}
+
 impl Listing {
-    /// Every host that a row names: a cut-off member may give a host row for itself alone.
-    pub fn members(&self) -> BTreeSet<&Host> {
-        let named = self.guests.iter().map(|row| &row.place.host);
-        let mut members = BTreeSet::new();
-        members.extend(self.hosts.keys().chain(named));
-        members
+    /// `hosts` are those that have a row of their own.
+    pub fn new(
+        url: Url,
+        mut hosts: BTreeMap<Host, HostState>,
+        maintenance: BTreeSet<Host>,
+        guests: Vec<Row>,
+        flag: QuorumFlag,
+    ) -> Self {
+        let alone = hosts.len() == 1;
+        for Row { place, .. } in &guests {
+            if !hosts.contains_key(&place.host) {
+                hosts.insert(place.host.clone(), HostState::Offline);
+            }
+        }
+        let mut membership = Membership {
+            url,
+            hosts,
+            maintenance,
+            flag,
+            quorum: Quorum::None,
+            alone,
+        };
+        membership.quorum = match &membership.flag {
+            // A reporter that is offline in the listing was not the host that gave the listing.
+            QuorumFlag::Reported { by, quorate } if !quorate || membership.is_offline(by) => {
+                Quorum::None
+            }
+            _ if membership.online() * 2 > membership.hosts.len() => Quorum::Majority,
+            QuorumFlag::Reported { .. } => Quorum::FlagOnly,
+            QuorumFlag::NotAsked | QuorumFlag::Unreadable => Quorum::None,
+        };
+        Self { membership, guests }
+    }
+
+    pub fn has_quorum(&self) -> bool {
+        self.membership.has_quorum()
+    }
+}
+
+impl Membership {
+    pub fn has_quorum(&self) -> bool {
+        self.quorum != Quorum::None
     }
 
     pub fn online(&self) -> usize {
-        self.hosts
-            .values()
-            .filter(|state| **state == HostState::Online)
-            .count()
+        let states = self.hosts.values();
+        states.filter(|state| **state == HostState::Online).count()
     }
 
-    /// The host's own word, else a majority of the hosts being online.
-    pub fn has_quorum(&self) -> bool {
-        match &self.quorum {
-            // A reporter that is offline in the listing was not the host that gave the listing.
-            Quorum::Reported { by, quorate } => {
-                *quorate
-                    && self
-                        .hosts
-                        .get(by)
-                        .is_some_and(|state| *state != HostState::Offline)
-            }
-            Quorum::NotAsked | Quorum::Unreadable => self.online() * 2 > self.members().len(),
+    pub fn is_offline(&self, host: &str) -> bool {
+        self.hosts
+            .get(host)
+            .is_none_or(|state| *state == HostState::Offline)
+    }
+
+    /// A member without its member list answers like a standalone host, but for the quorum flag.
+    pub fn may_be_cut_off(&self) -> bool {
+        self.alone && !matches!(self.flag, QuorumFlag::Reported { .. })
+    }
+
+    /// Whether this host speaks for the cluster about a guest that was last on `last_host`.
+    /// `seen` are the hosts of earlier listings.
+    pub fn is_quorate(&self, last_host: Option<&str>, seen: &BTreeSet<Host>) -> bool {
+        let left_behind = last_host.is_some_and(|host| self.is_offline(host));
+        let only_looks_alone =
+            self.alone && (left_behind || seen.iter().any(|host| self.is_offline(host)));
+        match self.quorum {
+            Quorum::None => false,
+            Quorum::Majority if !only_looks_alone => true,
+            // A minority whose flag was forced knows nothing of what happens on the other side.
+            _ => matches!(self.flag, QuorumFlag::Reported { .. }) && !left_behind,
         }
     }
 }
 
-/// A guest in the listing. `place`, `lock`, `tags` and `ha_managed` are current. The rest is
+/// A guest in the listing. `place`, `lock`, `tags` and HA's part are current. The rest is
 /// statistics, which lag, and may describe an earlier guest with the same VMID.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Row {
@@ -101,8 +164,10 @@ pub struct Row {
     pub lock: Option<Box<str>>,
     /// In lower case, sorted.
     pub tags: Box<[Box<str>]>,
-    /// HA may move or start it. HA's state itself is left out: it changes while the guest does not.
+    /// HA may move or start it. Its other states are left out: they change while the guest does not.
     pub ha_managed: bool,
+    /// HA is moving it to another host.
+    pub ha_migrating: bool,
     pub name: Option<Box<str>>,
     /// The status is exactly `running`.
     pub running: bool,
@@ -130,6 +195,10 @@ pub struct GuestConfig {
     pub macs: Box<[Mac]>,
     /// From cloud-init or a container's `ip=` and `ip6=`, in the order of the NICs.
     pub static_addresses: Box<[IpAddr]>,
+    /// Their `gw=` and `gw6=`.
+    pub gateways: Box<[IpAddr]>,
+    /// Its host starts it at boot.
+    pub onboot: bool,
 }
 
 /// `status/current`: the word of the guest's own host, now.
@@ -138,6 +207,22 @@ pub struct LiveStatus {
     /// A process exists, paused or not. False only when the host says `stopped`.
     pub running: bool,
     pub lock: Option<Box<str>>,
+}
+
+impl LiveStatus {
+    /// Of several answers about one guest, the one that shows the most life.
+    pub fn most_alive(
+        answers: impl IntoIterator<Item = Result<Self, Failure>>,
+    ) -> Option<Result<Self, Failure>> {
+        answers.into_iter().min_by_key(|answer| match answer {
+            Ok(status) if status.running => 0,
+            Ok(status) if status.lock.is_some() => 1,
+            Ok(_) => 2,
+            // An error may be that of a URL that never passed the question on.
+            Err(failure) if failure.kind == FailureKind::Unreachable => 3,
+            Err(_) => 4,
+        })
+    }
 }
 
 /// Why a request gave no answer. It is never evidence about a guest.
@@ -181,10 +266,13 @@ impl fmt::Display for Failure {
 
 /// One region's Proxmox. Every call blocks, has a deadline, and only reads.
 pub trait Proxmox {
-    /// From a URL with quorum, if there is one. With `ask_quorum` it is never `Quorum::NotAsked`.
+    /// From a URL with quorum, if there is one. With `ask_quorum` it is never `NotAsked`.
     fn listing(&self, ask_quorum: bool) -> Result<Listing, Failure>;
     fn config(&self, guest: &Place) -> Result<GuestConfig, Failure>;
     fn status(&self, guest: &Place) -> Result<LiveStatus, Failure>;
+    /// For a guest whose host is listed as offline, and may still answer at its own URL. Every URL
+    /// is asked at once, and [`LiveStatus::most_alive`] picks the answer.
+    fn status_at_every_url(&self, guest: &Place) -> Result<LiveStatus, Failure>;
     fn addresses(&self, guest: &Place) -> Result<Vec<GuestAddress>, Failure>;
     fn ha_groups(&self) -> Result<HaGroups, Failure>;
     fn manager_status(&self) -> Result<ManagerStatus, Failure>;

@@ -1,6 +1,6 @@
 //! One region's Proxmox: which of its URLs to ask.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -69,6 +69,11 @@ impl Client {
     /// Whether HA moves its guests off a host that shuts down. Needs `Sys.Audit`.
     pub fn migrates_on_shutdown(&self) -> Result<bool, Failure> {
         (self.current()?).get(&Request::options(), wire::migrates_on_shutdown)
+    }
+
+    /// The hosts that run a `stopall` task. Without `Sys.Audit` none shows.
+    pub fn stopping_hosts(&self) -> Result<BTreeSet<Host>, Failure> {
+        (self.current()?).get(&Request::tasks(), wire::stopping_hosts)
     }
 
     fn current(&self) -> Result<&Endpoint, Failure> {
@@ -177,7 +182,7 @@ impl Client {
 
     /// A member that has lost its member list looks like a standalone host.
     fn is_convincing(&self, listing: &Listing) -> bool {
-        self.endpoints.len() == 1 || (listing.has_quorum() && listing.members().len() > 1)
+        self.endpoints.len() == 1 || (listing.has_quorum() && listing.membership.hosts.len() > 1)
     }
 
     fn note(&self, index: usize, asked_quorum: bool, failure: Option<&Failure>) {
@@ -215,6 +220,16 @@ impl Proxmox for Client {
     fn status(&self, guest: &Place) -> Result<LiveStatus, Failure> {
         let parse = |body: &[u8]| wire::status(body, guest.vmid);
         self.ask_host(&guest.host, &Request::status(guest), parse)
+    }
+
+    fn status_at_every_url(&self, guest: &Place) -> Result<LiveStatus, Failure> {
+        let parse = |body: &[u8]| wire::status(body, guest.vmid);
+        let ask = |endpoint: &Endpoint| endpoint.get(&Request::status(guest), parse);
+        std::thread::scope(|scope| {
+            let asked = Vec::from_iter(self.endpoints.iter().map(|it| scope.spawn(|| ask(it))));
+            let answers = asked.into_iter().flat_map(|thread| thread.join());
+            LiveStatus::most_alive(answers).unwrap_or_else(|| Err(no_url()))
+        })
     }
 
     fn addresses(&self, guest: &Place) -> Result<Vec<GuestAddress>, Failure> {

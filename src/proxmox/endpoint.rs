@@ -12,7 +12,7 @@ use super::link::{HttpLink, HttpReply};
 use super::request::Request;
 use super::session::{Observer, Session};
 use super::wire::{self, Parsed, Privileges};
-use crate::model::{Failure, HaGroups, Listing, Quorum, Url};
+use crate::model::{Failure, HaGroups, Listing, QuorumFlag, Url};
 use crate::sync::lock;
 use crate::tls::Certificate;
 
@@ -79,7 +79,7 @@ impl Endpoint {
 
     pub fn listing(&self, ask_quorum: bool) -> Result<Listing, Failure> {
         if !ask_quorum {
-            return Ok(self.call(|session| self.list(session, Quorum::NotAsked))?);
+            return Ok(self.call(|session| self.list(session, QuorumFlag::NotAsked))?);
         }
         let (listing, session) = self.connect()?;
         self.keep(session.link);
@@ -91,17 +91,17 @@ impl Endpoint {
         Ok(self.with_retries(None, |session| {
             let quorum = session.ask(&Request::quorum(), |reply| match reply.status {
                 200 => Some(wire::quorum(&reply.body)),
-                403 => Some(Ok(Quorum::Unreadable)),
+                403 => Some(Ok(QuorumFlag::Unreadable)),
                 _ => None,
             })?;
-            if quorum == Quorum::Unreadable {
+            if quorum == QuorumFlag::Unreadable {
                 session.link = self.new_link()?;
             }
             self.list(session, quorum)
         })?)
     }
 
-    fn list(&self, session: &mut Session<'_>, quorum: Quorum) -> Result<Listing, Fault> {
+    fn list(&self, session: &mut Session<'_>, quorum: QuorumFlag) -> Result<Listing, Fault> {
         session.get(&Request::listing(), |body| {
             wire::listing(body, self.url.clone(), quorum.clone())
         })

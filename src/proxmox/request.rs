@@ -106,6 +106,10 @@ impl Request {
         Self::get("getClusterStatus", "/cluster/status")
     }
 
+    pub fn tasks() -> Self {
+        Self::get("getClusterTasks", "/cluster/tasks")
+    }
+
     pub fn manager_status() -> Self {
         Self {
             limit: 32 * MIB,

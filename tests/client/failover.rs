@@ -18,7 +18,10 @@ fn a_hanging_url_is_waited_for_once() {
     let pve = start(Proxmox::builder());
     pve.endpoint("pve1").inject(Fault::hang());
     let client = client_at(&pve, pve.urls());
-    assert_eq!(*client.listing(false).unwrap().url, pve.urls()[1]);
+    assert_eq!(
+        *client.listing(false).unwrap().membership.url,
+        pve.urls()[1]
+    );
     assert_eq!(hosts_asked(&pve), ["pve1", "pve2"]);
 
     client.retry_failed_url();
@@ -48,7 +51,7 @@ fn a_failed_url_returns_through_the_background_and_does_not_take_over() {
     assert_eq!(hosts_asked(&pve), ["pve1", "pve2"]);
 
     pve.cut_off("pve2");
-    assert_eq!(*client.listing(true).unwrap().url, pve.url());
+    assert_eq!(*client.listing(true).unwrap().membership.url, pve.url());
 }
 
 #[test]
@@ -67,7 +70,7 @@ fn a_url_without_quorum_yields_to_one_that_has_it() {
         split(&pve);
         for ask_quorum in [false, true] {
             let listing = client_at(&pve, pve.urls()).listing(ask_quorum).unwrap();
-            assert_eq!(*listing.url, pve.urls()[1]);
+            assert_eq!(*listing.membership.url, pve.urls()[1]);
         }
     }
 }
@@ -79,7 +82,7 @@ fn with_no_quorum_anywhere_the_first_answer_is_given() {
     pve.cut_off("pve2");
     let listing = client_at(&pve, pve.urls()).listing(true).unwrap();
     assert_eq!(
-        (&*listing.url, listing.has_quorum()),
+        (&*listing.membership.url, listing.has_quorum()),
         (&*pve.urls()[1], false)
     );
 }
@@ -96,7 +99,10 @@ fn when_every_url_has_failed_the_message_holds_still_and_any_may_return() {
     assert_eq!(client.listing(false), Err(failure));
 
     pve.restore_rights();
-    assert_eq!(*client.listing(false).unwrap().url, pve.urls()[1]);
+    assert_eq!(
+        *client.listing(false).unwrap().membership.url,
+        pve.urls()[1]
+    );
 }
 
 #[test]
@@ -154,4 +160,27 @@ fn another_cluster_with_the_same_names_never_answers_for_a_host() {
         Some(FailureKind::Unreachable)
     );
     assert_eq!(twin.log().count("/status/current"), 1);
+}
+
+#[test]
+fn an_isolated_host_is_heard_at_its_own_url_while_the_others_still_try() {
+    let pve = start(Proxmox::builder());
+    pve.migrate(101, "pve3");
+    pve.isolate("pve3");
+    let ask = |urls: &[String]| {
+        let status = client_at(&pve, urls.into()).status_at_every_url(&vm("pve3", 101));
+        status.map(|it| it.running).map_err(|it| it.kind)
+    };
+    assert_eq!(ask(&pve.urls()[..2]), Err(FailureKind::Unreachable));
+
+    // No answer comes until every URL has been asked.
+    let gate = pve.hold("/status/current");
+    std::thread::scope(|scope| {
+        let answer = scope.spawn(|| ask(&pve.urls()));
+        gate.wait_for(3);
+        gate.release();
+        assert_eq!(answer.join().unwrap(), Ok(true));
+    });
+    pve.stop(101);
+    assert_eq!(ask(&pve.urls()), Ok(false));
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use proxmox_ccm::model::{GuestConfig, HostState, LiveStatus, Proxmox as _, Quorum, Row};
+use proxmox_ccm::model::{GuestConfig, HostState, LiveStatus, Proxmox as _, QuorumFlag, Row};
 use serde_json::json;
 use support::proxmox::{Agent, Fault, Profile};
 
@@ -24,8 +24,10 @@ fn a_guest_reads_the_same_on_every_version_for_one_request_a_call() {
         pve.edit(101, |vm| {
             let vm = vm.sockets(2).sku("c4.m8").tags("k8s;GPU").lock("backup");
             let mac = "virtio=BC:24:11:00:00:01,bridge=vmbr0";
-            let vm = vm.option("net0", mac).ipconfig(0, "ip=192.0.2.5/24");
-            vm.agent(Agent::Running).pending("cores", 8)
+            let vm = vm
+                .option("net0", mac)
+                .ipconfig(0, "ip=192.0.2.5/24,gw=192.0.2.1");
+            vm.onboot().agent(Agent::Running).pending("cores", 8)
         });
         let (client, place) = (client(&pve), vm("pve1", 101));
         let row = Row {
@@ -37,6 +39,7 @@ fn a_guest_reads_the_same_on_every_version_for_one_request_a_call() {
             cpus: 4,
             memory_bytes: 2 << 30,
             ha_managed: false,
+            ha_migrating: false,
             uptime: 0,
         };
         let config = GuestConfig {
@@ -50,12 +53,14 @@ fn a_guest_reads_the_same_on_every_version_for_one_request_a_call() {
             agent: true,
             macs: [[0xbc, 0x24, 0x11, 0, 0, 1]].into(),
             static_addresses: ["192.0.2.5".parse().unwrap()].into(),
+            gateways: ["192.0.2.1".parse().unwrap()].into(),
+            onboot: true,
         };
         for _plain_then_loose in 0..2 {
             let mut listing = client.listing(false).unwrap();
             assert!(std::mem::take(&mut listing.guests[0].uptime) >= 5120);
             assert_eq!(listing.guests, std::slice::from_ref(&row));
-            assert_eq!(listing.online(), pve.hosts().len());
+            assert_eq!(listing.membership.online(), pve.hosts().len());
             assert_eq!(client.config(&place).as_ref(), Ok(&config));
             let status = LiveStatus {
                 running: true,
@@ -81,8 +86,8 @@ fn quorum_listing_and_proof_share_one_connection_that_is_never_replaced() {
         let client = client(&pve);
         let (listing, mut connection) = client.connect().unwrap();
         assert_eq!(
-            listing.quorum,
-            Quorum::Reported {
+            listing.membership.flag,
+            QuorumFlag::Reported {
                 by: "pve1".into(),
                 quorate: true
             }
@@ -107,8 +112,8 @@ fn without_sys_audit_quorum_is_unreadable_and_the_proof_still_works() {
         let client = client(&pve);
         let (listing, mut connection) = client.connect().unwrap();
         assert_eq!(
-            (&listing.quorum, listing.has_quorum()),
-            (&Quorum::Unreadable, true)
+            (&listing.membership.flag, listing.has_quorum()),
+            (&QuorumFlag::Unreadable, true)
         );
         assert_eq!(connection.is_free(id(102)), Ok(true));
     }
@@ -228,7 +233,7 @@ fn a_dead_host_is_offline_and_its_guests_unreachable() {
     pve.kill("pve3");
     let client = client(&pve);
     assert_eq!(
-        client.listing(true).unwrap().hosts["pve3"],
+        client.listing(true).unwrap().membership.hosts["pve3"],
         HostState::Offline
     );
     let refused = client.status(&vm("pve3", 101)).unwrap_err();
@@ -267,11 +272,13 @@ fn the_listing_shows_what_ha_manages_and_which_host_is_in_maintenance() {
     for on in [false, true] {
         let listing = client.listing(false).unwrap();
         assert_eq!(listing.guests[0].ha_managed, on);
+        assert_eq!(listing.guests[0].ha_migrating, on);
         assert_eq!(
-            listing.maintenance,
+            listing.membership.maintenance,
             on.then(|| "pve2".into()).into_iter().collect()
         );
         pve.ha_manage(101);
+        pve.set_ha_migrating(101, true);
         pve.set_maintenance("pve2", true);
     }
 }
@@ -362,4 +369,13 @@ fn a_group_without_a_rule_counts_until_it_is_migrated() {
     );
     assert_eq!(kind(client.ha_groups()), Some(FailureKind::BadReply));
     assert_eq!(json!(client.ha_groups().unwrap()), json!({}));
+}
+
+#[test]
+fn only_a_stopall_that_still_runs_shows_a_host_as_stopping() {
+    let pve = start(Proxmox::builder());
+    pve.set_stopall("pve2", true);
+    assert_eq!(client(&pve).stopping_hosts(), Ok(["pve2".into()].into()));
+    pve.only_vm_audit();
+    assert_eq!(client(&pve).stopping_hosts(), Ok([].into()));
 }

@@ -2,7 +2,7 @@
 
 use proxmox_ccm::model::{
     Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, HostState, Listing, LiveStatus, Mac,
-    ManagerStatus, Place, Quorum, Row, Url, VmId,
+    ManagerStatus, Place, QuorumFlag, Row, Url, VmId,
 };
 
 use crate::cluster::{
@@ -49,21 +49,21 @@ impl Api<'_> {
         self.cluster.rights != Rights::Nothing && !guest.hidden
     }
 
-    pub fn quorum(&self) -> Result<Quorum, Failure> {
+    pub fn quorum(&self) -> Result<QuorumFlag, Failure> {
         if self.cluster.quorum_fails {
             return Err(Failure::new(FailureKind::BadReply, "no HA status"));
         }
         if self.cluster.rights != Rights::SysAudit {
-            return Ok(Quorum::Unreadable);
+            return Ok(QuorumFlag::Unreadable);
         }
-        Ok(Quorum::Reported {
+        Ok(QuorumFlag::Reported {
             by: self.cluster.hosts[self.host].name.clone(),
             quorate: self.cluster.is_quorate(self.host)
                 || self.condition() == Condition::ForcedQuorum,
         })
     }
 
-    pub fn listing(&self, url: Url, quorum: Quorum) -> Listing {
+    pub fn listing(&self, url: Url, quorum: QuorumFlag) -> Listing {
         let hosts = self.cluster.hosts.iter().enumerate();
         let hosts = hosts.filter_map(|(index, server)| {
             let state = match self.condition() {
@@ -87,15 +87,14 @@ impl Api<'_> {
         let files = self.database(self.host).map(|database| &database.ha);
         let maintained = (0..self.cluster.hosts.len())
             .filter(|host| files.is_some_and(|files| files.shows_maintenance(*host)));
-        Listing {
+        let maintenance = maintained.map(|host| self.cluster.hosts[host].name.clone());
+        Listing::new(
             url,
-            hosts: hosts.collect(),
-            maintenance: maintained
-                .map(|host| self.cluster.hosts[host].name.clone())
-                .collect(),
-            guests: rows.collect(),
+            hosts.collect(),
+            maintenance.collect(),
+            rows.collect(),
             quorum,
-        }
+        )
     }
 
     fn row(&self, database: &Database, number: u32, guest: &Guest) -> Row {
@@ -110,6 +109,7 @@ impl Api<'_> {
             lock: guest.lock.map(Box::from),
             tags: guest.gpu.then(|| "gpu".into()).into_iter().collect(),
             ha_managed: database.ha.services.contains_key(&number),
+            ha_migrating: false,
             name: statistics.map(|it| (*it.name).into()),
             running: statistics.is_some_and(|it| it.running),
             cpus: statistics.map_or(0, |it| it.cpus),
@@ -197,7 +197,9 @@ impl Api<'_> {
 
     pub fn manager_status(&self) -> Result<ManagerStatus, Failure> {
         match self.quorum()? {
-            Quorum::Reported { quorate, .. } => Ok(self.cluster.manager_status(self.host, quorate)),
+            QuorumFlag::Reported { quorate, .. } => {
+                Ok(self.cluster.manager_status(self.host, quorate))
+            }
             _ => Err(forbidden()),
         }
     }

@@ -10,7 +10,7 @@ use proxmox_ccm::cache::{Answer, Query};
 use proxmox_ccm::controller::ask;
 use proxmox_ccm::model::{
     Connection, Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, Listing, LiveStatus,
-    ManagerStatus, Place, Proxmox, Quorum, VmId,
+    ManagerStatus, Place, Proxmox, QuorumFlag, VmId,
 };
 
 use crate::api::Api;
@@ -146,9 +146,9 @@ impl Socket<'_, '_> {
     fn listing(&mut self, ask_quorum: bool) -> Result<Listing, Failure> {
         let quorum = match ask_quorum {
             true => self.request("quorum", |api| api.quorum())?,
-            false => Quorum::NotAsked,
+            false => QuorumFlag::NotAsked,
         };
-        if quorum == Quorum::Unreadable {
+        if quorum == QuorumFlag::Unreadable {
             // The 403 has ended the connection.
             self.peer = None;
         }
@@ -184,7 +184,7 @@ impl<'b> Client<'b> {
         for offset in 0..self.urls {
             let mut socket = self.dial((self.url.get() + offset) % self.urls);
             match socket.listing(ask_quorum) {
-                Ok(listing) if listing.has_quorum() && listing.members().len() > 1 => {
+                Ok(listing) if listing.has_quorum() && listing.membership.hosts.len() > 1 => {
                     best = Ok((listing, socket));
                     break;
                 }
@@ -208,6 +208,12 @@ impl Proxmox for Client<'_> {
     fn status(&self, guest: &Place) -> Result<LiveStatus, Failure> {
         self.dial(self.url.get())
             .request("status", |api| api.status(guest))
+    }
+
+    /// One URL after another, where the real client asks them at once.
+    fn status_at_every_url(&self, guest: &Place) -> Result<LiveStatus, Failure> {
+        let ask = |url| self.dial(url).request("status", |api| api.status(guest));
+        LiveStatus::most_alive((0..self.urls).map(ask)).unwrap()
     }
 
     fn addresses(&self, guest: &Place) -> Result<Vec<GuestAddress>, Failure> {

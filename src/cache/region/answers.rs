@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use super::RegionCache;
 use crate::cache::guests::CachedGuest;
-use crate::cache::membership::Membership;
 use crate::cache::query::{Answer, Query};
 use crate::cache::queue::{Askers, Lane};
 use crate::cache::reading::{LONGEST_PAUSE, Need, Reading};
@@ -114,6 +113,9 @@ impl RegionCache {
                 self.store(&place, |guest| {
                     if let Ok(config) = &value {
                         guest.last_uuid = config.uuid;
+                        guest.kept = None;
+                    } else if let Some(Ok(last)) = guest.config.take().map(|it| it.value) {
+                        guest.kept = Some(Box::new(last));
                     }
                     guest.same_process_at = None;
                     guest.config = Some(Reading { asked, value })
@@ -123,7 +125,9 @@ impl RegionCache {
                 }
             }
             Answer::Status(place, value) => {
-                self.offline_hosts.note(&place, &value, asked, now);
+                if let Query::StatusAtEveryUrl(_) = query {
+                    self.offline_hosts.note(&place, &value, asked, now);
+                }
                 let failure = value.as_ref().err().filter(|it| is_silence(it));
                 self.note_host(&place, failure, asked, now, &mut askers);
                 self.store(&place, |guest| {
@@ -161,7 +165,7 @@ impl RegionCache {
     ) {
         let had_failed = self.listings.membership().is_none();
         let previous = self.listings.asked();
-        let membership = |it: Listing| (Membership::of(&it), it.guests);
+        let membership = |it: Listing| (it.membership, it.guests);
         let (value, rows) = match listing.map(membership) {
             Ok((membership, rows)) => (Ok(membership), rows),
             Err(failure) => (Err(failure), Vec::new()),

@@ -6,24 +6,23 @@ mod answers;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use answers::Woken;
 
 use super::guests::{CachedGuest, Guests};
 use super::listings::Listings;
-use super::membership::Membership;
 use super::mute::MuteHosts;
 use super::offline::{OfflineHosts, OfflineReply};
 use super::probe::{ProbeResult, VmidProbe};
 use super::query::Query;
 use super::queue::{Lane, Queue};
-use super::reading::{GuestId, Miss, Need, Reading};
+use super::reading::{GuestId, Miss, Need, Priority, Reading};
 use super::scan::ScanState;
 use super::search::{Depth, Known, Search};
 use crate::model::{
-    Failure, GuestAddress, GuestConfig, HaGroups, Kind, LiveStatus, ManagerStatus, Place, Region,
-    VmId,
+    Failure, GuestAddress, GuestConfig, HaGroups, Kind, LiveStatus, ManagerStatus, Membership,
+    Place, Region, VmId,
 };
 
 pub struct RegionCache {
@@ -121,7 +120,7 @@ impl RegionCache {
             .ok_or_else(|| {
                 let place = guest.row.place.clone();
                 let lane = Lane::Host(place.host.clone());
-                self.queue.want(Query::Status(place), lane, need);
+                self.queue.want(Query::StatusAtEveryUrl(place), lane, need);
                 Miss::Wait
             })
     }
@@ -167,6 +166,44 @@ impl RegionCache {
             retry_since: self.poll,
         };
         self.search.run(depth, known, need, &mut self.queue)
+    }
+
+    /// `Ok` once every guest's UUID is known as of some time after `since`, and after its row changed.
+    pub fn search(&mut self, since: Option<Instant>, need: Need<'_>) -> Result<(), Miss> {
+        match self.scan(
+            since.map_or(Depth::Changed, |since| Depth::All { since }),
+            need,
+        ) {
+            ScanState::Done => Ok(()),
+            _ => Err(Miss::Wait),
+        }
+    }
+
+    /// Whether every config that can be read was, at most `max_age` ago. If not, they are asked for.
+    pub(super) fn read_all_configs(&mut self, max_age: Duration, now: Instant) -> bool {
+        let older_than = |age| {
+            let need = Need {
+                priority: Priority::Scan,
+                // A failure is tried again sooner.
+                retry_since: now.checked_sub(age / 10).unwrap_or(self.created),
+                ..Need::own(now).since(now.checked_sub(age))
+            };
+            let unread = self.guests.iter().filter(|it| {
+                let is_fresh = |config: &Reading<_>| {
+                    config.is_fresh(need.since.max(Some(it.changed)), need.retry_since)
+                };
+                !it.config.as_ref().is_some_and(is_fresh) && self.check_host(&it.row.place).is_ok()
+            });
+            Vec::from_iter(unread.map(|it| (it.row.place.vmid, need)))
+        };
+        if older_than(max_age).is_empty() {
+            return self.listings.asked().is_some();
+        }
+        // Else the next would be too old by the time that these are read.
+        for (vmid, need) in older_than(max_age / 2) {
+            let _ = self.config(vmid, need);
+        }
+        false
     }
 
     pub fn left_to_scan(&self) -> usize {

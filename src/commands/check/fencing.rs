@@ -29,7 +29,7 @@ pub async fn check(config: &Config, verdicts: &[Verdict<'_>], report: &Report) {
         let guests = Vec::from_iter(guests);
         let client = Client::unobserved(cluster);
         let read = move || {
-            let hosts = client.listing(false)?.members().len();
+            let hosts = client.listing(false)?.membership.hosts.len();
             Ok((hosts, client.manager_status()?))
         };
         if let Ok(reading) = tokio::task::spawn_blocking(read).await {

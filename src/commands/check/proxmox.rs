@@ -9,7 +9,7 @@ use super::expiry;
 use super::report::{Check, Finding, Level, Report};
 use crate::config::{Cluster, Credentials, Features, Trust};
 use crate::model::text::{count, quoted};
-use crate::model::{Failure, FailureKind, HostState, Listing, Problem, Quorum};
+use crate::model::{Failure, FailureKind, Listing, Problem, QuorumFlag};
 use crate::proxmox::{Client, Endpoint, Privileges, major_version, short_url};
 use crate::tls::Certificate;
 
@@ -148,28 +148,21 @@ fn distrust(url: &str, trust: &Trust, certificate: Option<Certificate>) -> Optio
 
 fn quorum(url: &str, listing: &Listing) -> Finding {
     let check = Check("proxmox.quorum", url);
-    let members = listing.members();
+    let members = &listing.membership;
     let online = format!(
         "{} of {} online",
-        listing.online(),
-        count(members.len(), "host")
+        members.online(),
+        count(members.hosts.len(), "host")
     );
-    let is_offline = |host: &&str| {
-        let state = listing.hosts.get(*host);
-        state.is_none_or(|state| *state == HostState::Offline)
-    };
-    let offline: Vec<_> = members
-        .iter()
-        .map(|host| &***host)
-        .filter(is_offline)
-        .collect();
-    let has = match listing.quorum {
-        Quorum::Reported { .. } => "has quorum",
-        Quorum::NotAsked | Quorum::Unreadable => "sees a majority",
+    let hosts = members.hosts.keys().map(|host| &**host);
+    let offline = Vec::from_iter(hosts.filter(|host| members.is_offline(host)));
+    let has = match members.flag {
+        QuorumFlag::Reported { .. } => "has quorum",
+        QuorumFlag::NotAsked | QuorumFlag::Unreadable => "sees a majority",
     };
     if !listing.has_quorum() {
-        let or = match listing.quorum {
-            Quorum::Unreadable => ". If it shows quorum, as with a QDevice, grant Sys.Audit",
+        let or = match members.flag {
+            QuorumFlag::Unreadable => ". If it shows quorum, as with a QDevice, grant Sys.Audit",
             _ => "",
         };
         check.failure(Problem::new(

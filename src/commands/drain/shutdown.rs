@@ -164,7 +164,7 @@ async fn ha_migrates(host: &Found) -> bool {
 
 /// A host that lingers without quorum is reset by its watchdog, guests and all.
 fn ensure_quorum(listing: &Listing, host: &Found) -> Result<(), Problem> {
-    let is_cut_off = listing.hosts.get(&host.name) == Some(&HostState::Offline);
+    let is_cut_off = listing.membership.hosts.get(&host.name) == Some(&HostState::Offline);
     match listing.has_quorum() && !is_cut_off {
         true => Ok(()),
         false => Err(Problem::without_fix(format!(

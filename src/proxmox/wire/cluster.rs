@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::json::{Fold, Folded, Scalar, amount, data, object};
 use super::{Flaw, NOT_THE_API, Parsed, flaw, printable, property};
 use crate::model::{
-    HaGroups, Host, HostAddresses, HostState, Kind, Listing, Place, Quorum, Row, Url, VmId,
+    HaGroups, Host, HostAddresses, HostState, Kind, Listing, Place, QuorumFlag, Row, Url, VmId,
 };
 
 /// Short rows take many times more room in memory than on the wire.
@@ -19,20 +19,20 @@ const TOO_MANY: Flaw = Flaw {
     fix: Some("put the Nodes' guests in a pool, and grant the token VM.Audit on that pool alone"),
 };
 
-pub fn listing(body: &[u8], url: Url, quorum: Quorum) -> Parsed<Listing> {
+pub fn listing(body: &[u8], url: Url, flag: QuorumFlag) -> Parsed<Listing> {
     let mut resources = data::<Folded<Resources>>(body)?.0?;
     // Whatever the token's rights, a host lists at least itself.
     if resources.hosts.is_empty() {
         return Err(flaw("lists no host, not even the one that answered"));
     }
     resources.guests.shrink_to_fit();
-    Ok(Listing {
-        url,
-        hosts: resources.hosts,
-        maintenance: resources.maintenance,
-        guests: resources.guests,
-        quorum,
-    })
+    let Resources {
+        hosts,
+        maintenance,
+        guests,
+        ..
+    } = resources;
+    Ok(Listing::new(url, hosts, maintenance, guests, flag))
 }
 
 #[derive(Default)]
@@ -92,6 +92,7 @@ impl Resources {
             lock: row.lock.word().ok()?,
             tags: tags.into_iter().map(Box::from).collect(),
             ha_managed: row.hastate != Scalar::Absent && row.hastate.text() != Some("ignored"),
+            ha_migrating: matches!(row.hastate.text(), Some("migrate" | "relocate")),
             name: row.name.word().unwrap_or_default(),
             running: row.status.text() == Some("running"),
             cpus: statistic(&row.maxcpu).try_into().unwrap_or(0),
@@ -144,7 +145,7 @@ impl Fold for Resources {
     }
 }
 
-pub fn quorum(body: &[u8]) -> Parsed<Quorum> {
+pub fn quorum(body: &[u8]) -> Parsed<QuorumFlag> {
     let found = data::<Folded<QuorumRow>>(body)?.0?;
     found
         .0
@@ -152,7 +153,7 @@ pub fn quorum(body: &[u8]) -> Parsed<Quorum> {
 }
 
 #[derive(Default)]
-struct QuorumRow(Option<Quorum>);
+struct QuorumRow(Option<QuorumFlag>);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -168,7 +169,7 @@ impl Fold for QuorumRow {
     fn add(&mut self, row: HaStatus) -> Parsed<()> {
         if row.r#type.text() == Some("quorum") {
             let quorate = row.quorate.strictly(property::boolean)?;
-            self.0 = Some(Quorum::Reported {
+            self.0 = Some(QuorumFlag::Reported {
                 by: host_name(&row.node).ok_or(NOT_THE_API)?.into(),
                 quorate: quorate.ok_or(NOT_THE_API)?,
             });
@@ -197,6 +198,33 @@ impl Fold for HostAddresses {
         if row.r#type.text() == Some("node") {
             let host = host_name(&row.name).ok_or(NOT_THE_API)?;
             self.insert(host.into(), row.ip.strictly(|ip| ip.parse().ok())?);
+        }
+        Ok(())
+    }
+}
+
+/// The hosts that are shutting all of their guests down, by `/cluster/tasks`.
+pub fn stopping_hosts(body: &[u8]) -> Parsed<BTreeSet<Host>> {
+    Ok(data::<Folded<Stopping>>(body)?.0?.0)
+}
+
+#[derive(Default)]
+struct Stopping(BTreeSet<Host>);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Task {
+    r#type: Scalar,
+    node: Scalar,
+    endtime: Scalar,
+}
+
+impl Fold for Stopping {
+    type Row = Task;
+
+    fn add(&mut self, task: Task) -> Parsed<()> {
+        if task.r#type.text() == Some("stopall") && task.endtime == Scalar::Absent {
+            self.0.extend(host_name(&task.node).map(Host::from));
         }
         Ok(())
     }

@@ -31,9 +31,9 @@ impl GuestKeys {
         (0..MAX_NICS).filter_map(move |index| self.get(&format!("{prefix}{index}")).text())
     }
 
-    fn static_addresses(&self, prefix: &str) -> Box<[IpAddr]> {
+    fn addresses(&self, prefix: &str, keys: [&str; 2]) -> Box<[IpAddr]> {
         let values = self.numbered(prefix);
-        let values = values.flat_map(|text| ["ip", "ip6"].map(|key| property::get(text, key)));
+        let values = values.flat_map(|text| keys.map(|key| property::get(text, key)));
         let addresses = values.filter_map(|value| value?.split('/').next()?.parse().ok());
         addresses.collect()
     }
@@ -56,6 +56,7 @@ pub fn config(body: &[u8], kind: Kind) -> Parsed<GuestConfig> {
     let memory_mib = options.get("memory").strictly(memory)?;
     let common = GuestConfig {
         template: options.get("template").flag()?,
+        onboot: options.get("onboot").flag().unwrap_or(false),
         lock: options.get("lock").word()?,
         memory_mib: memory_mib.unwrap_or(DEFAULT_MEMORY_MIB),
         macs: options.numbered("net").filter_map(mac).collect(),
@@ -72,7 +73,8 @@ pub fn config(body: &[u8], kind: Kind) -> Parsed<GuestConfig> {
                 sku: sku(smbios),
                 cpus: Some(options.vm_cpus()?),
                 agent: agent.unwrap_or(false),
-                static_addresses: options.static_addresses("ipconfig"),
+                static_addresses: options.addresses("ipconfig", ["ip", "ip6"]),
+                gateways: options.addresses("ipconfig", ["gw", "gw6"]),
                 ..common
             }
         }
@@ -80,7 +82,8 @@ pub fn config(body: &[u8], kind: Kind) -> Parsed<GuestConfig> {
             name: options.get("hostname").word()?,
             cpus: options.count("cores")?.or(options.count("cpulimit")?),
             agent: true,
-            static_addresses: options.static_addresses("net"),
+            static_addresses: options.addresses("net", ["ip", "ip6"]),
+            gateways: options.addresses("net", ["gw", "gw6"]),
             ..common
         },
     })

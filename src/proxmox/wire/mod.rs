@@ -16,7 +16,9 @@ mod tests;
 
 pub use access::{Privileges, expiry, major_version, privileges, ticket, version};
 pub use addresses::addresses;
-pub use cluster::{free, ha_groups, ha_rules, host_addresses, listing, quorum, taken};
+pub use cluster::{
+    free, ha_groups, ha_rules, host_addresses, listing, quorum, stopping_hosts, taken,
+};
 pub use guest::{config, status};
 pub use json::{is_foreign, message};
 pub use manager::manager_status;

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::model::{GuestConfig, Kind, Listing, Quorum, VmId};
+use crate::model::{GuestConfig, Kind, Listing, QuorumFlag, VmId};
 
 const UUID: &str = "3f6c1d52-8a47-4e0b-9c31-7d2e5b90a614";
 const MAC: &str = "BC:24:11:5A:10:01";
@@ -19,7 +19,7 @@ fn vmid() -> VmId {
 fn listed(rows: &[Value]) -> Parsed<Listing> {
     let host = json!({"type": "node", "node": "pve1", "status": "online"});
     let rows = body([rows, &[host]].concat().into());
-    listing(&rows, "url".into(), Quorum::NotAsked)
+    listing(&rows, "url".into(), QuorumFlag::NotAsked)
 }
 
 fn vm(mut options: Value) -> Parsed<GuestConfig> {
@@ -29,7 +29,7 @@ fn vm(mut options: Value) -> Parsed<GuestConfig> {
 
 /// The names of the parsers that take this for an answer.
 fn accepted_by(body: &[u8]) -> Vec<&'static str> {
-    let listing = listing(body, "url".into(), Quorum::NotAsked);
+    let listing = listing(body, "url".into(), QuorumFlag::NotAsked);
     let verdicts = [
         ("listing", listing.is_ok()),
         ("quorum", quorum(body).is_ok()),
@@ -145,7 +145,10 @@ fn rows_share_their_host_name_and_have_tidy_tags() {
     let row = json!({"type": "lxc", "vmid": "101", "node": "pve1", "tags": "b;A, a  c",
         "maxcpu": 1.5, "name": "a\u{1b}[2Jb"});
     let listing = listed(&[row]).unwrap();
-    let (row, host) = (&listing.guests[0], listing.hosts.keys().next().unwrap());
+    let (row, host) = (
+        &listing.guests[0],
+        listing.membership.hosts.keys().next().unwrap(),
+    );
     assert!(Arc::ptr_eq(&row.place.host, host));
     assert_eq!(
         (row.tags.join(" "), row.cpus, row.name.as_deref()),

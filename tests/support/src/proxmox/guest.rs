@@ -141,6 +141,10 @@ impl Guest {
         self
     }
 
+    pub fn onboot(self) -> Self {
+        self.option("onboot", 1)
+    }
+
     pub fn template(self) -> Self {
         self.option("template", 1).stopped()
     }

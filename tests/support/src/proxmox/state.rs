@@ -80,6 +80,10 @@ pub(super) struct Host {
     pub last_word: Option<Word>,
     /// The replica that it kept when it was cut off.
     pub frozen: Option<Replica>,
+    /// No request is passed on to or from it.
+    pub isolated: bool,
+    /// It runs a `stopall` task.
+    pub stopping: bool,
     pub looks_standalone: bool,
     pub forced_quorum: bool,
     pub pmxcfs: Pmxcfs,
@@ -114,6 +118,7 @@ pub(super) struct HaResource {
     /// `vm:101` or `ct:200`.
     pub sid: String,
     pub group: Option<String>,
+    pub migrating: bool,
 }
 
 /// What a host tells HA in each round.
@@ -166,6 +171,8 @@ impl State {
             lost_at: Duration::ZERO,
             last_word: None,
             frozen: None,
+            isolated: false,
+            stopping: false,
             looks_standalone: false,
             forced_quorum: false,
             pmxcfs: Pmxcfs::Up,

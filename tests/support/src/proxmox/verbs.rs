@@ -130,6 +130,18 @@ impl Cluster {
         });
     }
 
+    /// Cuts the host off from every network that it shares with the others. It answers at its own
+    /// URL alone, and a request that is to be passed on to or from it takes 6 s to fail.
+    pub fn isolate(&self, host: &str) {
+        self.change(|state| state.host_mut(host).isolated = true);
+        self.cut_off(host);
+    }
+
+    /// Starts or ends the `stopall` task of a host that shuts down. It stops no guest.
+    pub fn set_stopall(&self, host: &str, running: bool) {
+        self.change(|state| state.host_mut(host).stopping = running);
+    }
+
     /// Cuts the host off with no member list, so that `/cluster/status` shows no cluster.
     pub fn cut_off_looking_standalone(&self, host: &str) {
         self.change(|state| state.host_mut(host).looks_standalone = true);
@@ -145,6 +157,7 @@ impl Cluster {
         self.change(|state| {
             let back = state.host_mut(host);
             (back.frozen, back.looks_standalone, back.forced_quorum) = (None, false, false);
+            back.isolated = false;
             state.note_last_word(host);
             state.advance(Duration::ZERO);
         });
@@ -208,6 +221,14 @@ impl Cluster {
         self.manage(vmid, None);
     }
 
+    /// Shows an HA guest in the state `migrate`, or no longer. It does not move.
+    pub fn set_ha_migrating(&self, vmid: u32, migrating: bool) {
+        self.change(|state| {
+            let resource = state.shared.ha_resources.get_mut(&vmid);
+            resource.expect("an HA guest").migrating = migrating;
+        });
+    }
+
     pub fn ha_unmanage(&self, vmid: u32) {
         self.change(|state| state.shared.ha_resources.remove(&vmid));
     }
@@ -239,7 +260,14 @@ impl Cluster {
             let sid = format!("{kind}:{vmid}");
             state.shared.had_manager = true;
             let resources = &mut state.shared.ha_resources;
-            resources.insert(vmid, HaResource { sid, group });
+            resources.insert(
+                vmid,
+                HaResource {
+                    sid,
+                    group,
+                    migrating: false,
+                },
+            );
         });
     }
 }

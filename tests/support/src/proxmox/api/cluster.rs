@@ -137,6 +137,20 @@ pub(super) fn status(call: Call) -> Outcome {
     Ok(Reply::data(rows))
 }
 
+/// Each host has a `stopall` that has ended, and another while it shuts down.
+pub(super) fn tasks(call: Call) -> Outcome {
+    call.allow(&[])?;
+    let mut rows = Vec::new();
+    let may_see = |host: &&Host| call.holds(&format!("/nodes/{}", host.name), "Sys.Audit");
+    for host in members(call).filter(may_see) {
+        let mut task = json!({"type": "stopall", "node": host.name, "id": "", "starttime": 1});
+        rows.extend(host.stopping.then(|| task.clone()));
+        (task["endtime"], task["status"]) = (2.into(), "OK".into());
+        rows.push(task);
+    }
+    Ok(Reply::data(rows))
+}
+
 fn members<'a>(call: Call<'a>) -> impl Iterator<Item = &'a Host> {
     let clustered = call.state.has_member_list(call.host);
     let hosts = call.state.hosts.iter();

@@ -51,6 +51,9 @@ fn forward<'a>(call: Call<'a>, node: &str) -> Result<Call<'a>, Reply> {
         let cause = format!("failed to get address info for: {node}: Name or service not known");
         return Err(call.error(500, &format!("hostname lookup '{node}' failed - {cause}")));
     };
+    if host.id != call.host.id && (host.isolated || call.host.isolated) {
+        return Err(Reply::new(595, "No route to host", "").after(2 * call.state.error_delay));
+    }
     if !host.alive {
         return Err(Reply::new(595, "No route to host", "").after(call.state.error_delay));
     }

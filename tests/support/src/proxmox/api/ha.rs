@@ -10,9 +10,11 @@ const DIGEST: &str = "9c2d47e1b05a83f6d1e4a7c90b3f58e26a71d04c";
 
 /// `None` for a guest that HA does not manage.
 pub(super) fn guest_state(call: Call, guest: &Guest) -> Option<&'static str> {
-    call.replica().ha_resources.get(&guest.vmid)?;
+    let resource = call.replica().ha_resources.get(&guest.vmid)?;
     Some(if call.state.is_fencing(call.state.host(&guest.host)) {
         "fence"
+    } else if resource.migrating {
+        "migrate"
     } else if guest.is_running() {
         "started"
     } else {

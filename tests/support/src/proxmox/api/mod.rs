@@ -88,6 +88,7 @@ fn route(call: Call) -> Outcome {
         ("GET", ["access", "users"]) => users(call),
         ("GET", ["cluster", "resources"]) => cluster::resources(call),
         ("GET", ["cluster", "nextid"]) => cluster::next_id(call),
+        ("GET", ["cluster", "tasks"]) => cluster::tasks(call),
         ("GET", ["cluster", "status"]) => cluster::status(call),
         ("GET", ["cluster", "ha", "status", "current"]) => ha::status(call),
         ("GET", ["cluster", "ha", "status", "manager_status"]) => manager::status(call),
