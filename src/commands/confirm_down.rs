@@ -158,7 +158,7 @@ async fn settle(api: &Api, verdict: &Verdict<'_>, config: &Config, apply: bool) 
     };
     DownNode {
         name: node.name.to_string(),
-        vmid: node.home().map(|(_, vmid)| vmid),
+        vmid: (verdict.guest.as_ref().map(|it| it.place.vmid)).or(node.home().map(|it| it.1)),
         result,
         reason,
     }
@@ -168,8 +168,14 @@ async fn settle(api: &Api, verdict: &Verdict<'_>, config: &Config, apply: bool) 
 async fn write(api: &Api, verdict: &Verdict<'_>, config: &Config) -> Result<(), ApiError> {
     let (term, mut node) = (Term::without_end(), verdict.node.clone());
     for _ in 0..MOST_TRIES {
-        let Some(Action::Update(update)) = plan(&node, &verdict.presence, config).actions.pop()
-        else {
+        let Some(Action::Update(update)) = plan(
+            &node,
+            &verdict.presence.clone().into(),
+            config,
+            Default::default(),
+        )
+        .actions
+        .pop() else {
             break;
         };
         match api

@@ -8,12 +8,14 @@ use super::progress::Progress;
 use crate::cache::Cache;
 use crate::config::Config;
 use crate::controller::{Driver, Engine, Regions};
-use crate::evidence::{Awaited, BETWEEN_READINGS, DeletionRule, Presence, Reason, SILENCE};
+use crate::evidence::{
+    Awaited, BETWEEN_READINGS, Conclusion, DeletionRule, Guest, Presence, Reason, SILENCE,
+};
 use crate::kubernetes::Api;
 use crate::model::text::count;
 use crate::model::{Host, NodeName, NodeView, Nodes, Region, VmId};
 use crate::monitor::Monitor;
-use crate::plan::{Plan, plan};
+use crate::plan::{Ages, Plan, plan};
 
 /// Room for a dead host's time-out, a heartbeat's silence and a proof, one after the other.
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -28,6 +30,8 @@ const TICK: Duration = Duration::from_millis(250);
 pub struct Verdict<'a> {
     pub node: &'a NodeView,
     pub presence: Presence,
+    /// Its machine, whatever its providerID says.
+    pub guest: Option<Guest>,
     /// The rules of deletion that were seen to hold, and the one that did not.
     pub met: Vec<DeletionRule>,
     pub stopped_by: Option<DeletionRule>,
@@ -48,6 +52,8 @@ pub struct Judge<'a> {
     pub driver: Driver,
     config: Arc<Config>,
     wanted: Vec<&'a NodeView>,
+    /// Those that have no conclusion yet.
+    left: Vec<&'a NodeName>,
     began: Instant,
     largest_search: usize,
 }
@@ -62,17 +68,18 @@ impl<'a> Judge<'a> {
         let (monitor, began) = (Arc::new(Monitor::default()), Instant::now());
         let regions = Arc::new(Regions::new(config.clone(), &monitor, None));
         let config = regions.config.clone();
-        let wanted = Vec::from_iter(nodes.values().filter(|node| wanted(node)));
         let mut driver = Driver::new(api, None, regions, &monitor);
         let engine = &mut driver.engine;
-        engine.only_judge(wanted.iter().map(|node| node.name.clone()).collect());
-        nodes
-            .values()
-            .for_each(|node| engine.node_listed(node.clone(), began));
+        for node in nodes.values() {
+            engine.node_listed(node.clone(), began);
+        }
+        let (wanted, others): (Vec<_>, _) = nodes.values().partition(|node| wanted(node));
+        others.iter().for_each(|node| engine.set_aside(&node.name));
         engine.list_ended(&nodes.keys().cloned().collect());
         Self {
             driver,
             config,
+            left: wanted.iter().rev().map(|node| &node.name).collect(),
             wanted,
             began,
             largest_search: 0,
@@ -83,6 +90,12 @@ impl<'a> Judge<'a> {
         &self.driver.engine
     }
 
+    /// The Nodes that are left, and what each waits for.
+    fn unjudged(&self) -> impl Iterator<Item = (&NodeName, Awaited)> {
+        let left = self.left.iter();
+        left.filter_map(|name| Some((*name, self.engine().memory(name)?.awaited()?)))
+    }
+
     pub async fn finish(&mut self, progress: &Progress) {
         self.run_until(progress, |_| false).await;
     }
@@ -90,13 +103,13 @@ impl<'a> Judge<'a> {
     /// Stops early once every Node that is left waits for a long search. Gives those Nodes.
     pub async fn finish_but_for_searches(&mut self, progress: &Progress) -> BTreeSet<NodeName> {
         let only_searches = |this: &Self| {
-            let mut left = this.engine().unjudged();
+            let mut left = this.unjudged();
             this.began.elapsed() > SHORT_SEARCH
                 && unread(this.engine().cache()) > FEW_GUESTS
                 && left.all(|(_, it)| it == Awaited::Scan)
         };
         self.run_until(progress, only_searches).await;
-        let left = BTreeSet::from_iter(self.engine().unjudged().map(|(name, _)| name.clone()));
+        let left = BTreeSet::from_iter(self.unjudged().map(|(name, _)| name.clone()));
         if !left.is_empty() {
             progress.show_even_in_a_pipe(&self.waiting_for());
         }
@@ -106,15 +119,16 @@ impl<'a> Judge<'a> {
     /// For each wanted Node. One that has no conclusion yet is `Reason::TooSlow`.
     pub fn verdicts(&self) -> Verdicts<'a> {
         let verdict = |node: &&'a NodeView| {
-            let conclusion = self.engine().conclusion(&node.name);
-            let too_slow = Presence::Unknown(Reason::TooSlow);
-            let presence = conclusion.map_or(too_slow, |it| it.presence.clone());
+            let conclusion = self.engine().conclusion(&node.name).cloned();
+            let conclusion: Conclusion =
+                conclusion.unwrap_or_else(|| Presence::Unknown(Reason::TooSlow).into());
             Verdict {
                 node,
-                plan: plan(node, &presence, &self.config),
-                presence,
-                met: conclusion.map(|it| it.met.clone()).unwrap_or_default(),
-                stopped_by: conclusion.and_then(|it| it.stopped_by),
+                plan: plan(node, &conclusion, &self.config, Ages::default()),
+                guest: conclusion.guest().cloned(),
+                presence: conclusion.presence,
+                met: conclusion.met,
+                stopped_by: conclusion.stopped_by,
             }
         };
         let cache = self.engine().cache();
@@ -135,9 +149,15 @@ impl<'a> Judge<'a> {
         loop {
             self.driver.step();
             let now = Instant::now();
+            // Going through them all after every answer would take long among a thousand.
+            let engine = &mut self.driver.engine;
+            while self.left.pop_if(|it| put_away(engine, it)).is_some() {}
+            if now >= next_report {
+                self.left.retain(|it| !put_away(engine, it));
+            }
             self.largest_search = self.largest_search.max(unread(self.engine().cache()));
             let deadline = self.began + DEADLINE + FOR_EACH_GUEST * self.largest_search as u32;
-            if self.engine().unjudged().next().is_none() || now > deadline || is_enough(self) {
+            if self.left.is_empty() || now > deadline || is_enough(self) {
                 return progress.clear();
             }
             if now >= next_report {
@@ -149,7 +169,7 @@ impl<'a> Judge<'a> {
     }
 
     fn waiting_for(&self) -> String {
-        let left = || self.engine().unjudged();
+        let left = || self.unjudged();
         let awaited = left().map(|(_, it)| it).max().unwrap_or(Awaited::Answer);
         let names = Vec::from_iter(left().filter(|(_, it)| *it == awaited));
         let nodes = match names.as_slice() {
@@ -172,6 +192,15 @@ impl<'a> Judge<'a> {
             (Awaited::Answer | Awaited::Scan, _) => format!("Waiting for Proxmox, about {nodes}"),
         }
     }
+}
+
+/// True if the Node has its conclusion, which then stands.
+fn put_away(engine: &mut Engine, name: &str) -> bool {
+    let is_judged = engine.memory(name).is_none_or(|it| it.awaited().is_none());
+    if is_judged {
+        engine.set_aside(name);
+    }
+    is_judged
 }
 
 fn unread(cache: &Cache) -> usize {

@@ -74,11 +74,10 @@ impl Driver {
         self.regions = regions;
     }
 
-    /// Starts the engine's next tasks.
-    pub fn step(&mut self) {
-        for task in self.engine.step(Instant::now()) {
-            self.start(task);
-        }
+    /// Starts the engine's next tasks, and returns what it has to say.
+    pub fn step(&mut self) -> Vec<(Subject, Notice)> {
+        let tasks = self.engine.step(Instant::now()).into_iter();
+        tasks.filter_map(|task| self.start(task)).collect()
     }
 
     /// Until a task ends or the engine wants its next step, and no later than `latest`. Nothing is
@@ -115,7 +114,7 @@ impl Driver {
         }
     }
 
-    fn start(&mut self, task: Task) {
+    fn start(&mut self, task: Task) -> Option<(Subject, Notice)> {
         let api = self.api.clone();
         match task {
             Task::Ask(region, query) => {
@@ -145,9 +144,10 @@ impl Driver {
                     });
                 }
             }
-            Task::Say(subject, notice) => self.say(subject, notice),
+            Task::Say(subject, notice) => return Some((subject, notice)),
             Task::Initialized(took) => self.monitor.observe_initialized(took),
         }
+        None
     }
 
     pub(super) fn say(&self, subject: Subject, notice: Notice) {

@@ -8,15 +8,13 @@ use std::time::{Duration, Instant};
 use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
-use jiff::Timestamp;
 use strum::IntoEnumIterator;
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
 use super::engine::{Engine, Subject};
 use super::eviction::{BETWEEN_STEPS, Eviction, SETTLING, Stage};
-use crate::config::Config;
-use crate::evidence::{Guest, Presence};
+use crate::evidence::Guest;
 use crate::kubernetes::{Api, Term};
 use crate::model::{Cause, EventReason, NodeName, NodeView, Nodes, Notice};
 use crate::plan::{cordon, drain};
@@ -62,7 +60,7 @@ impl Maintenance {
     }
 
     /// Starts, feeds and ends the jobs. Gives the number of our cordons, by cause.
-    pub fn follow(&mut self, engine: &Engine, config: &Config) -> BTreeMap<&'static str, usize> {
+    pub fn follow(&mut self, engine: &Engine) -> BTreeMap<&'static str, usize> {
         let causes = Cause::iter().map(Cause::name).chain([OVER]);
         let mut counts: BTreeMap<_, _> = causes.map(|cause| (cause, 0)).collect();
         let mut old_jobs = std::mem::take(&mut self.jobs);
@@ -70,11 +68,10 @@ impl Maintenance {
             return counts;
         };
         for node in engine.drained().filter(|node| node.cordoned) {
-            let Some((drain, conclusion)) = node.drain.as_ref().zip(engine.conclusion(&node.name))
-            else {
+            let cordon = engine.cordon_of(&node.name, Instant::now());
+            let Some((drain, cordon)) = node.drain.as_ref().zip(cordon) else {
                 continue;
             };
-            let cordon = cordon::follow(node, &conclusion.presence, config, Timestamp::now());
             let cause = if cordon.outlived {
                 OVER
             } else {
@@ -135,10 +132,7 @@ impl Maintenance {
 }
 
 fn guest_of<'a>(node: &NodeView, engine: &'a Engine) -> Option<&'a Guest> {
-    match &engine.conclusion(&node.name)?.presence {
-        Presence::Present(guest) => Some(guest),
-        _ => None,
-    }
+    engine.conclusion(&node.name)?.guest()
 }
 
 async fn empty(

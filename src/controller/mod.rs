@@ -14,6 +14,6 @@ mod writes;
 pub use ask::ask;
 pub use certificates::judge_requests;
 pub use driver::Driver;
-pub use engine::{Engine, MOST_WRITES_IN_FLIGHT, Outcome, Subject, Task, Write, wall_clock};
+pub use engine::{Engine, MOST_WRITES_IN_FLIGHT, Outcome, Subject, Task, Write};
 pub use regions::Regions;
 pub use run::control;

@@ -35,7 +35,9 @@ pub async fn control(
     let pulse = monitor.pulse("controller");
     loop {
         pulse.beat();
-        driver.step();
+        for (subject, notice) in driver.step() {
+            driver.say(subject, notice);
+        }
         let latest = Instant::now() + LONGEST_SLEEP;
         let wake_at = approver.as_mut().and_then(|it| it.step(&driver));
         let counts = driver.engine.counts().iter();
@@ -45,7 +47,7 @@ pub async fn control(
                 .collect(),
         );
         monitor.set_offline_hosts(offline_hosts(&driver.engine));
-        monitor.set_cordons(maintenance.follow(&driver.engine, &driver.regions.config));
+        monitor.set_cordons(maintenance.follow(&driver.engine));
         tokio::select! {
             never = &mut watch => match never {},
             Some(change) = changes.recv() => {

@@ -5,7 +5,7 @@ use tracing::debug;
 
 use super::engine::{Outcome, Subject, Write};
 use crate::kubernetes::{Api, ApiError, Term};
-use crate::model::Notice;
+use crate::model::{Drain, Notice, Update};
 use crate::plan::Action;
 
 const MOST_EVENTS_IN_FLIGHT: usize = 4;
@@ -23,7 +23,7 @@ pub async fn apply(api: &Api, term: &Term, write: &Write) -> Outcome {
             .await
             .map(patched),
         Action::Update(update) => api
-            .update(term, &node.name, resource_version, update)
+            .update(term, &node.name, resource_version, &dated(update))
             .await
             .map(patched),
         Action::Delete(_) => api
@@ -41,6 +41,15 @@ pub async fn apply(api: &Api, term: &Term, write: &Write) -> Outcome {
         }
         Err(error) => Outcome::Failed(error.to_string()),
     }
+}
+
+/// The engine has no wall clock, so a drain that it begins gets its time here.
+fn dated(update: &Update) -> Update {
+    let mut update = update.clone();
+    if let Some(Some(drain @ Drain { since: 0, .. })) = &mut update.drain {
+        drain.since = jiff::Timestamp::now().as_second();
+    }
+    update
 }
 
 pub async fn post_events(api: Api, term: Term, mut unposted: mpsc::Receiver<(Subject, Notice)>) {

@@ -81,6 +81,7 @@ fn check_ours(node: &NodeView, config: &Config) -> Result<(), Reason> {
     // A kubelet chooses its providerID, of any length.
     let excerpt = |id: &str| id.chars().take(100).collect();
     match &node.provider_id {
+        _ if node.terminating => Err(Reason::Terminating),
         _ if node.marks.ignore => Err(Reason::Marked(Marks::IGNORE)),
         _ if node.marks.bare_metal => Err(Reason::Marked(Marks::BARE_METAL)),
         ProviderId::Foreign(id) => Err(Reason::Foreign(excerpt(id))),

@@ -98,6 +98,7 @@ impl NodeMemory {
             presence,
             met,
             stopped_by,
+            unmanaged: None,
         });
         wishes
     }
@@ -115,8 +116,10 @@ impl NodeMemory {
         self.last.as_ref()
     }
 
-    pub fn awaits_agent(&self) -> bool {
-        self.trail.awaits_agent
+    /// What it waits for, be that only the guest's agent.
+    pub fn awaited(&self) -> Option<Awaited> {
+        let agent = self.trail.awaits_agent.then_some(Awaited::Answer);
+        self.conclusion().err().or(agent)
     }
 
     /// Whether a silent Node has waited too long to hear what became of its guest.

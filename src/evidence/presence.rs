@@ -29,6 +29,29 @@ pub struct Conclusion {
     pub met: Vec<DeletionRule>,
     /// `None` for a guest that is proven gone.
     pub stopped_by: Option<DeletionRule>,
+    /// The running guest with its UUID, where its providerID keeps it from being `Present`.
+    pub unmanaged: Option<Box<Guest>>,
+}
+
+impl Conclusion {
+    /// The Node's machine, whatever its providerID says.
+    pub fn guest(&self) -> Option<&Guest> {
+        match &self.presence {
+            Presence::Present(guest) => Some(guest),
+            _ => self.unmanaged.as_deref(),
+        }
+    }
+}
+
+impl From<Presence> for Conclusion {
+    fn from(presence: Presence) -> Self {
+        Self {
+            presence,
+            met: Vec::new(),
+            stopped_by: None,
+            unmanaged: None,
+        }
+    }
 }
 
 /// A Node's own guest.

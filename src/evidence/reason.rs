@@ -16,6 +16,7 @@ const SET_UUID: &str = "UUID (Options, SMBIOS settings), then stop and start it"
 pub enum Reason {
     // The Node is not ours to judge.
     Marked(&'static str),
+    Terminating,
     Foreign(String),
     Malformed(String),
     Unconfigured(Region),
@@ -60,6 +61,7 @@ impl Reason {
         let caused = |why: &Failure, what: String| Problem::clone(&why.problem).within(what);
         match self {
             Self::Marked(mark) => plain(format!("it is marked {mark}")),
+            Self::Terminating => Problem::without_fix("it is being deleted"),
             Self::Foreign(id) => plain(format!("its providerID {id:?} is another provider's")),
             Self::Malformed(id) => plain(format!(
                 "its providerID {id:?} is neither proxmox://<region>/<vmid> nor proxmox://<uuid>"

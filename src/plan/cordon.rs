@@ -1,13 +1,16 @@
 //! When a Node is cordoned for a drain, and when the cordon is lifted.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
+use super::Ages;
 use crate::config::Config;
-use crate::evidence::{Guest, Power, Presence};
+use crate::evidence::{Conclusion, Guest, Power, Presence};
 use crate::model::{Cause, Drain, EventReason, Kind, NodeView, Notice, Ready, Region, Update};
 
 /// systemd forces a shutdown's end after 30 minutes, so by then it was called off.
-const LONGEST_SHUTDOWN_MINUTES: u64 = 35;
+pub const LONGEST_SHUTDOWN: Duration = Duration::from_secs(35 * 60);
 
 /// What the leader does about one Node's cordon.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -60,13 +63,11 @@ pub fn lift_by_hand(node: &NodeView, region: &Region, host: &str) -> Option<Box<
     Some(update)
 }
 
-pub fn follow(node: &NodeView, presence: &Presence, config: &Config, now: Timestamp) -> Cordon {
-    let guest = match presence {
-        _ if node.marks.ignore || node.terminating => return Cordon::default(),
-        Presence::Gone(_) => return Cordon::default(),
-        Presence::Present(guest) => Some(&**guest),
-        Presence::Unknown(_) | Presence::HostDown(_) => None,
-    };
+pub fn follow(node: &NodeView, conclusion: &Conclusion, config: &Config, ages: Ages) -> Cordon {
+    if node.marks.ignore || node.terminating || matches!(conclusion.presence, Presence::Gone(_)) {
+        return Cordon::default();
+    }
+    let guest = conclusion.guest();
     let on_maintenance = config.drain.is_some_and(|drain| drain.on_maintenance);
     let maintained = guest.filter(|guest| {
         let stays = guest.power == Power::Running && !is_live_migrated(guest);
@@ -79,7 +80,8 @@ pub fn follow(node: &NodeView, presence: &Presence, config: &Config, now: Timest
             Cause::Maintenance,
             &guest.region,
             &guest.place.host,
-            now,
+            // The time of day is filled in when the write is sent.
+            Timestamp::UNIX_EPOCH,
         )
     };
     let mut cordon = Cordon {
@@ -91,7 +93,7 @@ pub fn follow(node: &NodeView, presence: &Presence, config: &Config, now: Timest
         return cordon;
     };
     let holds = drain.ours && node.cordoned;
-    let over = why_over(node, drain, guest, on_maintenance, now);
+    let over = why_over(node, drain, guest, on_maintenance, ages);
     cordon.outlived = holds && over.is_some();
     cordon.update = match over {
         Some(why) if holds && !node.is_ready() => {
@@ -122,21 +124,21 @@ fn why_over(
     drain: &Drain,
     guest: Option<&Guest>,
     on_maintenance: bool,
-    now: Timestamp,
+    ages: Ages,
 ) -> Option<String> {
     if let Some(moved) = guest.filter(|guest| !drain.is_of(&guest.region, &guest.place.host)) {
         return Some(format!("its guest is now on host {}", moved.place.host));
     }
-    let minutes = now.as_second().abs_diff(drain.since) / 60;
     match drain.cause {
         Cause::Maintenance if !on_maintenance => Some("drain.on_maintenance is off".into()),
         Cause::Maintenance => guest
             .filter(|guest| !guest.host_in_maintenance)
             .map(|_| format!("host {} has left maintenance mode", drain.host)),
         _ if node.boot_id != drain.boot => Some("it has booted again".into()),
-        Cause::Shutdown if minutes >= LONGEST_SHUTDOWN_MINUTES => Some(format!(
-            "the shutdown of host {} began over {LONGEST_SHUTDOWN_MINUTES} minutes ago",
-            drain.host
+        Cause::Shutdown if ages.drain >= LONGEST_SHUTDOWN => Some(format!(
+            "the shutdown of host {} began over {} minutes ago",
+            drain.host,
+            LONGEST_SHUTDOWN.as_secs() / 60
         )),
         Cause::Shutdown | Cause::Command => None,
     }

@@ -15,11 +15,11 @@ mod zone;
 
 pub use action::Action;
 pub use labels::ForeignLabel;
-pub use state::State;
+pub use state::{Ages, State};
 
 use crate::cache::GuestId;
 use crate::config::{Config, Provider};
-use crate::evidence::{Guest, HostDown, Power, Presence, Reason, is_joining};
+use crate::evidence::{Conclusion, Guest, HostDown, Power, Presence, Reason, is_joining};
 use crate::model::{
     EventReason, NodeView, Notice, Problem, ProviderId, Ready, Record, RecordKey, Update,
 };
@@ -32,9 +32,21 @@ pub struct Plan {
     pub notices: Vec<Notice>,
     pub state: State,
     pub foreign_labels: Vec<ForeignLabel>,
+    /// Its write and its notice are among those above.
+    pub cordon: cordon::Cordon,
 }
 
-pub fn plan(node: &NodeView, presence: &Presence, config: &Config) -> Plan {
+pub fn plan(node: &NodeView, conclusion: &Conclusion, config: &Config, ages: Ages) -> Plan {
+    let mut plan = for_presence(node, &conclusion.presence, config);
+    plan.cordon = cordon::follow(node, conclusion, config, ages);
+    // First, so that no Pod is scheduled on a Node that joins during a drain.
+    let update = plan.cordon.update.clone();
+    plan.actions.splice(..0, update.map(Action::Update));
+    plan.notices.extend(plan.cordon.notice.clone());
+    plan
+}
+
+fn for_presence(node: &NodeView, presence: &Presence, config: &Config) -> Plan {
     let nothing = |state| Plan {
         state,
         ..Plan::default()
@@ -233,7 +245,7 @@ fn for_host_down(node: &NodeView, proof: &HostDown) -> Plan {
 /// All that can be done while a lookup waits for an answer.
 pub fn while_waiting(node: &NodeView, config: &Config) -> Plan {
     match node.terminating {
-        true => plan(node, &Presence::Unknown(Reason::TooSlow), config),
+        true => for_presence(node, &Presence::Unknown(Reason::Terminating), config),
         false => for_unknown(node, None, config),
     }
 }

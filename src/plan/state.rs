@@ -1,4 +1,16 @@
-//! How a Node is doing.
+//! How a Node is doing, and for how long.
+
+use std::time::Duration;
+
+/// For how long this process has seen each of these hold, by its own clock. Zero if it does not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ages {
+    /// The Node has the annotation of this very drain.
+    pub drain: Duration,
+    /// Its guest's host is in maintenance mode.
+    pub maintenance: Duration,
+    pub not_ready: Duration,
+}
 
 /// A Node in one word, for metrics and `status`.
 #[derive(

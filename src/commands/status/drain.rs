@@ -7,7 +7,6 @@ use crate::commands::verdicts::Verdict;
 use crate::config::Config;
 use crate::model::Cause;
 use crate::model::text::quoted;
-use crate::plan::cordon;
 
 #[derive(Serialize)]
 pub struct DrainEntry {
@@ -19,9 +18,9 @@ pub struct DrainEntry {
 }
 
 impl DrainEntry {
-    pub fn of(Verdict { node, presence, .. }: &Verdict, config: &Config) -> Option<Self> {
+    pub fn of(Verdict { node, plan, .. }: &Verdict, _: &Config) -> Option<Self> {
         let drain = node.drain.as_deref().filter(|_| node.cordoned)?;
-        let outlived = cordon::follow(node, presence, config, Timestamp::now()).outlived;
+        let outlived = plan.cordon.outlived;
         let outlook = match (outlived, node.is_ready()) {
             _ if !drain.ours => "; the cordon is somebody else's, and stays".into(),
             (false, _) => String::new(),

@@ -28,7 +28,7 @@ impl Engine {
             .filter(|old| old.uid == node.uid)
             .zip(self.tracked.get_mut(&name))
         {
-            Some((old, tracked)) => tracked.memory.node_changed(old, &node, now),
+            Some((old, tracked)) => tracked.node_changed(old, &node, now),
             None => {
                 let mut tracked = Box::new(Tracked::new(now));
                 tracked.writing = self.untrack(&name).is_some_and(|old| old.writing);

@@ -16,9 +16,9 @@ pub use task::{Outcome, Subject, Task, Write};
 
 use crate::cache::Cache;
 use crate::config::Config;
-use crate::evidence::{Awaited, Conclusion, Presence};
+use crate::evidence::{Conclusion, NodeMemory};
 use crate::model::{Host, NodeName, NodeView, Nodes, Notice};
-use crate::plan::{Action, State, cordon, notice, plan, while_waiting};
+use crate::plan::{Action, Plan, State, cordon, notice, plan, while_waiting};
 use budget::Budget;
 use tracked::Tracked;
 
@@ -36,16 +36,9 @@ fn turn_of(node: &NodeView) -> Precedence {
     (!node.is_uninitialized(), node.name.clone())
 }
 
-/// The time of day at `instant`. The start of a drain outlives every process, so it is one too.
-pub fn wall_clock(instant: Instant) -> jiff::Timestamp {
-    jiff::Timestamp::now() + instant.saturating_duration_since(Instant::now())
-}
-
 pub struct Engine {
     config: Arc<Config>,
     dry_run: bool,
-    /// For a command: the Nodes that it has yet to hear about. No other is looked up.
-    unjudged: Option<BTreeSet<NodeName>>,
     cache: Cache,
     nodes: Nodes,
     /// False until the first list is whole: an absent witness would read as a missing one.
@@ -73,7 +66,6 @@ impl Engine {
         Self {
             config,
             dry_run,
-            unjudged: None,
             cache,
             nodes: Nodes::default(),
             synced: false,
@@ -131,9 +123,25 @@ impl Engine {
         self.tracked.get(name)?.memory.conclusion().ok()
     }
 
-    /// Has it come to one conclusion about each of these Nodes, and write and say nothing.
-    pub fn only_judge(&mut self, names: BTreeSet<NodeName>) {
-        self.unjudged = Some(names);
+    pub fn memory(&self, name: &str) -> Option<&NodeMemory> {
+        Some(&self.tracked.get(name)?.memory)
+    }
+
+    /// What its last conclusion calls for.
+    pub fn plan_of(&self, name: &str, now: Instant) -> Option<Plan> {
+        let (node, ages) = (self.nodes.get(name)?, self.tracked.get(name)?.ages(now));
+        Some(plan(node, self.conclusion(name)?, &self.config, ages))
+    }
+
+    pub fn cordon_of(&self, name: &str, now: Instant) -> Option<cordon::Cordon> {
+        Some(self.plan_of(name, now)?.cordon)
+    }
+
+    /// Until it changes, this Node is not looked up. It still serves as a witness.
+    pub fn set_aside(&mut self, name: &str) {
+        if let Some(tracked) = self.tracked.get_mut(name) {
+            tracked.is_set_aside = true;
+        }
     }
 
     /// Takes an administrator's word that this host is powered off, for the Nodes that it has now.
@@ -141,14 +149,6 @@ impl Engine {
         self.tracked
             .values_mut()
             .for_each(|it| it.memory.confirm_down(host));
-    }
-
-    /// Those of [`Self::only_judge`] that are left, and what each waits for.
-    pub fn unjudged(&self) -> impl Iterator<Item = (&NodeName, Awaited)> {
-        self.unjudged.iter().flatten().filter_map(|name| {
-            let awaited = self.tracked.get(name)?.memory.conclusion().err();
-            Some((name, awaited.unwrap_or(Awaited::Answer)))
-        })
     }
 
     fn set_alarm(&mut self, name: &NodeName, alarm: Option<Instant>) {
@@ -229,50 +229,34 @@ impl Engine {
         let (Some(node), Some(tracked)) = (self.nodes.get(name), self.tracked.get_mut(name)) else {
             return;
         };
-        let is_wanted = self.unjudged.as_ref().is_none_or(|it| it.contains(name));
-        if tracked.writing || self.awaiting_budget.contains(name) || !is_wanted {
+        if tracked.writing || tracked.is_set_aside || self.awaiting_budget.contains(name) {
             return;
-        }
-        if node.terminating && self.unjudged.is_none() {
-            return tracked.set_state(State::Gone, &mut self.counts);
         }
         let memory = &mut tracked.memory;
         let wishes = memory.look_up(node, &self.nodes, &self.config, &mut self.cache, now);
-        let is_judged = memory.conclusion().is_ok() && !memory.awaits_agent();
+        tracked.note_ages(node, now);
         self.set_alarm(name, wishes.wake_at);
         if wishes.read_heartbeat && self.awaiting_heartbeat.insert(name.clone()) {
             self.tasks.push(Task::ReadHeartbeat(name.clone()));
         }
-        match &mut self.unjudged {
-            None => self.act(name, now),
-            Some(unjudged) if is_judged => drop(unjudged.remove(name)),
-            Some(_) => {}
-        }
+        self.act(name, now);
     }
 
     fn act(&mut self, name: &NodeName, now: Instant) {
         let (Some(node), Some(tracked)) = (self.nodes.get(name), self.tracked.get_mut(name)) else {
             return;
         };
-        let presence = tracked.memory.conclusion().map(|it| &it.presence);
-        let mut plan = match presence {
-            Ok(presence) => plan(node, presence, &self.config),
-            Err(_) => while_waiting(node, &self.config),
+        let conclusion = tracked.memory.conclusion().ok();
+        let mut plan = match conclusion {
+            Some(conclusion) => plan(node, conclusion, &self.config, tracked.ages(now)),
+            None => while_waiting(node, &self.config),
         };
-        if let Ok(presence) = presence {
-            // First, so that no Pod is scheduled on a Node that joins during a drain.
-            let cordon = cordon::follow(node, presence, &self.config, wall_clock(now));
-            plan.actions.splice(..0, cordon.update.map(Action::Update));
-            plan.notices.extend(cordon.notice);
-        }
         let is_overdue = tracked.memory.is_overdue(node, &self.config, now);
         plan.notices.extend(is_overdue.then(notice::overdue));
-        let guest = match presence {
-            Ok(Presence::Present(guest)) => Some((guest.region.clone(), guest.place.vmid)),
-            _ => node.home(),
-        };
+        let guest = conclusion.and_then(Conclusion::guest);
+        let guest = guest.map(|it| (it.region.clone(), it.place.vmid));
         // A Node is looked up afresh on every poll, and keeps its state meanwhile.
-        if presence.is_ok() || plan.state != State::Unknown {
+        if conclusion.is_some() || plan.state != State::Unknown {
             tracked.set_state(plan.state, &mut self.counts);
         }
         if plan.actions.is_empty() && plan.notices.is_empty() {
@@ -285,7 +269,7 @@ impl Engine {
         let subject = Subject {
             name: name.clone(),
             uid: node.uid.clone(),
-            guest,
+            guest: guest.or_else(|| node.home()),
         };
         let resource_version = node.resource_version.clone();
         let turn = turn_of(node);
@@ -295,8 +279,8 @@ impl Engine {
         if self.dry_run {
             for action in plan.actions {
                 // Else it would be proven gone again and again, for as long as it stays.
-                if let (Action::Delete(_), Some(node)) = (&action, self.nodes.get_mut(name)) {
-                    node.terminating = true;
+                if let Action::Delete(_) = action {
+                    self.set_aside(name);
                 }
                 self.say_once(&subject, Notice::info(format!("dry run: would {action}")));
             }

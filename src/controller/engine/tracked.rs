@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::said::Said;
 use crate::evidence::NodeMemory;
-use crate::plan::State;
+use crate::model::{Drain, Host, NodeView};
+use crate::plan::{Ages, State};
 
 /// Enough for an initialisation with a conflict on every other write.
 const WRITES_WITHOUT_PAUSE: u32 = 6;
@@ -19,6 +20,10 @@ pub struct Tracked {
     pub alarm: Option<Instant>,
     pub state: State,
     pub writing: bool,
+    pub is_set_aside: bool,
+    drain_since: Option<Instant>,
+    maintenance_since: Option<(Host, Instant)>,
+    not_ready_since: Option<Instant>,
     /// Writes in close succession, whether they failed or somebody undid them.
     writes: u32,
     pub next_write: Instant,
@@ -32,8 +37,43 @@ impl Tracked {
             alarm: None,
             state: State::Unknown,
             writing: false,
+            is_set_aside: false,
+            drain_since: None,
+            maintenance_since: None,
+            not_ready_since: None,
             writes: 0,
             next_write: now,
+        }
+    }
+
+    pub fn node_changed(&mut self, old: &NodeView, new: &NodeView, now: Instant) {
+        self.memory.node_changed(old, new, now);
+        self.is_set_aside = false;
+        let began = |drain: &Drain| (drain.cause, drain.since);
+        if old.drain.as_deref().map(began) != new.drain.as_deref().map(began) {
+            self.drain_since = None;
+        }
+    }
+
+    /// Starts and ends the clocks of [`Ages`], after a lookup.
+    pub fn note_ages(&mut self, node: &NodeView, now: Instant) {
+        let since = |holds: bool, old: Option<Instant>| holds.then(|| old.unwrap_or(now));
+        self.drain_since = since(node.drain.is_some(), self.drain_since);
+        self.not_ready_since = since(!node.is_ready(), self.not_ready_since);
+        if let Some(guest) = self.memory.last_conclusion().and_then(|it| it.guest()) {
+            let host = &guest.place.host;
+            let old = self.maintenance_since.take().filter(|(its, _)| its == host);
+            let began = since(guest.host_in_maintenance, old.map(|(_, since)| since));
+            self.maintenance_since = began.map(|began| (host.clone(), began));
+        }
+    }
+
+    pub fn ages(&self, now: Instant) -> Ages {
+        let age = |since: Option<Instant>| since.map_or(Duration::ZERO, |it| now - it);
+        Ages {
+            drain: age(self.drain_since),
+            maintenance: age(self.maintenance_since.as_ref().map(|(_, since)| *since)),
+            not_ready: age(self.not_ready_since),
         }
     }
 

@@ -55,7 +55,11 @@ impl Scene {
 
     fn cordon_at(&self, minutes: i64) -> Cordon {
         let presence = Presence::Present(Box::new(self.guest.clone()));
-        cordon::follow(&self.node, &presence, &self.config, at(minutes))
+        let ages = Ages {
+            drain: std::time::Duration::from_mins(minutes.unsigned_abs()),
+            ..Ages::default()
+        };
+        cordon::follow(&self.node, &presence.into(), &self.config, ages)
     }
 
     /// After the leader has written all that it wants to.
@@ -166,7 +170,7 @@ fn a_maintenance_cordon_outlasts_a_reboot_and_not_knowing() {
     );
     assert_eq!(scene.clone().rebooted().led_at(600).standing(), held);
     let unknown = Presence::Unknown(Reason::TooSlow);
-    let cordon = cordon::follow(&scene.node, &unknown, &scene.config, at(600));
+    let cordon = cordon::follow(&scene.node, &unknown.into(), &scene.config, Ages::default());
     assert_eq!(cordon, Cordon::default());
 
     assert_eq!(scene.clone().maintenance(false).led().standing(), FREE);

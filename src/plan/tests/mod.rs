@@ -229,11 +229,11 @@ impl Scene {
 impl Scene {
     fn plan(&self) -> Plan {
         let presence = Presence::Present(Box::new(self.guest.clone()));
-        plan(&self.node, &presence, &self.config)
+        for_presence(&self.node, &presence, &self.config)
     }
 
     fn plan_unknown(&self, reason: Reason) -> Plan {
-        plan(&self.node, &Presence::Unknown(reason), &self.config)
+        for_presence(&self.node, &Presence::Unknown(reason), &self.config)
     }
 
     fn apply(mut self, action: &Action) -> Self {

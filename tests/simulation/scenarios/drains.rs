@@ -4,7 +4,6 @@
 use std::collections::BTreeSet;
 
 use proxmox_ccm::config::Draining;
-use proxmox_ccm::controller::wall_clock;
 use proxmox_ccm::model::{Cause, Update};
 use proxmox_ccm::plan::cordon;
 
@@ -96,7 +95,7 @@ impl History {
         match self.rng.u8(..13) {
             0..3 => {
                 let cause = [Cause::Shutdown, Cause::Command][other % 2];
-                let now = wall_clock(world.instant());
+                let now = jiff::Timestamp::from_second(world.now.as_secs() as i64).unwrap();
                 // An admin's drain outlasts a shutdown that is called off.
                 if truth.drain.is_none_or(|(old, _)| old != Cause::Command) {
                     truth.drain = Some((cause, world.now));
