@@ -9,6 +9,7 @@ pub mod eviction;
 mod maintenance;
 mod regions;
 mod run;
+mod survey;
 mod writes;
 
 pub use ask::ask;
@@ -17,3 +18,4 @@ pub use driver::Driver;
 pub use engine::{Engine, MOST_WRITES_IN_FLIGHT, Outcome, Subject, Task, Write};
 pub use regions::Regions;
 pub use run::control;
+pub use survey::{Source, Survey, on_a_thread};

@@ -5,6 +5,7 @@ mod addresses;
 pub mod certificates;
 pub mod cordon;
 pub mod drain;
+pub mod hosts;
 mod labels;
 pub mod notice;
 mod state;

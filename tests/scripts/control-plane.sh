@@ -75,7 +75,7 @@ from_releases() {
     done
 }
 
-[ $# -gt 0 ] || set -- etcd kube-apiserver kube-controller-manager kubectl
+[ $# -gt 0 ] || set -- etcd kube-apiserver kube-controller-manager kube-scheduler kubectl
 for tool; do
     shift
     is_present "$tool" || set -- "$@" "$tool"

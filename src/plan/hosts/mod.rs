@@ -1,0 +1,174 @@
+//! Each host's Nodes, and what is left of the cluster without it. Pure.
+//!
+//! Whoever drains a host, frees its Pods or reports on it asks [`Hosts`]. What is not known is never
+//! taken for a yes.
+
+mod control_plane;
+mod facts;
+mod residents;
+#[cfg(test)]
+mod tests;
+mod turn;
+mod warnings;
+
+use std::collections::BTreeSet;
+
+pub use control_plane::ControlPlane;
+pub use facts::{ConfigFacts, GuestFacts, Power, RegionFacts};
+pub use residents::Resident;
+pub use turn::Obstacle;
+
+use crate::model::{Host, HostState, NodeView, Problem, Region};
+
+pub struct Hosts<'a> {
+    regions: &'a [RegionFacts],
+    /// Both by the Node's name.
+    nodes: Vec<&'a NodeView>,
+    residents: Vec<Resident<'a>>,
+    drained: BTreeSet<(&'a Region, &'a str)>,
+}
+
+pub struct HostView<'a> {
+    hosts: &'a Hosts<'a>,
+    pub region: &'a RegionFacts,
+    pub name: &'a Host,
+    pub state: HostState,
+    pub in_maintenance: bool,
+    /// Those that go down with it, stopped and ignored ones too. Take out a Node that HA moves away
+    /// in time, and the rules count it as staying.
+    pub nodes: Vec<Resident<'a>>,
+    pub in_doubt: Vec<Doubt<'a>>,
+}
+
+/// A Ready Node that may run on the host.
+pub struct Doubt<'a> {
+    pub node: &'a NodeView,
+    pub why: Problem,
+}
+
+impl<'a> Hosts<'a> {
+    pub fn new(nodes: impl IntoIterator<Item = &'a NodeView>, regions: &'a [RegionFacts]) -> Self {
+        let mut nodes = Vec::from_iter(nodes);
+        nodes.sort_by_key(|node| &node.name);
+        let drains = nodes.iter().filter_map(|node| node.carried_drain());
+        Self {
+            regions,
+            drained: drains.map(|it| (&it.region, &*it.host)).collect(),
+            residents: residents::place(&nodes, regions),
+            nodes,
+        }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = HostView<'_>> {
+        self.regions.iter().flat_map(move |region| {
+            (region.hosts.keys()).map(move |name| HostView::new(self, region, name))
+        })
+    }
+
+    pub fn host(&self, region: &Region, name: &str) -> Option<HostView<'_>> {
+        let region = self.regions.iter().find(|it| it.name == *region)?;
+        let (name, _) = region.hosts.get_key_value(name)?;
+        Some(HostView::new(self, region, name))
+    }
+
+    /// One, unless none fits or it cannot be told which of several is its own.
+    pub fn guests_of(&self, node: &NodeView) -> &[Resident<'a>] {
+        let all = &self.residents;
+        let start = all.partition_point(|it| it.node.name < node.name);
+        &all[start..all.partition_point(|it| it.node.name <= node.name)]
+    }
+
+    pub fn guest_of(&self, node: &NodeView) -> Option<Resident<'a>> {
+        self.guests_of(node).first().copied()
+    }
+
+    /// The hosts whose drain a Node carries.
+    pub fn drained(&self) -> impl Iterator<Item = (&'a Region, &'a str)> {
+        self.drained.iter().copied()
+    }
+
+    /// The Ready Nodes that have not been found in a running guest.
+    pub fn unplaced(&self) -> impl Iterator<Item = &'a NodeView> {
+        let is_found = |node| self.guests_of(node).iter().any(Resident::is_certain);
+        let ready = self.nodes.iter().copied().filter(|node| node.is_ready());
+        ready.filter(move |node| !node.marks.bare_metal && !is_found(node))
+    }
+}
+
+impl<'a> HostView<'a> {
+    fn new(hosts: &'a Hosts<'a>, region: &'a RegionFacts, name: &'a Host) -> Self {
+        let residents = hosts.residents.iter().copied();
+        let mut view = Self {
+            hosts,
+            region,
+            name,
+            state: region.state_of(name),
+            in_maintenance: region.maintenance.contains(name),
+            nodes: residents
+                .filter(|it| it.is_on(&region.name, name))
+                .collect(),
+            in_doubt: Vec::new(),
+        };
+        view.in_doubt = view.doubts();
+        view
+    }
+
+    fn doubts(&self) -> Vec<Doubt<'a>> {
+        let (region, host) = (self.region, self.name);
+        let mut guests = region.guests.values();
+        let unread =
+            guests.find(|it| it.place.host == *host && it.config.is_none() && region.may_run(it));
+        let was_last_here = |node: &NodeView| {
+            let record = node.record.as_ref();
+            record.is_some_and(|it| it.region == region.name && it.host.as_deref() == Some(host))
+        };
+        let doubt = |node: &'a NodeView| {
+            let (name, guests) = (&node.name, self.hosts.guests_of(node));
+            let why = match unread {
+                _ if guests.iter().any(|it| self.is(it) && it.runs()) => return None,
+                Some(guest) => Problem::new(
+                    format!(
+                        "Node {name} may run on {host}, where guest {} cannot be read",
+                        guest.place.vmid
+                    ),
+                    "run `proxmox-ccm check`",
+                ),
+                None if was_last_here(node) && guests.is_empty() => Problem::new(
+                    format!("Node {name} is Ready and was last on {host}, but no guest runs it"),
+                    format!("run `proxmox-ccm status {name}`"),
+                ),
+                None => return None,
+            };
+            Some(Doubt { node, why })
+        };
+        self.hosts.unplaced().filter_map(doubt).collect()
+    }
+
+    fn is(&self, resident: &Resident) -> bool {
+        resident.is_on(&self.region.name, self.name)
+    }
+
+    /// Whether the Node goes down with this host, as far as is known.
+    fn carries(&self, node: &NodeView) -> bool {
+        self.nodes.iter().any(|it| it.node.name == node.name)
+    }
+
+    /// Whether the Node can be counted on while this host is off, and every drained host too.
+    pub fn stays(&self, node: &NodeView) -> bool {
+        let is_safe = |it: &Resident| {
+            let host = (&it.region.name, &*it.guest.place.host);
+            it.region.may_run(it.guest) && (self.is(it) || !self.hosts.drained.contains(&host))
+        };
+        node.is_ready()
+            && node.carried_drain().is_none()
+            && self.hosts.guests_of(node).iter().all(is_safe)
+            && !self.carries(node)
+            && !self.in_doubt.iter().any(|it| it.node.name == node.name)
+    }
+
+    /// The Nodes that may take this host's Pods, if those tolerate their taints.
+    pub fn room(&self) -> impl Iterator<Item = &'a NodeView> {
+        let nodes = self.hosts.nodes.iter().copied();
+        nodes.filter(|node| !node.cordoned && !node.terminating && self.stays(node))
+    }
+}
