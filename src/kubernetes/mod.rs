@@ -2,7 +2,6 @@
 
 mod api;
 mod cluster_names;
-mod dial;
 mod election;
 mod error;
 mod events;

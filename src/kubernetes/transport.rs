@@ -10,6 +10,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
 use hyper::body::Incoming;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use kube::client::{Body, ConfigExt};
 use rustls::pki_types::{CertificateDer, ServerName};
@@ -17,12 +18,13 @@ use tokio::net::TcpStream;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
 
-use super::dial::dial;
 use super::error::is_refused_handshake;
 use super::login::Authentication;
 use crate::model::Problem;
 use crate::sync::lock;
 
+/// For all of the server's addresses together, so that a dead one leaves time for the next.
+const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// With the TLS handshake.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const READ_POOL_IDLE: Duration = Duration::from_secs(90);
@@ -149,10 +151,11 @@ impl Transport {
         if let Some(name) = self.server_name.clone() {
             https = https.with_server_name_resolver(FixedServerNameResolver::new(name));
         }
-        let (https, shown) = (
-            https.enable_http1().wrap_connector(service_fn(dial)),
-            self.shown.clone(),
-        );
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(DIAL_TIMEOUT));
+        let (https, shown) = (https.enable_http1().wrap_connector(tcp), self.shown.clone());
         let connect = service_fn(move |url| {
             let (connecting, shown) = (https.clone().oneshot(url), shown.clone());
             async move {
