@@ -59,7 +59,7 @@ impl Api {
         let server = format!("{scheme}://{without_user}").into();
         let transport = Transport::new(config).await?;
         Ok(Self {
-            client: transport.client(),
+            client: transport.client(Arc::default()),
             transport,
             server,
             health: Arc::default(),
@@ -117,11 +117,13 @@ impl Api {
         match tokio::time::timeout(limit, request).await {
             Ok(Ok(reply)) => Ok(reply),
             Ok(Err(error)) => Err(self.explain(&error, rule).await),
-            Err(_) => {
-                self.transport.drop_connections();
-                Err(ApiError::timed_out(&self.server))
-            }
+            Err(_) => Err(self.give_up_waiting()),
         }
+    }
+
+    pub(super) fn give_up_waiting(&self) -> ApiError {
+        self.transport.drop_connections();
+        ApiError::timed_out(&self.server)
     }
 
     /// Until it has read its RBAC rules, an API server refuses everyone in the usual words.

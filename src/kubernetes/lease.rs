@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
+use futures_util::TryStreamExt;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
-use kube::api::PostParams;
+use kube::api::{PostParams, WatchParams};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use super::api::{Api, Objects, READ_TIMEOUT};
 use super::error::ApiError;
+use super::follow::{SILENCE, WATCH_SECONDS};
 use crate::config::Election;
 
 const HANDOVER: &str = "proxmox-ccm/handover";
@@ -71,15 +73,20 @@ impl LeaseClient<'_> {
     }
 
     /// Only prompts an attempt, so polling carries on alone where the role forbids watching.
+    /// kube's `watcher` will not do, as it needs the right to list.
     pub(super) async fn watch(&self, changed: &Notify) -> Infallible {
+        let leases = self.leases.clone().within(SILENCE);
         let fields = format!("metadata.name={}", self.election.name);
+        // From "0", bookmarks would ask for a streamed list, which an older etcd cannot serve.
+        let params = WatchParams::default().fields(&fields).disable_bookmarks();
+        let params = params.timeout(WATCH_SECONDS);
         loop {
-            let (began, prompt) = (Instant::now(), async |_| changed.notify_one());
-            let pause = match self
-                .leases
-                .watch_once::<Lease>(&fields, &mut "0".into(), prompt)
-                .await
-            {
+            let began = Instant::now();
+            let prompt = async {
+                let events = leases.watch(&params, "0").await?;
+                events.map_ok(|_| changed.notify_one()).try_collect().await
+            };
+            let pause = match leases.call("watch", prompt).await {
                 Err(ApiError::Forbidden(_)) => WATCH_RETRY,
                 Err(_) => self.election.retry_period,
                 Ok(()) => Duration::from_secs(1),

@@ -15,6 +15,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use kube::client::{Body, ConfigExt};
 use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::net::TcpStream;
+use tokio::sync::Notify;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
 
@@ -77,12 +78,14 @@ impl Transport {
         }))
     }
 
-    pub fn client(self: &Arc<Self>) -> kube::Client {
+    /// `asks` hears of each request that this client makes.
+    pub fn client(self: &Arc<Self>, asks: Arc<Notify>) -> kube::Client {
         let this = self.clone();
-        kube::Client::new(
-            service_fn(move |request| this.clone().send(request)),
-            "default",
-        )
+        let send = move |request| {
+            asks.notify_one();
+            this.clone().send(request)
+        };
+        kube::Client::new(service_fn(send), "default")
     }
 
     /// When one connection has gone silent, so have the others, most likely.
