@@ -11,6 +11,7 @@ use super::handover::Succession;
 use crate::cli::Options;
 use crate::controller::{Regions, control};
 use crate::kubernetes::{Api, Elector, Term};
+use crate::model::Said;
 use crate::monitor::{InstanceRole, Monitor};
 
 pub struct Leadership<'a> {
@@ -77,14 +78,13 @@ impl<'a> Leadership<'a> {
         let (monitor, pulse) = (&self.monitor, self.monitor.pulse("election"));
         monitor.set_role(InstanceRole::Standby { leader: None });
         monitor.set_nodes(BTreeMap::new());
-        let (retry_period, mut said) = (self.options.election.retry_period, None);
+        let (retry_period, mut said) = (self.options.election.retry_period, Said::default());
         let on_attempt = |leader: Option<&str>| {
             pulse.beat_and_rest(retry_period);
-            let leader = leader.map(String::from);
-            if let Some(name) = leader.as_ref().filter(|_| leader != said) {
+            if let Some(name) = leader.filter(|name| said.is_news("leader", name)) {
                 info!("standing by; the leader is {name}");
-                said.clone_from(&leader);
             }
+            let leader = leader.map(String::from);
             monitor.set_role(InstanceRole::Standby { leader });
         };
         tokio::select! {

@@ -8,8 +8,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{ObjectMeta, PostParams};
 
 use super::api::Api;
-use super::error::ApiError;
 use super::term::Term;
+use super::{ApiError, patiently};
 use crate::model::{EventReason, Notice};
 use crate::service::hostname;
 
@@ -29,12 +29,9 @@ impl Api {
             Ok(_) | Err(ApiError::Conflict) => Ok(()),
             Err(error) => Err(error),
         };
-        match super::patiently(PATIENCE, create).await {
-            Ok(()) => self.health.event_answered(None),
-            Err(error @ (ApiError::Forbidden(_) | ApiError::Invalid(_))) => {
-                self.health.event_answered(Some(&error));
-            }
-            Err(_) => {}
+        let posted = patiently(PATIENCE, create).await;
+        if let Err(error @ (ApiError::Forbidden(_) | ApiError::Invalid(_))) = posted {
+            self.health.event_refused(&error);
         }
     }
 }

@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use tracing::{info, warn};
 
 use super::error::ApiError;
+use crate::model::Said;
 use crate::sync::lock;
 
 pub struct Health {
-    /// By the kind of request that met it.
-    problems: Mutex<BTreeMap<String, ApiError>>,
-    events_are_refused: AtomicBool,
+    /// Each in a few words, by the kind of request that met it.
+    problems: Mutex<BTreeMap<String, &'static str>>,
+    said: Mutex<Said>,
     publish: Box<dyn Fn(Option<&'static str>) + Send + Sync>,
 }
 
@@ -29,21 +29,20 @@ impl Health {
     pub fn new(publish: impl Fn(Option<&'static str>) + Send + Sync + 'static) -> Self {
         Self {
             problems: Mutex::default(),
-            events_are_refused: AtomicBool::new(false),
+            said: Mutex::default(),
             publish: Box::new(publish),
         }
     }
 
     pub(super) fn failed(&self, source: impl Display, error: &ApiError) {
-        let mut problems = lock(&self.problems);
-        let is_same = |known: &ApiError| match error {
-            ApiError::Forbidden(_) => known == error,
-            _ => known.summary() == error.summary(),
+        let topic = match error {
+            ApiError::Forbidden(missing) => &missing.what,
+            _ => error.summary(),
         };
-        if !problems.values().any(is_same) {
+        if lock(&self.said).is_news(topic, ()) {
             warn!("{error}; trying again until it works");
         }
-        problems.insert(source.to_string(), error.clone());
+        lock(&self.problems).insert(source.to_string(), error.summary());
         (self.publish)(Some(error.summary()));
     }
 
@@ -51,9 +50,10 @@ impl Health {
         let mut problems = lock(&self.problems);
         if problems.remove(&source.to_string()).is_some() {
             if problems.is_empty() {
+                lock(&self.said).clear();
                 info!("the API server answers again");
             }
-            (self.publish)(problems.values().next().map(ApiError::summary));
+            (self.publish)(problems.values().next().copied());
         }
     }
 
@@ -62,11 +62,8 @@ impl Health {
     }
 
     /// Events are optional, so a refusal is said, and counts as no trouble.
-    pub(super) fn event_answered(&self, refusal: Option<&ApiError>) {
-        let was_refused = self
-            .events_are_refused
-            .swap(refusal.is_some(), Ordering::Relaxed);
-        if let (Some(error), false) = (refusal, was_refused) {
+    pub(super) fn event_refused(&self, error: &ApiError) {
+        if lock(&self.said).is_news("Events", ()) {
             warn!("Nodes get no Events, and all else goes on: {error}");
         }
     }
@@ -75,6 +72,9 @@ impl Health {
     pub fn keep_only(&self, source: &'static str) {
         let mut problems = lock(&self.problems);
         problems.retain(|known, _| known == source);
-        (self.publish)(problems.values().next().map(ApiError::summary));
+        if problems.is_empty() {
+            lock(&self.said).clear();
+        }
+        (self.publish)(problems.values().next().copied());
     }
 }
