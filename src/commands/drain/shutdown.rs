@@ -177,7 +177,11 @@ fn ensure_quorum(listing: &Listing, host: &Found) -> Result<(), Problem> {
 async fn proxmox_is_lost(host: &Found) -> Problem {
     loop {
         sleep(BETWEEN_PROBES).await;
-        let listing = answer("Proxmox", async || host::list(&host.client).await).await;
+        let listing = answer("Proxmox", async || {
+            let listing = crate::controller::Source::listing(&host.client).await;
+            listing.map_err(|failure| Problem::clone(&failure.problem))
+        })
+        .await;
         if let Err(problem) = listing.and_then(|listing| ensure_quorum(&listing, host)) {
             return problem;
         }
