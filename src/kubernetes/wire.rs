@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -43,6 +44,8 @@ struct NodeCondition {
     #[serde(rename = "type")]
     kind: String,
     status: String,
+    #[serde(rename = "lastTransitionTime")]
+    since: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -82,6 +85,7 @@ impl From<SlimNode> for NodeView {
                 Some("Unknown") => Ready::Unknown,
                 _ => Ready::False,
             },
+            ready_since: (ready.and_then(|it| Some(it.since.as_ref()?.0))).unwrap_or_default(),
             labels: labels.iter().collect(),
             taints: spec.taints,
             addresses: status.addresses,

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Drain, ProviderId, Record, Region, Taint, Uuid, VmId, label};
@@ -19,6 +20,8 @@ pub struct NodeView {
     /// `None` when it is empty or only a machine ID.
     pub system_uuid: Option<Uuid>,
     pub ready: Ready,
+    /// When `ready` last changed, by the cluster's clocks.
+    pub ready_since: Timestamp,
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub addresses: Vec<Address>,
