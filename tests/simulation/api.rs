@@ -130,6 +130,10 @@ impl Api<'_> {
         {
             return Err(time_out());
         }
+        let ends = [self.condition(), self.cluster.hosts[host].condition];
+        if host != self.host && ends.contains(&Condition::Isolated) {
+            return Err(time_out());
+        }
         if self.cluster.hosts[host].ailing {
             return Err(Failure::new(
                 FailureKind::Rejected,

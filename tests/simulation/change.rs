@@ -22,6 +22,9 @@ pub enum Change {
     Stop(At),
     Hibernate(At),
     Migrate(At, usize),
+    /// `qm remote-migrate` to that host of another cluster, with or without `--delete`. The kubelet
+    /// notices nothing. A source that stays is stopped, and locked.
+    MoveAway(At, At, usize, bool),
     /// HA fences the guest's lost host, and starts it on another.
     Recover(At, usize),
     /// With `create`, `clone` or `destroyed` the guest stops, and its config is a stub.
@@ -142,6 +145,24 @@ impl World {
                 self.clusters[at.0].is_quorate(host).then_some(())?;
                 let guest = self.unlocked(at).filter(|guest| guest.host != host)?;
                 (guest.host, guest.process_since) = (host, now);
+            }
+            Change::MoveAway(from, to, host, deletes) => {
+                let source = self
+                    .unlocked(from)
+                    .filter(|it| it.running && from.0 != to.0)?;
+                let moved = Guest {
+                    host,
+                    arrived: now,
+                    process_since: now,
+                    readable_since: None,
+                    ..source.clone()
+                };
+                self.add(to, moved)?;
+                self.attempt(&Change::Stop(from))?;
+                self.attempt(&match deletes {
+                    true => Change::Destroy(from),
+                    false => Change::Lock(from, "migrate"),
+                })?;
             }
             Change::Recover(at, host) => {
                 let (cluster, guest) = (&self.clusters[at.0], self.guest(at)?);

@@ -59,6 +59,14 @@ pub fn address(guest: &Guest) -> IpAddr {
     Ipv4Addr::from(0x0a00_0000 + (guest.leases << 16) + guest.machine).into()
 }
 
+/// The machine that `address` gave this one to.
+pub fn machine_at(ip: IpAddr) -> u32 {
+    match ip {
+        IpAddr::V4(ip) => ip.to_bits() & 0xffff,
+        IpAddr::V6(_) => panic!("no guest has {ip}"),
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Make {
     Vm,
@@ -206,6 +214,8 @@ pub enum Condition {
     CutOff,
     /// Cut off from every network. It looks dead, and its guests run on.
     Unplugged,
+    /// Cut off so that its neighbours cannot pass requests on to it. It answers at its own URL.
+    Isolated,
     /// Cut off, and without its member list.
     LooksStandalone,
     /// Cut off, and told by an administrator that it has quorum.
@@ -235,6 +245,8 @@ pub struct Server {
     /// Whether something stands between its guests and the controller, and when that last ended.
     pub unreadable: bool,
     pub recovered: Option<Time>,
+    /// When it was last seen outside the cluster.
+    pub last_away: Option<Time>,
 }
 
 /// Where a URL leads.
@@ -260,6 +272,8 @@ pub struct Cluster {
     pub ha: Ha,
     /// One for each URL.
     pub routes: Vec<Route>,
+    /// The URLs that led to true answers when last seen.
+    pub were_sound: Vec<usize>,
     /// When a URL last ceased to lead to the stranger.
     pub astray_until: Option<Time>,
     pub rights: Rights,
@@ -285,12 +299,14 @@ impl Cluster {
             wiped: None,
             unreadable: false,
             recovered: None,
+            last_away: None,
         };
         Self {
             hosts: (0..hosts).map(server).collect(),
             database: Database::default(),
             ha: Ha::default(),
             routes,
+            were_sound: Vec::new(),
             astray_until: None,
             rights,
             statistics_lag: false,
@@ -307,23 +323,35 @@ impl Cluster {
         self.hosts[host].condition.is_member() && members.count() * 2 > self.hosts.len()
     }
 
-    /// Whether any request about a guest of that host would get a true answer.
-    pub fn is_readable(&self, host: usize, now: Time) -> bool {
-        let is_sound = |host: usize| {
-            let server = &self.hosts[host];
-            server.condition == Condition::Up && now >= server.blank_until
-        };
-        let leads_well = |route: &Route| match *route {
-            Route::Host(host) => is_sound(host),
+    fn is_sound(&self, host: usize, now: Time) -> bool {
+        let server = &self.hosts[host];
+        server.condition == Condition::Up && now >= server.blank_until
+    }
+
+    pub fn sound_urls(&self, now: Time) -> Vec<usize> {
+        let is_dead = |host: usize| self.hosts[host].condition == Condition::Dead;
+        let leads_well = |url: &usize| match self.routes[*url] {
+            Route::Host(host) => self.is_sound(host, now),
             Route::Stranger => false,
-            _ => (0..self.hosts.len())
-                .all(|host| is_sound(host) || self.hosts[host].condition == Condition::Dead),
+            _ => (0..self.hosts.len()).all(|host| self.is_sound(host, now) || is_dead(host)),
+        };
+        (0..self.routes.len()).filter(leads_well).collect()
+    }
+
+    /// Whether a request about a guest of that host would get a true answer. A URL whose host is
+    /// down or has no quorum does not prevent that, as long as another one works.
+    pub fn is_readable(&self, host: usize, now: Time) -> bool {
+        let is_passed_over = |url: usize| {
+            let is_out = |it| !matches!(it, Condition::Up | Condition::ForcedQuorum);
+            matches!(self.routes[url], Route::Host(host) if is_out(self.hosts[host].condition))
         };
         matches!(self.rights, Rights::SysAudit | Rights::VmAudit)
-            && is_sound(host)
+            && self.is_sound(host, now)
             && !self.hosts[host].ailing
             && self.is_quorate(host)
-            && self.routes.iter().all(leads_well)
+            && !self.were_sound.is_empty()
+            && (0..self.routes.len())
+                .all(|url| self.were_sound.contains(&url) || is_passed_over(url))
     }
 
     /// Whether a host that has this guest answers just as a standalone host would.

@@ -5,12 +5,16 @@ use std::time::Duration;
 use proxmox_ccm::model::{Kind, ProviderId, Ready, Taint, label};
 
 use crate::cluster::{Agent, At, Guest, NAMES, Rights, address, seconds};
+use crate::exemptions::Allowed::{self, Exempt, Truly};
+use crate::exemptions::Exemption::*;
+use crate::exemptions::Verdict;
 use crate::nodes::{Node, RENEWAL};
 use crate::world::World;
 
 const QUIET: Duration = seconds(20);
 /// Beside the time for two searches and for the budget, which depend on the site.
 const PATIENCE: Duration = seconds(180);
+const SETTLED: Allowed = Truly("a settled Node");
 
 fn require(holds: bool, otherwise: &'static str) -> Result<(), &'static str> {
     holds.then_some(()).ok_or(otherwise)
@@ -22,7 +26,9 @@ impl World {
         let nodes = self.store.nodes.values();
         let doomed = nodes.filter(|node| node.home().is_some_and(|at| self.is_vacated(node, at)));
         let pace = self.config.lifecycle.max_deletions_per_minute;
-        PATIENCE + 2 * search + seconds(60) * (doomed.count() as u32).div_ceil(pace)
+        // Without discovery the agents take turns, one in a minute.
+        let agents = self.guests().filter(|(_, guest)| guest.has_agent()).count() as u32;
+        PATIENCE + 2 * search + seconds(60) * ((doomed.count() as u32).div_ceil(pace) + agents)
     }
 
     fn is_vacated(&self, node: &Node, at: At) -> bool {
@@ -34,19 +40,22 @@ impl World {
         let deadline = start + self.time_to_converge();
         loop {
             self.run(seconds(10));
-            let mut nodes = self.store.nodes.values();
-            let unsettled = nodes.find_map(|node| Some((node, self.check_settled(node).err()?)));
+            let judge = |node| {
+                let verdict = self.check_settled(node);
+                verdict.map_err(|why| (why, &node.view))
+            };
+            let verdicts: Result<Vec<_>, _> = self.store.nodes.values().map(judge).collect();
             let last_write = self.writes.last().map_or(start, |(at, _)| start.max(*at));
             let is_late = self.now > deadline;
-            match unsettled {
-                None if self.now >= last_write + QUIET => return,
-                None => assert!(!is_late, "the writes do not stop"),
-                Some((node, why)) => assert!(!is_late, "{why}: {:?}", node.view),
+            match verdicts {
+                Ok(all) if self.now >= last_write + QUIET => return self.reached.extend(all),
+                Ok(_) => assert!(!is_late, "the writes do not stop"),
+                Err((why, node)) => assert!(!is_late, "{why}: {node:?}"),
             }
         }
     }
 
-    fn check_settled(&self, node: &Node) -> Result<(), &'static str> {
+    fn check_settled(&self, node: &Node) -> Verdict {
         let view = &node.view;
         let is_beating = self.now <= node.heartbeat + RENEWAL;
         require(
@@ -55,49 +64,75 @@ impl World {
         )?;
         let is_foreign = matches!(view.provider_id, ProviderId::Foreign(_));
         if view.marks.ignore || view.marks.bare_metal || view.terminating || is_foreign {
-            return Ok(());
+            return Ok(SETTLED);
         }
         let running = self.guests().filter(|(_, guest)| guest.running);
         let running =
             Vec::from_iter(running.filter(|(_, it)| node.owns(it) || node.is_namesake(it)));
         let home = node.home().filter(|_| view.provider_id.is_proxmox());
-        let at_home = home.and_then(|at| Some((at, self.guest(at)?)));
-        match (running.as_slice(), at_home) {
-            (&[(at, guest)], _) if self.is_recognisable(node, at, guest) => {
-                require(!view.is_uninitialized(), "it is not initialised")?;
-                require(
-                    !view.has_taint(Taint::OUT_OF_SERVICE) || node.lost_record,
-                    "it is out of service",
-                )?;
-                require(
-                    !(view.is_ready() && view.has_taint(Taint::SHUTDOWN)),
-                    "it is shut down",
-                )?;
-                self.check_addresses(node, guest)?;
-                self.check_labels(node, at, guest)
-            }
-            ([], Some((at, guest))) if node.owns(guest) => {
+        let own = home.and_then(|at| Some((at, self.guest(at).filter(|it| node.owns(it))?)));
+        match (running.as_slice(), own) {
+            (&[(at, guest)], _) | (&[], Some((at, guest))) => {
+                let is_looked_for = view.is_uninitialized() || node.home() == Some(at);
                 if !self.is_recognisable(node, at, guest) {
-                    return Ok(());
+                    Ok(Exempt(Unrecognisable))
+                } else if !is_looked_for && self.has_slipped_in(at, guest) {
+                    Ok(Exempt(SlippedIn))
+                } else if guest.running {
+                    self.check_running(node, at, guest)
+                } else {
+                    self.check_stopped(node, guest)
                 }
-                require(
-                    view.has_taint(Taint::SHUTDOWN),
-                    "it lacks the shutdown taint",
-                )?;
-                let is_due = self.config.lifecycle.out_of_service_after.is_some()
-                    && guest.lock.is_none()
-                    && !view.marks.keep;
-                require(
-                    !is_due || view.has_taint(Taint::OUT_OF_SERVICE),
-                    "it is in service",
-                )
             }
-            ([], _) => require(
-                !home.is_some_and(|at| self.must_go(node, at)),
-                "it is not deleted",
-            ),
-            _ => Ok(()),
+            ([], None) => match home.filter(|home| self.is_provably_gone(node, *home)) {
+                None => Ok(SETTLED),
+                Some(home) if view.is_uninitialized() && self.may_be_cut_off(home) => {
+                    Ok(Exempt(MayBeCutOff))
+                }
+                Some(_) => Err("it is not deleted".into()),
+            },
+            _ => Ok(Exempt(Tied)),
         }
+    }
+
+    fn check_running(&self, node: &Node, at: At, guest: &Guest) -> Verdict {
+        let view = &node.view;
+        require(!view.is_uninitialized(), "it is not initialised")?;
+        require(
+            !(view.is_ready() && view.has_taint(Taint::SHUTDOWN)),
+            "it is shut down",
+        )?;
+        self.check_addresses(node, guest)?;
+        let host = &*self.clusters[at.0].hosts[guest.host].name;
+        require(
+            view.labels.get(label::HOST) == Some(host),
+            "its host is untrue",
+        )?;
+        let recorded = require(
+            !view.has_taint(Taint::OUT_OF_SERVICE),
+            "it is out of service",
+        );
+        match recorded.and(self.check_labels(node, at, guest)) {
+            Ok(()) => Ok(SETTLED),
+            Err(_) if node.lost_record => Ok(Exempt(LostRecord)),
+            Err(why) => Err(why.into()),
+        }
+    }
+
+    fn check_stopped(&self, node: &Node, guest: &Guest) -> Verdict {
+        let view = &node.view;
+        require(
+            view.has_taint(Taint::SHUTDOWN),
+            "it lacks the shutdown taint",
+        )?;
+        let is_due = self.config.lifecycle.out_of_service_after.is_some()
+            && guest.lock.is_none()
+            && !view.marks.keep;
+        require(
+            !is_due || view.has_taint(Taint::OUT_OF_SERVICE),
+            "it is in service",
+        )?;
+        Ok(SETTLED)
     }
 
     /// Whether the guest is the Node's in a way that shows, and the providerID agrees.
@@ -115,8 +150,7 @@ impl World {
             ProviderId::Uuid(uuid) => guest.uuid() == Some(*uuid),
             _ => true,
         };
-        let is_looked_for = view.is_uninitialized() || node.home() == Some(at);
-        node.owns(guest) && shows && agrees && (is_looked_for || !self.has_slipped_in(at, guest))
+        node.owns(guest) && shows && agrees
     }
 
     /// Whether it took the place of a namesake so young that the row's uptime need not have fallen.
@@ -132,18 +166,13 @@ impl World {
         if !(asks_agent && guest.has_agent() && guest.agent == Agent::Answers) {
             return Ok(());
         }
-        // Without discovery the guests take turns, one in a minute.
-        let is_true = |ip| ip == address(guest) || !self.config.features.network.discover;
+        let is_true = |ip| ip == address(guest);
         require(view.published_ips().any(is_true), "its address is untrue")
     }
 
     fn check_labels(&self, node: &Node, at: At, guest: &Guest) -> Result<(), &'static str> {
         let labels = &node.view.labels;
         let host = Some(&*self.clusters[at.0].hosts[guest.host].name);
-        require(labels.get(label::HOST) == host, "its host is untrue")?;
-        if node.lost_record {
-            return Ok(());
-        }
         let size = format!("{}VCPU-2GB", guest.cpus);
         let keys = [label::REGION, label::ZONE, label::INSTANCE_TYPE, "gpu"];
         let truth = [
@@ -162,8 +191,13 @@ impl World {
         )
     }
 
+    fn may_be_cut_off(&self, home: At) -> bool {
+        let cluster = &self.clusters[home.0];
+        cluster.hosts.len() == 1 && cluster.rights != Rights::SysAudit
+    }
+
     /// For a Node whose guest is neither at its home nor running.
-    fn must_go(&self, node: &Node, home: At) -> bool {
+    fn is_provably_gone(&self, node: &Node, home: At) -> bool {
         let view = &node.view;
         let recorded = view.home_record().map(|record| record.uuid);
         let own = crate::cluster::uuid(node.machine);
@@ -188,9 +222,6 @@ impl World {
                     && (guest.running || !other.view.is_ready())
             })
         };
-        let cluster = &self.clusters[home.0];
-        let may_be_cut_off = cluster.hosts.len() == 1 && cluster.rights != Rights::SysAudit;
-        let is_held = view.marks.keep || (may_be_cut_off && view.is_uninitialized());
-        !is_held && is_vacant && is_traceable && self.store.nodes.values().any(is_witness)
+        !view.marks.keep && is_vacant && is_traceable && self.store.nodes.values().any(is_witness)
     }
 }

@@ -1,6 +1,5 @@
 //! Carries out the engine's tasks in the world, each with its delay.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,8 +21,8 @@ pub struct Leader {
     urls: [usize; 2],
     in_flight: [usize; 2],
     pub deletions: Vec<Time>,
-    /// When it first asked who has each VMID.
-    pub probed: BTreeMap<At, Time>,
+    /// Each time that it asked who has a VMID.
+    pub probes: Vec<(At, Time)>,
 }
 
 pub enum Event {
@@ -52,7 +51,7 @@ impl World {
             urls: [0; 2],
             in_flight: [0; 2],
             deletions: Vec::new(),
-            probed: BTreeMap::new(),
+            probes: Vec::new(),
         });
     }
 
@@ -112,7 +111,7 @@ impl World {
                 assert!(leader.in_flight[region] <= 2, "three queries are in flight");
                 if let Query::Probe(probe) = query {
                     let at = At(region, number(probe.vmid));
-                    leader.probed.entry(at).or_insert(self.now);
+                    leader.probes.push((at, self.now));
                 }
                 let call = Call::new(region, query, leader.urls[region]);
                 // This client sets no URL aside, so that query makes no request.
@@ -158,7 +157,7 @@ impl World {
         if let (Query::Probe(_), Some((requests, _))) = (&call.query, &mut self.ambush) {
             *requests -= 1;
             if let Some((_, change)) = self.ambush.take_if(|(requests, _)| *requests == 0) {
-                self.reached.insert("a change inside a probe");
+                self.reach("a change inside a probe");
                 self.apply(change);
             }
         }
@@ -236,7 +235,9 @@ impl World {
         // Each new label is news, even where a balancer before hosts that disagree moves a guest
         // to and fro.
         if matches!(&write.action, Action::Update(it) if !it.labels.is_empty()) {
-            self.store.nodes.get_mut(&write.node.name).unwrap().changed = self.now;
+            for notice in write.action.announcements() {
+                self.last_said.remove(&(write.node.uid.clone(), notice));
+            }
         }
         self.store.commit(write)
     }

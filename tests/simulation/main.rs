@@ -9,6 +9,7 @@ mod client;
 mod cluster;
 mod convergence;
 mod driver;
+mod exemptions;
 mod ha;
 mod histories;
 mod invariants;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use proxmox_ccm::model::{NodeName, Notice};
 
 use crate::cluster::seconds;
+use crate::exemptions::{Allowed::Exempt, Exemption::Flaps};
 use crate::nodes::Node;
 use crate::world::World;
 
@@ -16,6 +17,8 @@ const QUERIES_FOR_A_REGION: usize = 9;
 const QUERIES_FOR_AN_AGENT: usize = 2;
 /// In a minute, for a Node that is not Ready or has no guest that runs.
 const QUERIES_FOR_AN_UNWELL_NODE: usize = 3;
+/// In a minute, in which its Ready changes twelve times.
+const QUERIES_FOR_A_FLAPPING_NODE: usize = 48;
 const FEW_GUESTS: usize = 32;
 
 impl World {
@@ -40,20 +43,32 @@ impl World {
         self.run(WINDING_DOWN);
         let (queries, writes, said) = (self.queries, self.writes.len(), self.said.len());
         self.run(seconds(60 * MINUTES_MEASURED as u64));
-        // Two copies that disagree turn their Node Ready and back for ever.
-        if self.store.nodes.values().any(|node| node.changed > start) {
-            return;
-        }
-        assert_eq!(self.writes.len(), writes, "it writes at rest");
-        assert_eq!(self.said[said..], [], "it speaks at rest");
+        let flaps = |name: &NodeName| {
+            self.store
+                .nodes
+                .get(name)
+                .is_some_and(|it| it.changed > start)
+        };
+        let written = self.writes[writes..].iter().map(|(_, it)| &it.node.name);
+        assert_eq!(
+            written.filter(|it| !flaps(it)).count(),
+            0,
+            "it writes at rest"
+        );
+        let said = self.said[said..].iter().find(|(name, _)| !flaps(name));
+        assert_eq!(said, None, "it speaks at rest");
+        let flapping = self.store.nodes.keys().filter(|name| flaps(name)).count();
         let nodes = self.store.nodes.values().map(|it| self.resting_queries(it));
-        let rate = self.config.clusters.len() * QUERIES_FOR_A_REGION + nodes.sum::<usize>();
+        let rate = self.config.clusters.len() * QUERIES_FOR_A_REGION
+            + nodes.sum::<usize>()
+            + flapping * QUERIES_FOR_A_FLAPPING_NODE;
         let (queries, most) = (
             self.queries - queries,
             rate * MINUTES_MEASURED + self.searches(),
         );
         assert!(queries <= most, "{queries} queries at rest, not {most}");
-        self.reached.insert("rest");
+        self.reach("rest");
+        self.reached.extend((flapping > 0).then_some(Exempt(Flaps)));
     }
 
     /// Each Node that matches nothing is searched for ever more rarely. No uptime vouches for a

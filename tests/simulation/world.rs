@@ -11,6 +11,7 @@ use proxmox_ccm::model::{NodeName, Notice, Secret};
 use crate::change::Change;
 use crate::cluster::{At, Cluster, Guest, NAMES, Time, seconds};
 use crate::driver::{Event, Leader};
+use crate::exemptions::Allowed;
 use crate::nodes::Store;
 
 pub const TIME_OUT: Duration = seconds(7);
@@ -56,7 +57,7 @@ pub struct World {
     /// By the Node's UID.
     pub last_said: HashMap<(Box<str>, Notice), Time>,
     /// What a history has come to, for the test to count.
-    pub reached: BTreeSet<&'static str>,
+    pub reached: BTreeSet<Allowed>,
     /// Whether the journal has every request too.
     pub verbose: bool,
     journal: Vec<(Time, String)>,
@@ -135,6 +136,10 @@ impl World {
 
     pub fn note(&mut self, line: String) {
         self.journal.push((self.now, line));
+    }
+
+    pub fn reach(&mut self, case: &'static str) {
+        self.reached.insert(Allowed::Truly(case));
     }
 
     pub fn guest(&self, at: At) -> Option<&Guest> {

@@ -3,9 +3,11 @@
 use proxmox_ccm::model::{Ready, Taint};
 
 use crate::cluster::{Cluster, Guest, Rights};
-use crate::invariants::{RACE, Verdict};
+use crate::exemptions::Allowed::{Exempt, Truly};
+use crate::exemptions::{Exemption, Verdict};
+use crate::invariants::RACE;
 use crate::nodes::Node;
-use crate::world::World;
+use crate::world::{TICK, World};
 
 impl World {
     pub fn is_fenced(&self, node: &Node) -> Verdict {
@@ -13,28 +15,33 @@ impl World {
             return Err("out_of_service_when_fenced is not set".into());
         }
         let home = node.home().ok_or("nothing says where its guest is")?;
-        let Some(guest) = self.guest(home).filter(|guest| node.owns(guest)) else {
-            return Ok("fenced, with its guest gone");
-        };
         let cluster = &self.clusters[home.0];
+        let was_lost = |guest: &&Guest| {
+            let last_away = cluster.hosts[guest.host].last_away;
+            last_away.is_some_and(|time| self.is_recent(time + TICK, RACE))
+        };
+        let Some(guest) = self.guest(home).filter(was_lost) else {
+            let any_away = cluster.hosts.iter().filter_map(|host| host.last_away).max();
+            let has_moved = self
+                .guest(home)
+                .is_none_or(|it| self.is_recent(it.process_since.max(it.arrived), RACE));
+            return match any_away.is_some() && has_moved && self.has_just_left(node, home, RACE) {
+                true => Ok(Exempt(Exemption::GuestLeft)),
+                false => Err("its guest is not on a lost host".into()),
+            };
+        };
         let is_lost = !cluster.hosts[guest.host].condition.is_member();
-        if guest.running && self.is_recent(guest.started, RACE) {
-            Ok("exempt: a fenced guest booted after the last reading")
-        } else if cluster.ha.lrms.is_empty() && self.is_recent(self.changed, RACE) {
-            Ok("exempt: its host came back after the last reading")
-        } else if guest.running && is_lost && cluster.ha.lrms[guest.host].rebooted_unheard {
-            // It has none of its old mounts.
-            Ok("exempt: a guest booted in seconds of quorum that its host's new LRM missed")
-        } else if guest.running && cluster.passes_for_fenced(guest.host) {
-            Ok("exempt: an LRM stopped while cut off, whose old resource was moved by hand")
-        } else if guest.running && cluster.missed_the_rearming(guest.host) {
-            Ok("exempt: an LRM stopped while cut off, just after HA was disarmed")
+        if !node.owns(guest) {
+            Ok(Exempt(Exemption::StrangerOnALostHost))
+        } else if guest.running && self.is_recent(guest.started, RACE) {
+            Ok(Exempt(Exemption::GuestChanged))
         } else if guest.running {
-            Err("its guest runs".into())
+            let fooled = cluster.fools_ha(guest.host).map(Exempt);
+            fooled.ok_or("its guest runs".into())
         } else if is_lost && guest.lock.is_some() {
             Err("its guest may wake up, or be running on the host that it was moving to".into())
         } else {
-            Ok("a taint for a fenced host")
+            Ok(Truly("a taint for a fenced host"))
         }
     }
 
@@ -67,6 +74,19 @@ impl World {
 }
 
 impl Cluster {
+    /// How a host that runs a guest has come to look fenced, to Proxmox too.
+    pub fn fools_ha(&self, host: usize) -> Option<Exemption> {
+        let lrm = self.ha.lrms.get(host)?;
+        if lrm.rebooted_unheard && !self.hosts[host].condition.is_member() {
+            Some(Exemption::BootedUnheard)
+        } else if self.passes_for_fenced(host) {
+            Some(Exemption::MovedByHand)
+        } else {
+            self.missed_the_rearming(host)
+                .then_some(Exemption::MissedTheRearming)
+        }
+    }
+
     fn was_lost_while_armed(&self, host: usize) -> bool {
         let guarded = self
             .ha

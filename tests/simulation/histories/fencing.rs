@@ -166,6 +166,13 @@ impl History {
             assert!(world.now < start + DUE, "it is in service: {:?}", node.view);
             world.run(seconds(10));
         }
+        // Once the hosts are back, nothing would show why a taint on its way was no fault.
+        let cluster = &world.clusters[EAST];
+        let mut running = cluster.database.guests.values().filter(|it| it.running);
+        if running.any(|guest| cluster.fools_ha(guest.host).is_some()) {
+            world.apply(StopController);
+            world.run(seconds(1));
+        }
         // What HA does to a host that comes back would hold up the convergence.
         world.clusters[EAST].end_ha();
     }

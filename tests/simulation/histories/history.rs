@@ -56,7 +56,8 @@ impl History {
             grace: seconds(one_of(&mut rng, &[15, 15, 40])),
         };
         let [east, west] = [(); 2].map(|()| one_of(&mut rng, &[1, 2, 3, 3, 3, 5]));
-        // Without Sys.Audit, a lone host that was once listed with others is never believed again.
+        // Without Sys.Audit, a lone host that was once listed with others is not believed: see
+        // `scenarios::limits`.
         let clusters = [east, west, east.min(west)].map(|hosts| {
             let routes = Vec::from_iter((0..rng.u8(1..=2)).map(|_| route(&mut rng, hosts)));
             let rights = one_of(&mut rng, &[Rights::SysAudit, Rights::VmAudit]);
@@ -228,7 +229,7 @@ impl History {
             17 => vec![Hibernate(at)],
             18 => vec![Migrate(at, host)],
             19 => vec![Rename(at, new_name)],
-            // Never back to an earlier size: a listing that shows no change prompts no reading.
+            // Never back to an earlier size: see `scenarios::limits`.
             20 => vec![Resize(at, 2 + self.names), Tag(at, self.rng.bool())],
             21 => vec![MakeTemplate(at)],
             22 => vec![silence, Hide(at, true)],

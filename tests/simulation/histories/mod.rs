@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use proxmox_ccm::model::{EventReason, Notice};
 
 use crate::cluster::{At, Guest};
+use crate::exemptions::Allowed::{self, Truly};
 use history::History;
 
 const HISTORIES: u64 = 2000;
@@ -25,13 +26,14 @@ const RESTED: u64 = 4;
 const MOST_FAILURES: usize = 20;
 
 /// A run that reaches one of these in under 1% of its histories shows too little.
-const MUST_REACH: [&str; 13] = [
+const MUST_REACH: [&str; 14] = [
+    "its own addresses",
     "an ID by VMID",
     "an ID by UUID",
     "a deletion for a free VMID",
     "a deletion for a reused VMID",
     "a deletion held back",
-    "a deletion that waits its turn",
+    "a deletion that waited its turn",
     "a stale ID",
     "a shutdown taint",
     "out of service",
@@ -61,17 +63,24 @@ fn setting(name: &str) -> Option<u64> {
     Some(std::env::var(name).ok()?.parse().expect(name))
 }
 
-fn histories() -> u64 {
+pub fn histories() -> u64 {
     setting("SOAK_HISTORIES").unwrap_or(HISTORIES)
 }
 
-fn live_many(live: fn(u64, bool) -> BTreeSet<&'static str>, count: u64, must_reach: &[&str]) {
+pub fn live_many(
+    live: fn(u64, bool) -> BTreeSet<Allowed>,
+    count: u64,
+    must_reach: &[&'static str],
+) {
     if let Some(seed) = setting("SIMULATION_SEED") {
         live(seed, true);
         return;
     }
     let first = setting("SOAK_FROM").unwrap_or(0);
-    let (next, reached) = (AtomicU64::new(first), Mutex::new(BTreeMap::<_, u64>::new()));
+    let (next, reached) = (
+        AtomicU64::new(first),
+        Mutex::new(BTreeMap::<_, Vec<u64>>::new()),
+    );
     let failed = Mutex::new(Vec::new());
     let work = || loop {
         let seed = next.fetch_add(1, Ordering::Relaxed);
@@ -82,7 +91,7 @@ fn live_many(live: fn(u64, bool) -> BTreeSet<&'static str>, count: u64, must_rea
             Ok(its) => {
                 let mut reached = reached.lock().unwrap();
                 its.into_iter()
-                    .for_each(|it| *reached.entry(it).or_default() += 1);
+                    .for_each(|it| reached.entry(it).or_default().push(seed));
             }
             Err(_) => failed.lock().unwrap().push(seed),
         }
@@ -93,14 +102,24 @@ fn live_many(live: fn(u64, bool) -> BTreeSet<&'static str>, count: u64, must_rea
         }
     });
     let (failed, reached) = (failed.into_inner().unwrap(), reached.into_inner().unwrap());
-    assert!(
-        failed.is_empty(),
-        "run each of {failed:?} as SIMULATION_SEED=n cargo test --test simulation no_history"
-    );
-    println!("of {count} histories, so many reached: {reached:#?}");
+    let replay = "SIMULATION_SEED=n cargo test --test simulation no_history";
+    let line = |(what, seeds): (_, &Vec<_>)| format!("\n{:8} {what:?}", seeds.len());
+    let lines = String::from_iter(reached.iter().map(line));
+    println!("of {count} histories, so many reached:{lines}");
+    assert!(failed.is_empty(), "run each of {failed:?} as {replay}");
     for what in must_reach {
-        let times = reached.get(what).copied().unwrap_or(0);
+        let times = reached.get(&Truly(what)).map_or(0, Vec::len) as u64;
         assert!(times >= count / 100, "only {times} reached {what}");
+    }
+    for (allowed, seeds) in reached {
+        if let Allowed::Exempt(exemption) = allowed {
+            let (times, most) = (seeds.len(), exemption.most_in(count));
+            let some = &seeds[..times.min(MOST_FAILURES)];
+            assert!(
+                times <= most,
+                "{times} needed {exemption:?}, where {most} may; run each of {some:?} as {replay}"
+            );
+        }
     }
 }
 
@@ -117,7 +136,7 @@ fn a_seed_gives_the_same_history_each_time() {
     assert_ne!(story(1), story(2));
 }
 
-fn live_with_ha(seed: u64, verbose: bool) -> BTreeSet<&'static str> {
+fn live_with_ha(seed: u64, verbose: bool) -> BTreeSet<Allowed> {
     let mut history = History::with_ha(seed);
     history.world.verbose = verbose;
     history.lose_hosts();
@@ -125,20 +144,18 @@ fn live_with_ha(seed: u64, verbose: bool) -> BTreeSet<&'static str> {
     let world = &mut history.world;
     let is_lack = |(_, it): &(_, Notice)| it.event == Some(EventReason::OutOfServiceHeldBack);
     if world.said.iter().any(is_lack) {
-        world.reached.insert("a lack of proof");
+        world.reach("a lack of proof");
     }
     let is_lost = |at: At, it: &Guest| !world.clusters[at.0].hosts[it.host].condition.is_member();
     if world.guests().any(|(at, it)| it.running && is_lost(at, it)) {
-        world
-            .reached
-            .insert("a running VM on an offline host, left alone");
+        world.reach("a running VM on an offline host, left alone");
     }
     history.heal();
     history.world.converge();
     std::mem::take(&mut history.world.reached)
 }
 
-fn live(seed: u64, verbose: bool) -> BTreeSet<&'static str> {
+fn live(seed: u64, verbose: bool) -> BTreeSet<Allowed> {
     let mut history = History::new(seed);
     history.world.verbose = verbose;
     history.suffer(seed.is_multiple_of(CROWDED));
@@ -155,22 +172,20 @@ fn live(seed: u64, verbose: bool) -> BTreeSet<&'static str> {
         };
         let is_homeless = node.home().is_some_and(|at| world.guest(at).is_none());
         if node.view.terminating {
-            world.reached.insert("a Node that a finalizer holds");
+            world.reached.insert(Truly("a Node that a finalizer holds"));
         } else if is_homeless && world.guests().any(is_swapped_in) {
             world
                 .reached
-                .insert("a Node kept for a copy behind a reused VMID");
+                .insert(Truly("a Node kept for a copy behind a reused VMID"));
         }
     }
     for (_, notice) in &world.said {
-        world.reached.insert(match notice.event {
-            _ if notice.message.contains("waits its turn") => "a deletion that waits its turn",
+        world.reached.insert(Truly(match notice.event {
             Some(EventReason::DeletionHeldBack) => "a deletion held back",
             Some(EventReason::StaleProviderID) => "a stale ID",
-            Some(EventReason::GuestStopped) => "a shutdown taint",
             Some(EventReason::AmbiguousGuest) => "a tie",
             _ => continue,
-        });
+        }));
     }
     std::mem::take(&mut world.reached)
 }

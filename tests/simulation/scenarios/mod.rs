@@ -15,6 +15,7 @@ mod deletion;
 mod drains;
 mod fencing;
 mod identity;
+mod limits;
 mod liveness;
 mod load;
 mod power;
