@@ -64,10 +64,10 @@ impl Exemption {
         use Exemption::*;
         match self {
             KubeletCameBack | GuestCameBack | RanBetweenReadings | PassesForStandalone => 5,
-            BootedUnheard | MovedByHand | MissedTheRearming => 10,
+            MovedByHand | MissedTheRearming => 10,
             CopyBehindAnOldRow | LostRecord | SlippedIn | Flaps => 20,
             GuestChanged | MayBeCutOff | StrangerOnALostHost => 40,
-            CopyStarted | CopyUnreadable => 80,
+            CopyStarted | CopyUnreadable | BootedUnheard => 80,
             NoUuidToTellBy => 200,
             GuestLeft | Tied => 250,
             Unrecognisable => 1500,

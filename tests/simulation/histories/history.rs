@@ -254,6 +254,7 @@ impl History {
                 self.world.run(seconds(self.rng.u64(20..70)));
                 self.swap_in_a_copy(at, other)
             }
+            29 => vec![MoveAway(at, other, other_host, self.rng.bool()), silence],
             _ => vec![silence],
         }
     }
