@@ -24,6 +24,7 @@ fn main() -> ExitCode {
         Err(error) => return finish(1, &format!("proxmox-ccm: cannot start: {error}")),
     };
     let status = runtime.block_on(run(invocation));
+    daemon::logging::flush();
     // A request to a Proxmox that hangs is not waited for.
     runtime.shutdown_background();
     status

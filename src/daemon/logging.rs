@@ -4,91 +4,98 @@
 //! else. The fields `node`, `region` and `vmid` are for filtering the journal. They are no part of
 //! the text, so a message names its subject itself.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Duration;
 
 use tracing::field::{Field, Visit};
-use tracing::{Event, Level, Subscriber};
+use tracing::{Dispatch, Event, Level, Subscriber};
 use tracing_journald::{Priority, PriorityMappings};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use crate::model::text::escape;
-use crate::sync::lock;
 
 const MOST_WAITING: usize = 1000;
 const PATIENCE: Duration = Duration::from_millis(200);
 
-/// The first entry is being written.
-static QUEUE: Mutex<VecDeque<LogEntry>> = Mutex::new(VecDeque::new());
-static QUEUE_CHANGED: Condvar = Condvar::new();
-
 /// Starts logging. `verbosity` is `--v`, on Kubernetes' scale, where 4 is the first debug level.
 pub fn init(verbosity: u8) {
-    let level = if verbosity >= 4 {
-        Level::DEBUG
-    } else {
-        Level::INFO
+    let level = match verbosity {
+        4.. => Level::DEBUG,
+        _ => Level::INFO,
     };
     // Libraries may log requests, and with them secrets.
     let only_ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    let subscriber = tracing_subscriber::registry().with(only_ours).with(Enqueue);
+    let (jobs, waiting) = mpsc::sync_channel(MOST_WAITING);
+    let has_dropped = AtomicBool::new(false);
+    let subscriber = tracing_subscriber::registry()
+        .with(only_ours)
+        .with(Queue { jobs, has_dropped });
     // This fails only when logging has been started already.
     if tracing::subscriber::set_global_default(subscriber).is_ok() {
         std::thread::spawn(|| match journal() {
             Some(journal) => {
                 let journal = tracing_subscriber::registry().with(journal);
-                tracing::subscriber::with_default(journal, || write_all(to_journal))
+                tracing::subscriber::with_default(journal, || write_all(waiting, to_journal))
             }
-            None => write_all(to_stderr),
+            None => write_all(waiting, to_stderr),
         });
     }
 }
 
-/// Waits a moment for what has been logged to be written.
+/// Waits a moment for what has been logged, if anything, to be written.
 pub fn flush() {
-    drop(QUEUE_CHANGED.wait_timeout_while(lock(&QUEUE), PATIENCE, |queue| !queue.is_empty()));
-}
-
-struct Enqueue;
-
-impl<S: Subscriber> Layer<S> for Enqueue {
-    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut entry = LogEntry::new(*event.metadata().level());
-        event.record(&mut entry);
-        let mut queue = lock(&QUEUE);
-        let was_idle = queue.is_empty();
-        if queue.len() > MOST_WAITING {
-            queue.pop_back();
-            entry = LogEntry::new(Level::WARN);
-            entry.text = "lines of this log were dropped here, as nothing was reading it".into();
-        }
-        queue.push_back(entry);
-        drop(queue);
-        QUEUE_CHANGED.notify_all();
-        // While the reader keeps up, a line is out before whatever follows it.
-        if was_idle {
-            flush();
-        }
+    let jobs = |log: &Dispatch| Some(log.downcast_ref::<Queue>()?.jobs.clone());
+    if let Some(jobs) = tracing::dispatcher::get_default(jobs) {
+        let (done, wait) = mpsc::sync_channel(1);
+        let _ = jobs.try_send(Job::Confirm(done));
+        let _ = wait.recv_timeout(PATIENCE);
     }
 }
 
-fn write_all(write: fn(LogEntry)) {
-    loop {
-        let queue = QUEUE_CHANGED.wait_while(lock(&QUEUE), |queue| queue.is_empty());
-        let next = queue
-            .unwrap_or_else(PoisonError::into_inner)
-            .front()
-            .cloned();
-        next.into_iter().for_each(write);
-        lock(&QUEUE).pop_front();
-        QUEUE_CHANGED.notify_all();
+/// tracing-journald sends each entry itself, and blocks while journald does not read. So no
+/// non-blocking writer can be put in front of it, and the queue is our own.
+struct Queue {
+    jobs: SyncSender<Job>,
+    has_dropped: AtomicBool,
+}
+
+enum Job {
+    Write(Box<LogEntry>),
+    Confirm(SyncSender<()>),
+}
+
+impl<S: Subscriber> Layer<S> for Queue {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut entry = LogEntry {
+            time: jiff::Zoned::now(),
+            level: *event.metadata().level(),
+            text: String::new(),
+            node: None,
+            region: None,
+            vmid: None,
+        };
+        event.record(&mut entry);
+        if self.has_dropped.load(Ordering::Relaxed) {
+            entry.text += " (lines before this were dropped, as nothing was reading the log)";
+        }
+        let queued = self.jobs.try_send(Job::Write(entry.into()));
+        self.has_dropped.store(queued.is_err(), Ordering::Relaxed);
+    }
+}
+
+fn write_all(waiting: Receiver<Job>, write: fn(LogEntry)) {
+    for job in waiting {
+        match job {
+            Job::Write(entry) => write(*entry),
+            Job::Confirm(done) => _ = done.send(()),
+        }
     }
 }
 
@@ -131,7 +138,6 @@ fn journal() -> Option<tracing_journald::Layer> {
 }
 
 /// An event's values, escaped.
-#[derive(Clone)]
 struct LogEntry {
     time: jiff::Zoned,
     level: Level,
@@ -139,19 +145,6 @@ struct LogEntry {
     node: Option<String>,
     region: Option<String>,
     vmid: Option<String>,
-}
-
-impl LogEntry {
-    fn new(level: Level) -> Self {
-        Self {
-            time: jiff::Zoned::now(),
-            level,
-            text: String::new(),
-            node: None,
-            region: None,
-            vmid: None,
-        }
-    }
 }
 
 impl Visit for LogEntry {

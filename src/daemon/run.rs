@@ -13,7 +13,7 @@ use tracing::{error, info, warn};
 
 use super::leadership::Leadership;
 use super::signals::{Signal, Signals};
-use super::{http, logging, notify};
+use super::{http, notify};
 use crate::cli::Options;
 use crate::config::Config;
 use crate::controller::Regions;
@@ -37,12 +37,6 @@ struct Daemon<'a> {
 }
 
 pub async fn run(options: &Options, notices: &[String]) -> ExitCode {
-    let status = serve(options, notices).await;
-    logging::flush();
-    status
-}
-
-async fn serve(options: &Options, notices: &[String]) -> ExitCode {
     let mut signals = match Signals::new() {
         Ok(signals) => signals,
         Err(error) => return fail(1, format_args!("cannot listen for signals: {error}")),
