@@ -53,7 +53,7 @@ impl Options {
 
     /// The flag's, else the first that the environment offers.
     pub fn find_kubeconfig(&self) -> Source {
-        Source::find(self.kubeconfig.as_deref())
+        Source::find(self.kubeconfig.as_deref(), &self.instance)
     }
 
     /// Every instance that has a config, unless the flags or the environment name files.

@@ -9,7 +9,7 @@ use kube::api::{ApiResource, DynamicObject};
 use kube::core::NamespaceResourceScope;
 use rustls::pki_types::CertificateDer;
 
-use super::error::{ApiError, Rule};
+use super::error::{ApiError, Rule, Server};
 use super::health::Health;
 use super::term::Term;
 use super::transport::Transport;
@@ -28,6 +28,7 @@ pub struct Api {
     pub(super) transport: Arc<Transport>,
     /// The server's URL, for messages.
     pub server: Arc<str>,
+    pub(super) errors: Arc<Server>,
     pub health: Arc<Health>,
 }
 
@@ -46,8 +47,8 @@ pub struct Objects<K> {
 }
 
 impl Api {
-    /// It makes no request, but runs an exec plugin.
-    pub(super) async fn new(config: kube::Config) -> Result<Self, Problem> {
+    /// It makes no request, but runs an exec plugin. `setup` is the command for remedies.
+    pub(super) async fn new(config: kube::Config, setup: &str) -> Result<Self, Problem> {
         let url = &config.cluster_url;
         let (Some(scheme), Some(authority)) = (url.scheme_str(), url.authority()) else {
             return Err(Problem::new(
@@ -56,12 +57,17 @@ impl Api {
             ));
         };
         let without_user = authority.as_str().rsplit('@').next().unwrap_or_default();
-        let server = format!("{scheme}://{without_user}").into();
+        let server = Server {
+            url: format!("{scheme}://{without_user}").into(),
+            setup: setup.into(),
+            has_ca: config.root_cert.as_ref().is_some_and(|it| !it.is_empty()),
+        };
         let transport = Transport::new(config).await?;
         Ok(Self {
             client: transport.client(Arc::default()),
             transport,
-            server,
+            server: server.url.clone(),
+            errors: server.into(),
             health: Arc::default(),
         })
     }
@@ -123,14 +129,14 @@ impl Api {
 
     pub(super) fn give_up_waiting(&self) -> ApiError {
         self.transport.drop_connections();
-        ApiError::timed_out(&self.server)
+        self.errors.timed_out()
     }
 
     /// Until it has read its RBAC rules, an API server refuses everyone in the usual words.
     pub(super) async fn explain(&self, error: &kube::Error, rule: Rule<'_>) -> ApiError {
-        match (ApiError::new(error, rule, &self.server), error) {
+        match (self.errors.explain(error, rule), error) {
             (ApiError::Forbidden(_), kube::Error::Api(status)) if self.is_starting().await => {
-                ApiError::starting(&self.server, status)
+                self.errors.starting(status)
             }
             (error, _) => error,
         }
@@ -230,7 +236,7 @@ mod tests {
             }
         });
         let config = kube::Config::new(url.parse().unwrap());
-        Api::new(config).await.unwrap().namespaced("default")
+        Api::new(config, "").await.unwrap().namespaced("default")
     }
 
     async fn get(leases: &Objects<Lease>) -> Result<(), ApiError> {

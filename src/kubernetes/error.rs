@@ -1,6 +1,7 @@
 //! Why a request to the API server failed, sorted by what to do about it.
 
 use std::error::Error;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -13,9 +14,6 @@ use crate::tls::{Distrust, Untrusted};
 const LONGEST_MESSAGE: usize = 400;
 pub const CHECK_SERVER: &str =
     "check that the cluster is up, and that the kubeconfig's server is its address";
-/// Without --force a role that lacks a rule stays as it is, and so does another user's kubeconfig.
-const SETUP: &str = "`proxmox-ccm setup kubernetes --admin-kubeconfig FILE --apply --force`, which \
-    also writes the kubeconfig anew (add any --server and --leader-elect-resource flags that you use)";
 
 /// What RBAC has to allow for a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,75 +69,93 @@ pub enum ApiError {
     Unreachable(Problem),
 }
 
-impl ApiError {
-    pub(super) fn new(error: &kube::Error, rule: Rule<'_>, server: &str) -> Self {
+/// What it takes to put an API server's failures into words.
+pub(super) struct Server {
+    pub url: Arc<str>,
+    /// The command that grants this instance its rights.
+    pub setup: String,
+    /// Whether the kubeconfig names a CA.
+    pub has_ca: bool,
+}
+
+impl Server {
+    pub fn explain(&self, error: &kube::Error, rule: Rule<'_>) -> ApiError {
         match error {
-            kube::Error::Api(status) => Self::of_status(status, rule, server),
-            kube::Error::SerdeError(_) | kube::Error::FromUtf8(_) => Self::strange_reply(server),
-            _ => Self::of_transport(error, server),
+            kube::Error::Api(status) => self.of_status(status, rule),
+            kube::Error::SerdeError(_) | kube::Error::FromUtf8(_) => self.strange_reply(),
+            _ => self.of_transport(error),
         }
     }
 
-    fn of_status(status: &Status, rule: Rule<'_>, server: &str) -> Self {
+    fn of_status(&self, status: &Status, rule: Rule<'_>) -> ApiError {
         let message = words_of(status);
         // Anything but a Status may be a proxy's page, which knows nothing of the object.
         let is_status = status.reason != "Failed to parse error data";
         match status.code {
-            401 => Self::rejected(server),
-            409 => Self::Conflict,
-            410 => Self::Expired,
-            429 => Self::TooManyRequests(message),
-            404 if status.reason == "NotFound" => Self::NotFound,
+            401 => self.rejected(),
+            409 => ApiError::Conflict,
+            410 => ApiError::Expired,
+            429 => ApiError::TooManyRequests(message),
+            404 if status.reason == "NotFound" => ApiError::NotFound,
             // An admission policy answers 403 too, in other words.
             403 if message.contains(&format!("\" cannot {} ", rule.verb)) => {
-                Self::Forbidden(Problem::new(
+                ApiError::Forbidden(Problem::new(
                     format!("the kubeconfig's user lacks the RBAC rule \"{rule}\""),
-                    format!("run {SETUP}"),
+                    self.run_setup(),
                 ))
             }
-            400 | 403 | 422 if is_status => Self::Invalid(Problem::without_fix(format!(
+            400 | 403 | 422 if is_status => ApiError::Invalid(Problem::without_fix(format!(
                 "the API server refuses to {rule}: {message}"
             ))),
-            500.. if is_status => Self::Failing(Problem::without_fix(format!(
-                "the API server {server} fails to {rule}: {message}"
+            500.. if is_status => ApiError::Failing(Problem::without_fix(format!(
+                "the API server {self} fails to {rule}: {message}"
             ))),
             code => {
                 let is_page = message.starts_with('<');
                 let said = if is_page { "and a web page" } else { &message };
                 let why = format!("it answers with status {code} {said}");
                 let fix = "check that the kubeconfig's server is the API server, and not a proxy";
-                Self::unreachable(server, why.trim_end(), is_page.then_some(fix))
+                self.unreachable(why.trim_end(), is_page.then_some(fix))
             }
         }
     }
 
-    fn of_transport(error: &kube::Error, server: &str) -> Self {
+    fn of_transport(&self, error: &kube::Error) -> ApiError {
         // The text of such an error can hold a plugin's output, token and all.
         if causes(error).any(|it| it.is::<kube::client::AuthError>() || it.is::<Problem>()) {
-            return Self::Rejected(Problem::new(
+            return ApiError::Rejected(Problem::new(
                 "the kubeconfig's exec plugin or auth provider gave no credentials",
                 "run the plugin by hand to see why",
             ));
         }
         if let Some(untrusted) = tls_error(error).and_then(Untrusted::find) {
-            return Self::untrusted(server, untrusted.why);
+            return self.untrusted(untrusted.why);
         }
         if is_refused_handshake(error) {
-            return Self::rejected(server);
+            return self.rejected();
         }
         let cause = causes(error).last().map(ToString::to_string);
-        Self::unreachable(server, cause.unwrap_or_default(), Some(CHECK_SERVER))
+        self.unreachable(cause.unwrap_or_default(), Some(CHECK_SERVER))
     }
 
-    fn untrusted(server: &str, why: Distrust) -> Self {
+    fn untrusted(&self, why: Distrust) -> ApiError {
         let fix = match &why {
-            Distrust::Issuer => {
-                return Self::Untrusted(Problem::new(
+            Distrust::Issuer if !self.has_ca => {
+                return ApiError::Untrusted(Problem::new(
                     format!(
-                        "the cluster's CA has changed, or {server} is another cluster: the \
+                        "the kubeconfig names no CA, and none of this machine's CAs signed the \
+                         certificate of {self}"
+                    ),
+                    "add the cluster's CA to it, as certificate-authority or certificate-authority-data",
+                ));
+            }
+            Distrust::Issuer => {
+                return ApiError::Untrusted(Problem::new(
+                    format!(
+                        "the cluster's CA has changed, or {self} is another cluster: the \
                          kubeconfig's CA did not sign its certificate"
                     ),
-                    format!("if the cluster was rebuilt, run {SETUP}"),
+                    format!("if the cluster was rebuilt, {}", self.run_setup()),
                 ));
             }
             Distrust::Name { names, .. } => format!(
@@ -152,38 +168,57 @@ impl ApiError {
             _ => "give the API server a certificate with an RSA or P-256 key, signed with SHA-256"
                 .into(),
         };
-        Self::Untrusted(Problem::new(format!("the API server {server}: {why}"), fix))
+        ApiError::Untrusted(Problem::new(format!("the API server {self}: {why}"), fix))
     }
 
-    fn rejected(server: &str) -> Self {
-        Self::Rejected(Problem::new(
-            format!("credentials rejected by the API server {server}"),
-            format!("if they expired or the cluster was rebuilt, run {SETUP}"),
+    fn rejected(&self) -> ApiError {
+        ApiError::Rejected(Problem::new(
+            format!("credentials rejected by the API server {self}"),
+            format!(
+                "if they expired or the cluster was rebuilt, {}",
+                self.run_setup()
+            ),
         ))
     }
 
-    pub(super) fn starting(server: &str, refusal: &Status) -> Self {
-        Self::Failing(Problem::without_fix(format!(
-            "the API server {server} is not ready, as when it is starting, and answers: {}",
+    pub fn starting(&self, refusal: &Status) -> ApiError {
+        ApiError::Failing(Problem::without_fix(format!(
+            "the API server {self} is not ready, as when it is starting, and answers: {}",
             words_of(refusal)
         )))
     }
 
-    pub(super) fn timed_out(server: &str) -> Self {
-        Self::unreachable(server, "no reply in time", Some(CHECK_SERVER))
+    pub fn timed_out(&self) -> ApiError {
+        self.unreachable("no reply in time", Some(CHECK_SERVER))
     }
 
-    pub(super) fn strange_reply(server: &str) -> Self {
-        Self::unreachable(server, "the reply is not Kubernetes'", Some(CHECK_SERVER))
+    pub fn strange_reply(&self) -> ApiError {
+        self.unreachable("the reply is not Kubernetes'", Some(CHECK_SERVER))
     }
 
-    fn unreachable(server: &str, why: impl fmt::Display, fix: Option<&str>) -> Self {
-        Self::Unreachable(Problem {
-            what: format!("the API server {server} is unreachable: {why}"),
-            fix: fix.map(Problem::advice),
+    fn unreachable(&self, why: impl fmt::Display, fix: Option<&str>) -> ApiError {
+        ApiError::Unreachable(Problem {
+            what: format!("the API server {self} is unreachable: {why}"),
+            fix: fix.map(String::from),
         })
     }
 
+    /// Without --force a role that lacks a rule stays as it is, and so does another user's kubeconfig.
+    fn run_setup(&self) -> String {
+        let setup = &self.setup;
+        format!(
+            "run `{setup} --force`, which also writes the kubeconfig anew (add --server if you use it)"
+        )
+    }
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.url)
+    }
+}
+
+impl ApiError {
     pub fn problem(&self) -> Problem {
         match self {
             Self::Conflict => Problem::without_fix("the object was changed meanwhile"),

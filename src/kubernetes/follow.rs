@@ -52,7 +52,7 @@ where
             let page = self.call("list", self.list(&params)).await?;
             // Every field is optional, so any `{}` would pass for an empty list.
             if page.metadata.resource_version.is_none() {
-                return Err(ApiError::strange_reply(&self.api.server));
+                return Err(self.api.errors.strange_reply());
             }
             page.items.into_iter().for_each(|it| each(it.into()));
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
@@ -146,7 +146,7 @@ where
         let error = match error {
             InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error,
             WatchError(status) => kube::Error::Api(status),
-            NoResourceVersion => return ApiError::strange_reply(&self.api.server),
+            NoResourceVersion => return self.api.errors.strange_reply(),
         };
         self.api.explain(&error, self.rule(verb)).await
     }

@@ -10,37 +10,34 @@ use kube::config::{Kubeconfig, KubeconfigError, LoadDataError};
 
 use super::api::Api;
 use crate::config::text;
+use crate::instance::Instance;
 use crate::model::Problem;
 use crate::service::DEFAULT_KUBECONFIG;
 
-const WRITE: &str = "write it with `proxmox-ccm setup kubernetes --admin-kubeconfig FILE --apply`";
-pub const REPLACE: &str =
-    "replace it with `proxmox-ccm setup kubernetes --admin-kubeconfig FILE --apply --force`";
 const POD_CA: &str = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt";
+/// No kubeconfig is as short, and few paths are as long.
+const LONGEST_NAME: usize = 255;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Source {
-    /// Several come from `$KUBECONFIG`, and are merged.
-    Files(Vec<PathBuf>),
-    Pod,
+#[derive(Clone, Debug)]
+pub struct Source {
+    /// Several come from `$KUBECONFIG`, and are merged. None means a Pod's service account.
+    paths: Vec<PathBuf>,
+    /// The command that writes a kubeconfig for this instance.
+    setup: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}", Problem::from(self.clone()))]
 pub enum Error {
-    /// With its name, and words that say whether it is absent or empty.
-    Missing(String, &'static str),
-    /// With its name.
+    /// Absent or empty. Each has the kubeconfig's name.
+    Missing(String, Problem),
     Broken(String, Problem),
 }
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         match error {
-            Error::Missing(name, state) => Self::new(
-                format!("the kubeconfig {name} {state}"),
-                format!("{WRITE}, or name another with --kubeconfig"),
-            ),
+            Error::Missing(_, problem) => problem,
             Error::Broken(name, problem) => problem.within(format!("the kubeconfig {name}")),
         }
     }
@@ -48,36 +45,45 @@ impl From<Error> for Problem {
 
 impl Source {
     /// The flag, else `$KUBECONFIG`, else the default file, else a Pod's service account.
-    pub fn find(flag: Option<&Path>) -> Self {
+    pub fn find(flag: Option<&Path>, instance: &Instance) -> Self {
         let variable = std::env::var_os("KUBECONFIG").unwrap_or_default();
         let listed: Vec<_> = std::env::split_paths(&variable)
             .filter(|path| !path.as_os_str().is_empty())
             .collect();
         let in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-        match flag {
-            Some(path) => Self::Files(vec![path.into()]),
-            None if !listed.is_empty() => Self::Files(listed),
-            None if in_pod && !Path::new(DEFAULT_KUBECONFIG).exists() => Self::Pod,
-            None => Self::Files(vec![DEFAULT_KUBECONFIG.into()]),
-        }
+        let paths = match flag {
+            Some(path) => vec![path.into()],
+            None if !listed.is_empty() => listed,
+            None if in_pod && !Path::new(DEFAULT_KUBECONFIG).exists() => Vec::new(),
+            None => vec![DEFAULT_KUBECONFIG.into()],
+        };
+        let setup = instance.grant();
+        Self { paths, setup }
     }
 
     pub fn paths(&self) -> &[PathBuf] {
-        match self {
-            Self::Files(paths) => paths,
-            Self::Pod => &[],
+        &self.paths
+    }
+
+    /// For messages. A kubeconfig that was pasted in place of its path is not repeated.
+    pub fn name(&self) -> String {
+        let names = Vec::from_iter(self.paths.iter().map(|path| path.to_string_lossy())).join(":");
+        if self.paths.is_empty() {
+            "of the Pod's service account".into()
+        } else if !self.exists() && (names.len() > LONGEST_NAME || names.contains(['\n', '{'])) {
+            "(not shown, as it looks like a file's content and not its path)".into()
+        } else {
+            names
         }
     }
 
-    pub fn name(&self) -> String {
-        match self {
-            Self::Files(paths) => paths
-                .iter()
-                .map(|path| path.display().to_string())
-                .collect::<Vec<_>>()
-                .join(":"),
-            Self::Pod => "of the Pod's service account".into(),
-        }
+    fn exists(&self) -> bool {
+        self.paths.iter().any(|path| path.exists())
+    }
+
+    /// The remedy for a kubeconfig that cannot be mended.
+    pub fn replace_it(&self) -> String {
+        format!("replace it with `{} --force`", self.setup)
     }
 
     fn broken(&self, problem: Problem) -> Error {
@@ -106,18 +112,23 @@ impl Source {
                 None => next,
             });
         }
-        let is_there = self.paths().iter().any(|path| path.exists());
-        let state = if is_there {
-            "is empty"
-        } else {
-            "does not exist yet"
-        };
-        merged.ok_or_else(|| Error::Missing(self.name(), state))
+        merged.ok_or_else(|| {
+            let (name, setup) = (self.name(), &self.setup);
+            let state = match self.exists() {
+                true => "is empty",
+                false => "does not exist yet",
+            };
+            let problem = Problem::new(
+                format!("the kubeconfig {name} {state}"),
+                format!("write it with `{setup}`, or name another with --kubeconfig"),
+            );
+            Error::Missing(name, problem)
+        })
     }
 
     /// The files that it names, such as a key or a token.
     pub fn named_files(&self) -> Vec<PathBuf> {
-        if *self == Self::Pod {
+        if self.paths.is_empty() {
             return vec![POD_CA.into()];
         }
         let mut kubeconfig = self.read().unwrap_or_default();
@@ -147,29 +158,14 @@ impl Source {
 
     /// The settings of the current context. It makes no request.
     pub async fn load(&self) -> Result<kube::Config, Error> {
-        if *self == Self::Pod {
+        if self.paths.is_empty() {
             let config = kube::Config::incluster();
             let fix = "give the Pod automountServiceAccountToken: true, or name a --kubeconfig";
             return config.map_err(|error| self.broken(Problem::new(error, fix)));
         }
         let mut kubeconfig = self.read()?;
         tidy::current_context(&mut kubeconfig).map_err(|problem| self.broken(problem))?;
-        let mut config =
-            kube::Config::try_from(kubeconfig).map_err(|error| self.explain(&error))?;
-        // kube would send the file's final newline as part of the token.
-        if let Some(path) = config.auth_info.token_file.take() {
-            config.auth_info.token = Some(self.read_token(&path)?.into());
-        }
-        Ok(config)
-    }
-
-    fn read_token(&self, path: &str) -> Result<String, Error> {
-        let problem = match text::read(Path::new(path)) {
-            Ok(token) if !token.trim().is_empty() => return Ok(token.trim().into()),
-            Err(error) if error.kind() != ErrorKind::NotFound => text::explain(&error),
-            _ => Problem::new("it is missing or empty", "put the token there"),
-        };
-        Err(self.broken(problem.within(format!("tokenFile {path}"))))
+        kube::Config::try_from(kubeconfig).map_err(|error| self.explain(&error))
     }
 
     /// A client for the current context. It makes no request, but runs an exec plugin.
@@ -179,12 +175,13 @@ impl Source {
 
     /// Like `connect`, for settings that are already loaded.
     pub async fn connect_with(&self, config: kube::Config) -> Result<Api, Error> {
-        Api::new(config)
+        Api::new(config, &self.setup)
             .await
             .map_err(|problem| self.broken(problem))
     }
 
     fn explain(&self, error: &KubeconfigError) -> Error {
+        let replace = self.replace_it();
         self.broken(match error {
             KubeconfigError::Parse(error) => {
                 let line = error
@@ -194,7 +191,7 @@ impl Source {
                     format!("it is not a valid kubeconfig{}", line.unwrap_or_default()),
                     format!(
                         "look there for a tab, a no-break space or a Markdown fence that came with \
-                         pasting, and save the file as UTF-8. Or {REPLACE}"
+                         pasting, and save the file as UTF-8. Or {replace}"
                     ),
                 )
             }
@@ -205,10 +202,10 @@ impl Source {
                 )
             }
             KubeconfigError::ParseCertificates(_) => {
-                Problem::new("its certificate-authority is not PEM", REPLACE)
+                Problem::new("its certificate-authority is not PEM", replace)
             }
-            // The rest name a field or a file, and quote neither.
-            other => Problem::new(other, format!("mend it, or {REPLACE}")),
+            // The rest name a field, and do not quote it.
+            other => Problem::new(other, format!("mend it, or {replace}")),
         })
     }
 }

@@ -104,7 +104,7 @@ impl LeaseClient<'_> {
         // Every field is optional, so any `{}` parses.
         match lease.metadata.uid {
             Some(_) => Ok(lease),
-            None => Err(ApiError::strange_reply(&self.leases.api.server)),
+            None => Err(self.leases.api.errors.strange_reply()),
         }
     }
 }

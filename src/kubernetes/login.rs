@@ -13,7 +13,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use secrecy::ExposeSecret;
 
-use crate::config::{Trust, text};
+use crate::config::Trust;
 use crate::model::Problem;
 use crate::tls::{self, ClientIdentity};
 
@@ -67,12 +67,8 @@ impl Authentication {
 
 /// The one that the user shows, if that can be read.
 pub fn client_certificate(user: &AuthInfo) -> Option<CertificateDer<'static>> {
-    CertificateDer::from_pem_slice(&chain(user).ok()??).ok()
-}
-
-fn chain(user: &AuthInfo) -> Result<Option<Vec<u8>>, Problem> {
-    let data = user.client_certificate_data.as_deref();
-    pem(data, &user.client_certificate)
+    let chain = decode(user.client_certificate_data.as_deref());
+    CertificateDer::from_pem_slice(&chain.ok()??).ok()
 }
 
 fn identity(user: &AuthInfo) -> Result<Option<ClientIdentity>, Problem> {
@@ -80,7 +76,10 @@ fn identity(user: &AuthInfo) -> Result<Option<ClientIdentity>, Problem> {
         .client_key_data
         .as_ref()
         .map(ExposeSecret::expose_secret);
-    match (chain(user)?, pem(key, &user.client_key)?) {
+    match (
+        decode(user.client_certificate_data.as_deref())?,
+        decode(key)?,
+    ) {
         (None, None) => Ok(None),
         (Some(chain), Some(key)) => {
             let chain = CertificateDer::pem_slice_iter(&chain).collect::<Result<_, _>>();
@@ -94,23 +93,10 @@ fn identity(user: &AuthInfo) -> Result<Option<ClientIdentity>, Problem> {
     }
 }
 
-fn pem(data: Option<&str>, file: &Option<String>) -> Result<Option<Vec<u8>>, Problem> {
-    let read = match (data, file) {
-        (Some(data), _) => BASE64_STANDARD.decode(data).map_err(|_| {
-            Problem::new(
-                "its client certificate or key is not base64",
-                "copy it again, whole",
-            )
-        }),
-        (None, Some(path)) => text::read(path.as_ref()).map(Into::into).map_err(|error| {
-            Problem::new(
-                format!("{path} cannot be read: {error}"),
-                "check its path, owner and mode",
-            )
-        }),
-        (None, None) => return Ok(None),
-    };
-    read.map(Some)
+fn decode(data: Option<&str>) -> Result<Option<Vec<u8>>, Problem> {
+    let decoded = data.map(|data| BASE64_STANDARD.decode(data)).transpose();
+    let what = "its client certificate or key is not base64";
+    decoded.map_err(|_| Problem::new(what, "copy it again, whole"))
 }
 
 fn unusable() -> Problem {

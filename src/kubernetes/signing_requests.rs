@@ -105,7 +105,7 @@ impl Api {
         let requests = self.dynamic(&ApiResource::erase::<CertificateSigningRequest>(&()), None);
         let mut request = requests.call("get", requests.get(name)).await?;
         let status = Status::deserialize(&request.data["status"]);
-        let status = status.map_err(|_| ApiError::strange_reply(&self.server))?;
+        let status = status.map_err(|_| self.errors.strange_reply())?;
         if request.metadata.uid.as_deref() != Some(uid) || status.approval() != Approval::Pending {
             return Ok(false);
         }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::report::{Check, Report};
 use crate::kubernetes::client_certificate;
-use crate::kubernetes::kubeconfig::REPLACE;
+use crate::kubernetes::kubeconfig::Source;
 use crate::model::Problem;
 use crate::tls::Certificate;
 
@@ -25,7 +25,8 @@ pub fn within(notice: SignedDuration, end: Timestamp) -> Option<String> {
     (left < notice).then(|| format!("{tense} on {}", end.strftime("%F at %R UTC")))
 }
 
-pub fn kubeconfig(name: &str, user: &AuthInfo, report: &Report) {
+pub fn kubeconfig(source: &Source, user: &AuthInfo, report: &Report) {
+    let name = &source.name();
     let ends = [
         ("client certificate", certificate_end(user)),
         ("token", token_end(user)),
@@ -34,7 +35,7 @@ pub fn kubeconfig(name: &str, user: &AuthInfo, report: &Report) {
         if let Some(when) = end.and_then(|end| within(MONTH, end)) {
             report.add(Check("kubeconfig.expiry", name).warning(Problem::new(
                 format!("the {what} in {name} {when}"),
-                format!("for a token that never expires, {REPLACE}"),
+                format!("for a token that never expires, {}", source.replace_it()),
             )));
         }
     }

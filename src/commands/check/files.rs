@@ -61,7 +61,7 @@ pub async fn kubeconfig(options: &Options, offline: bool, report: &Report) -> Op
         report.add(check.ok(format!("{name} is valid, for {}", api.server)));
         Some(api)
     };
-    expiry::kubeconfig(&name, &settings.auth_info, report);
+    expiry::kubeconfig(&source, &settings.auth_info, report);
     exposed("kubeconfig.mode", &source.secret_files(), report);
     let named = source.named_files();
     locked("kubeconfig.mode", source.paths(), &named, report);

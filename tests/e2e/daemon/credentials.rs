@@ -172,3 +172,40 @@ fn a_cluster_rebuilt_with_a_new_ca_is_named_and_the_remedy_cures_it() {
     rebuilt.join(&world.boot(Guest::vm(101, "worker-1")));
     rebuilt.wait_until_initialised("worker-1");
 }
+
+#[test]
+fn a_kubeconfig_without_a_ca_is_told_so_and_not_that_the_ca_has_changed() {
+    let world = world();
+    let launch = world.launch();
+    let text = kubeconfig(&world, json!({}), &json!({"token": "any"}));
+    launch.files().write("kubeconfig", text);
+    let said = launch.run(&["status"]).stderr;
+    assert!(said.contains("names no CA"), "{said}");
+    assert!(!said.contains("changed"), "{said}");
+}
+
+#[test]
+fn a_secret_that_is_pasted_where_a_path_belongs_is_not_repeated() {
+    const SECRET: &str = "abcdef.0123456789abcdef";
+    let world = world();
+    let config = world.launch().files().read("config.yaml");
+    let pasted = |key: &str| json!({key: SECRET});
+    let user = |key| kubeconfig(&world, json!({}), &pasted(key));
+    let of_ca = kubeconfig(&world, pasted("certificate-authority"), &json!({}));
+    let file = |name, text| (world.files.write(name, text), name);
+    for (variable, cause) in [
+        file("tokenFile", user("tokenFile")),
+        file("client-key", user("client-key")),
+        file("client-certificate", user("client-certificate")),
+        file("certificate-authority", of_ca),
+        (user("token"), "a file's content"),
+    ] {
+        let launch = Launch::new(BINARY).config(config.clone());
+        let launch = launch.env("KUBECONFIG", &variable);
+        let outcomes = [&["check", "-o", "json"][..], &["status"]].map(|it| launch.run(it));
+        let daemon = launch.start();
+        daemon.wait_for_log(cause);
+        let said = format!("{outcomes:?} {}", daemon.log());
+        assert!(!said.contains(SECRET), "{said}");
+    }
+}

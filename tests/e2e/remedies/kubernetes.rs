@@ -4,18 +4,16 @@ use rcgen::{CertificateParams, DnType, Issuer, KeyPair};
 use serde_json::{Value, json};
 use support::kubernetes::{ControlPlane, Ready, Rights};
 use support::proxmox::{Guest, Proxmox};
-use support::{Controller, Launch, World};
+use support::{Launch, World};
 
 use super::{command, told};
 use crate::{BINARY, nobody, world};
 
-/// Runs the `setup` command in the message, with that service's kubeconfig.
+/// Runs the `setup` command in the message, as it stands.
 #[track_caller]
-fn run_setup(world: &World, service: &Controller, message: &str, flags: &[&str]) {
+fn run_setup(world: &World, message: &str) {
     let message = message.replace("FILE", &world.k8s.admin_kubeconfig());
-    let own = format!("--kubeconfig={}", service.files().path("kubeconfig"));
-    let launch = Launch::new(BINARY).flag(&own).flags(flags);
-    let outcome = launch.run(&command(&message, "setup"));
+    let outcome = Launch::new(BINARY).run(&command(&message, "setup"));
     assert_eq!(outcome.code, Some(0), "{outcome:#?}");
 }
 
@@ -31,19 +29,14 @@ fn a_service_that_is_refused_is_let_in() {
 
     let expired = k8s.kubeconfig(Rights::Shipped).with_token("expired");
     let service = world.launch().kubeconfig(expired).start();
-    run_setup(&world, &service, &service.wait_for_log("rejected"), &[]);
+    run_setup(&world, &service.wait_for_log("rejected"));
     world.initialised(Guest::vm(101, "worker-1"));
     world.initialised(Guest::vm(102, "witness"));
 
     kubectl("delete role -n kube-node-lease proxmox-ccm-heartbeats");
     world.pve.destroy(101);
     k8s.set_ready("worker-1", Ready::False);
-    run_setup(
-        &world,
-        &service,
-        &told(&world, "worker-1", "heartbeat"),
-        &[],
-    );
+    run_setup(&world, &told(&world, "worker-1", "heartbeat"));
     k8s.wait_until_deleted("worker-1");
 
     let flags = ["--leader-elect-resource-name=other"];
@@ -52,18 +45,13 @@ fn a_service_that_is_refused_is_let_in() {
         .files()
         .write("kubeconfig", service.files().read("kubeconfig"));
     let service = launch.start();
-    let line = service.wait_for_log("--leader-elect-resource flags");
-    run_setup(&world, &service, &line, &flags);
+    let line = service.wait_for_log("lacks the RBAC rule");
+    run_setup(&world, &line);
     service.wait_for_log("leading as");
 
     let launch = world.launch().rights(Rights::Without("list", "nodes"));
     let service = launch.flag("--leader-elect=false").start();
-    run_setup(
-        &world,
-        &service,
-        &service.wait_for_log("lacks the RBAC rule"),
-        &[],
-    );
+    run_setup(&world, &service.wait_for_log("lacks the RBAC rule"));
     service.wait_for_status("1 node");
 
     let launch = world.launch().rights(Rights::Admin);

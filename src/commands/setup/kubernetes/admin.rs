@@ -76,7 +76,7 @@ pub fn url(url: &Uri) -> String {
 impl Admin {
     /// `server` is tried first, since the admin's kubeconfig often names 127.0.0.1.
     pub fn new(path: &Path, server: Option<&Uri>) -> Fallible<Self> {
-        let source = Source::Files(vec![path.into()]);
+        let source = Source::find(Some(path), &Default::default());
         let mut config = wait(source.load()).map_err(unfit)?;
         let mut other_server = None;
         if let Some(server) = server {

@@ -99,12 +99,17 @@ fn a_kubeconfig_that_is_yet_to_come_is_a_warning_only_offline() {
         .flag("--kubeconfig=later");
     let outcome = launch.run(&["check", "--offline", "-o", "json"]);
     let report: Value = serde_json::from_str(&outcome.stdout).unwrap();
+    let remedy = report["findings"][1]["remedy"].as_str().unwrap();
+    assert!(
+        remedy.contains("setup kubernetes") && remedy.contains("/later"),
+        "{remedy}"
+    );
     let expected = json!({
         "check": "kubeconfig.file",
         "level": "warning",
         "subject": "later",
         "message": "the kubeconfig later does not exist yet",
-        "remedy": "write it with `proxmox-ccm setup kubernetes --admin-kubeconfig FILE --apply`, or name another with --kubeconfig",
+        "remedy": remedy,
     });
     assert_eq!(
         (outcome.code, &report["level"]),
@@ -184,7 +189,7 @@ fn a_broken_kubeconfig_fails_with_the_cause_and_is_never_quoted() {
         ),
         (
             kubeconfig(&json!({"tokenFile": "absent"})),
-            "tokenFile absent",
+            "tokenFile: there is no such file",
         ),
         (kubeconfig(&foreign_key), "belong together"),
         (kubeconfig(&pasted_key), "key is not base64"),
