@@ -103,7 +103,7 @@ pub struct UndrainArgs {
     pub output: Output,
 }
 
-/// State that a host is powered off, and so free its Nodes' Pods.
+/// State that a host is powered off, to free its Nodes' Pods.
 #[derive(ArgsInfo, FromArgs, Clone, Debug, PartialEq)]
 #[argh(
     subcommand,

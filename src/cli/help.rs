@@ -1,6 +1,6 @@
 //! What `--help` prints, and what is said of words that are no command.
 
-use argh::{FromArgs, Optionality};
+use argh::{ArgsInfo, FromArgs, Optionality};
 
 use super::PROGRAM;
 use super::commands::{Command, CommandSpec};
@@ -15,32 +15,67 @@ pub struct Commands {
     pub command: Command,
 }
 
+const EXAMPLES: &str = "\
+On a Proxmox host, set it up; and whenever something is wrong, check:
+  proxmox-ccm setup proxmox --apply
+  proxmox-ccm setup kubernetes --admin-kubeconfig admin.conf --apply
+  proxmox-ccm check
+`proxmox-ccm COMMAND --help` has each command's own flags.
+";
+const NOTES: &str = "\
+Write --flag=value or --flag value, before or after the command.
+The Go controller's other flags are accepted, and most are ignored.
+The exit status is 1 if a check or the run failed, 2 for bad flags or config.";
+/// From this one on, the flags are those that few need.
+const FIRST_RARE_FLAG: &str = "--controllers";
+/// Where the descriptions start.
+const MARGIN: usize = 20;
+
 /// The help of the command that `words` start with, else the program's.
 pub fn text(words: &[&str]) -> String {
     let all = CommandSpec::all();
     let Some(entry) = all.iter().find(|entry| words.starts_with(&entry.words)) else {
-        let flags = of::<Flags>(&[]);
-        return flags.replacen("\nOptions:", &format!("\n{}\nOptions:", list(&all)), 1);
+        return overview(&all);
     };
+    let own = Commands::from_args(&[PROGRAM], &[&entry.words[..], &["--help"]].concat());
     format!(
         "{}\nEvery command also takes --instance, --cloud-config, --kubeconfig and the other\n\
          flags of `{PROGRAM} --help`.",
-        of::<Commands>(&entry.words)
+        own.err().map(|exit| exit.output).unwrap_or_default()
     )
 }
 
-fn of<T: FromArgs>(words: &[&str]) -> String {
-    let answer = T::from_args(&[PROGRAM], &[words, &["--help"]].concat());
-    answer.err().map(|exit| exit.output).unwrap_or_default()
+fn overview(all: &[CommandSpec]) -> String {
+    let info = Flags::get_args_info();
+    let mut text = format!(
+        "Usage: {PROGRAM} [COMMAND] [flags]\n\n{}\n\n",
+        info.description
+    );
+    text += &format!("Commands:\n{}", row("(none)", "Run the controller."));
+    text.extend(all.iter().map(|it| row(&usage(it), it.info.description)));
+    text += &format!("\n{EXAMPLES}\nOptions:\n");
+    for flag in info.flags {
+        if flag.long == FIRST_RARE_FLAG {
+            text += "\nOptions that few need:\n";
+        }
+        let short = flag.short.map(|letter| format!("-{letter}, "));
+        text += &row(&(short.unwrap_or_default() + flag.long), flag.description);
+    }
+    format!("{text}\n{NOTES}")
 }
 
-fn list(all: &[CommandSpec]) -> String {
-    let row = |usage: &str, purpose| format!("  {usage:17} {purpose}\n");
-    let mut list = format!("Commands:\n{}", row("(none)", "Run the controller."));
-    for entry in all {
-        list += &row(&usage(entry), entry.info.description);
+fn row(name: &str, description: &str) -> String {
+    let margin = " ".repeat(MARGIN);
+    let options = textwrap::Options::new(80).initial_indent(&margin);
+    let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation);
+    let text = textwrap::fill(description, options.subsequent_indent(&margin));
+    match text
+        .get(name.len() + 2..)
+        .filter(|rest| rest.starts_with(' '))
+    {
+        Some(rest) if name.len() + 2 < MARGIN => format!("  {name}{rest}\n"),
+        _ => format!("  {name}\n{text}\n"),
     }
-    list
 }
 
 fn usage(entry: &CommandSpec) -> String {

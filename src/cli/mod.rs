@@ -87,7 +87,6 @@ fn invocation(args: &[String], defaults: &Path) -> Result<(Options, Vec<String>)
         Ok((options(&line)?, framework::notices(&line.inherited)?))
     };
     let name = CommandLine::read(args)?.get("--instance");
-    let name = name.filter(|name| !name.is_empty());
     let (options, notices) = match name {
         None => read(args)?,
         // The last value wins, so what is typed overrules the instance.

@@ -9,6 +9,9 @@ use super::flags::Flags;
 use super::framework;
 use crate::config::spelling;
 
+/// As in Go, an empty value of these is the same as none.
+const OFF_IF_EMPTY: [&str; 4] = ["instance", "cloud-config", "kubeconfig", "metrics-address"];
+
 /// A command line with each flag's last value. That of a boolean is `true` or `false`.
 #[derive(Default)]
 pub struct CommandLine<'a> {
@@ -63,7 +66,14 @@ impl<'a> CommandLine<'a> {
                     let value = attached.or_else(|| args.next_if(is_boolean));
                     boolean(name, value.unwrap_or("true"))?
                 };
-                if flag.name == name {
+                // It may be a file's content, secrets and all, so it is not quoted.
+                if flag.name != name && (value.len() > 4096 || value.contains(char::is_control)) {
+                    return Err(format!(
+                        "--{name}: write one short line, such as a file's name"
+                    ));
+                } else if value.is_empty() && OFF_IF_EMPTY.contains(&name) {
+                    line.own.remove(flag.name);
+                } else if flag.name == name {
                     line.inherited.insert(name, value);
                 } else {
                     line.own.insert(flag.name, (flag.kind, value));

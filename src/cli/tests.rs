@@ -251,6 +251,9 @@ fn help_and_version_answer_wherever_they_stand() {
     for line in ["-h", "help", "setup -h --apply"] {
         assert_eq!(run(line), Err(help.clone()), "{line}");
     }
+    let first_screen = Vec::from_iter(help.text.lines().take(24)).join("\n");
+    assert!(first_screen.contains("setup proxmox --apply") && !first_screen.contains("--leader"));
+    assert!(help.text.lines().all(|line| line.len() <= 80));
     let (commands, _) = help.text.split_once("Options:").unwrap();
     for entry in CommandSpec::all() {
         let name = entry.name();
@@ -276,17 +279,17 @@ fn a_mistake_ends_with_status_2_and_its_remedy() {
         --kubeconfig => --kubeconfig needs a value
         --cluster-name --dry-run => --cluster-name needs a value
         --dry-run=maybe => --dry-run: write --dry-run=true or --dry-run=false
-        --v=-1 => --v \"-1\": write a number
+        --v=-1 => Error parsing option '--v' with value '-1': write a number
         --master=https://a.example => --master: not supported; put
         --cloud-provider=external => --cloud-provider: only proxmox
         --leader-elect-resource-lock=endpoints => --leader-elect-resource-lock: the only lock
         --enable-leader-migration => --enable-leader-migration: not supported; remove
-        --controllers=node => --controllers \"node\": names an unknown controller
-        --controllers=-cloud-node => --controllers \"-cloud-node\": leaves nothing to run
-        --metrics-address=9100 => --metrics-address \"9100\": write HOST:PORT
-        --metrics-address=::1:9100 => --metrics-address \"::1:9100\": write HOST:PORT
-        --metrics-address=:65536 => --metrics-address \":65536\": write HOST:PORT
-        --leader-elect-lease-duration=15 => --leader-elect-lease-duration \"15\": not a duration
+        --controllers=node => Error parsing option '--controllers' with value 'node': names an unknown controller
+        --controllers=-cloud-node => Error parsing option '--controllers' with value '-cloud-node': leaves nothing to run
+        --metrics-address=9100 => Error parsing option '--metrics-address' with value '9100': write HOST:PORT
+        --metrics-address=::1:9100 => Error parsing option '--metrics-address' with value '::1:9100': write HOST:PORT
+        --metrics-address=:65536 => Error parsing option '--metrics-address' with value ':65536': write HOST:PORT
+        --leader-elect-lease-duration=15 => Error parsing option '--leader-elect-lease-duration' with value '15': not a duration
         --leader-elect-lease-duration=900ms => --leader-elect-lease-duration: use at least 1s
         --leader-elect-lease-duration=10s => --leader-elect-lease-duration (10s) must be longer
         --leader-elect-renew-deadline=2.4s => --leader-elect-renew-deadline (2.4s) must be longer
@@ -313,6 +316,8 @@ fn a_mistake_ends_with_status_2_and_its_remedy() {
         assert!(text.starts_with(&format!("proxmox-ccm: {start}")), "{text}");
         assert_eq!(status, 2);
     }
+    let pasted = parse(["--kubeconfig=users:\n- token: hunter2".into()]).unwrap_err();
+    assert!(!pasted.text.contains("hunter2"));
     let not_utf8 = OsString::from_vec(vec![0xff]);
     assert_eq!(parse([not_utf8]).unwrap_err().status, 2);
 }

@@ -7,6 +7,7 @@ use crate::model::SigningRequest;
 /// The command that grants them.
 pub const GRANT: &str = "proxmox-ccm setup kubernetes --admin-kubeconfig FILE --apply";
 
+const APPROVE: &str = "certificates: {approve: true}";
 const CORE: &str = "";
 const CERTIFICATES: &str = "certificates.k8s.io";
 const COORDINATION: &str = "coordination.k8s.io";
@@ -67,7 +68,7 @@ pub fn roles(config: &Config, election: &Election) -> Vec<RbacRole> {
                 Right::to("create", CORE, "pods/eviction"),
             ],
         )
-        .only_if(config.drain.is_some()),
+        .only_if("drain: {}", config.drain.is_some()),
         RbacRole::new(
             "proxmox-ccm-certificates",
             "Kubelets' serving certificates are approved, unless they name a Service's address.",
@@ -85,7 +86,7 @@ pub fn roles(config: &Config, election: &Election) -> Vec<RbacRole> {
                 Right::to("list", CORE, "services"),
             ],
         )
-        .only_if(config.certificates.approve),
+        .only_if(APPROVE, config.certificates.approve),
         RbacRole::new(
             "proxmox-ccm-api-addresses",
             "No worker gets a certificate for an address of the API server.",
@@ -95,7 +96,7 @@ pub fn roles(config: &Config, election: &Election) -> Vec<RbacRole> {
             ],
         )
         .within("default")
-        .only_if(config.certificates.approve),
+        .only_if(APPROVE, config.certificates.approve),
     ]
 }
 
@@ -125,6 +126,8 @@ pub struct RbacRole {
     pub purpose: &'static str,
     pub rights: Vec<Right>,
     pub is_wanted: bool,
+    /// What turns it on, if it is optional.
+    pub setting: &'static str,
 }
 
 impl RbacRole {
@@ -135,6 +138,7 @@ impl RbacRole {
             purpose,
             rights: rights.into(),
             is_wanted: true,
+            setting: "",
         }
     }
 
@@ -143,8 +147,12 @@ impl RbacRole {
         Self { namespace, ..self }
     }
 
-    fn only_if(self, is_wanted: bool) -> Self {
-        Self { is_wanted, ..self }
+    fn only_if(self, setting: &'static str, is_wanted: bool) -> Self {
+        Self {
+            is_wanted,
+            setting,
+            ..self
+        }
     }
 }
 

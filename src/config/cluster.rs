@@ -7,9 +7,9 @@ use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
+use super::Notes;
 use super::field::{Field, holds_uuid};
-use super::notes::Notes;
-use super::{Cluster, Credentials, Trust, spelling, text};
+use super::{Cluster, Credentials, Trust, text};
 use crate::model::{Problem, Region, Secret, label};
 
 /// The keys of an entry that say where Proxmox is, and how to recognise it.
@@ -33,26 +33,7 @@ pub fn read_all(section: &Field, notes: &mut Notes) -> Result<Vec<Cluster>, Prob
     .concat();
     let mut clusters: Vec<Cluster> = Vec::new();
     for entry in section.items() {
-        let cluster = read(&notes.table(&entry, &known)?, notes).map_err(|problem| {
-            // What is missing is often there, misspelt, and an error drops the warnings.
-            let mut keys = entry.node.entries().iter().map(|(key, _)| key.as_str());
-            let is_slip = |key: &&str| {
-                !known.contains(key) && spelling::nearest(key, known.clone()).is_some()
-            };
-            match keys.find(is_slip) {
-                Some(key) => {
-                    let note = entry.unknown_key(key, &known, "unknown key");
-                    Problem {
-                        what: format!("{} (also {})", problem.what, note.what),
-                        fix: problem
-                            .fix
-                            .zip(note.fix)
-                            .map(|(fix, hint)| format!("{fix} ({hint})")),
-                    }
-                }
-                None => problem,
-            }
-        })?;
+        let cluster = read(&notes.table(&entry, &known)?, notes)?;
         if clusters.iter().any(|other| other.region == cluster.region) {
             notes.warn(entry.get("region").problem(
                 "an earlier entry has this region too, and is ignored",
@@ -259,7 +240,7 @@ fn read_file(field: &Field, notes: &mut Notes) -> Result<(PathBuf, String), Prob
         };
         field.locate(text::explain(&error).within(format!("cannot read {file}")))
     })?;
-    notes.named_files.push(path.clone());
+    notes.loaded.named_files.push(path.clone());
     Ok((path, content))
 }
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 
+use super::Notes;
 use super::field::Field;
-use super::notes::Notes;
 use super::yaml::Yaml;
 use super::{Features, Network, Provider, TagRule};
 use crate::model::{Problem, Taint, label};

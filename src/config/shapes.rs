@@ -1,40 +1,41 @@
 //! Finds the config in whatever holds it: Helm values, a Secret, a HelmRelease, several documents.
 
+use std::collections::BTreeSet;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
+use super::Notes;
 use super::field::Field;
-use super::notes::Notes;
 use super::yaml::{Parser, Yaml};
-use super::{controllers, strays, text};
+use super::{controllers, safeguards, text};
 use crate::model::Problem;
 
 const MAX_WRAPPERS: usize = 4;
 
-pub struct Unwrapped {
-    /// The top-level keys of the config.
-    pub config: Yaml,
-    /// All that was unwrapped, the unused parts too.
-    pub documents: Vec<Yaml>,
-}
+const ENCRYPTED: &str = "a Secret that is encrypted with SOPS (`sops -d FILE` decrypts it)";
+const OTHER: &str = "a manifest of something else";
 
-pub fn find(text: &str, notes: &mut Notes) -> Result<Unwrapped, Problem> {
+/// The config's top-level keys, and all that was unwrapped, the unused parts too.
+pub fn find(text: &str, notes: &mut Notes) -> Result<(Yaml, Vec<Yaml>), Problem> {
     let mut unwrapper = Unwrapper {
         notes,
         parser: Parser::new(),
         sections: Vec::new(),
         documents: Vec::new(),
-        lacks: Vec::new(),
+        skipped: BTreeSet::new(),
     };
     unwrapper.text(text, 0)?;
     let config = Yaml::Map(unwrapper.sections);
-    match unwrapper.lacks.into_iter().min() {
-        Some(lack) if config.get("clusters").is_empty() => Err(lack.explain()),
-        _ => Ok(Unwrapped {
-            config,
-            documents: unwrapper.documents,
-        }),
+    let skipped = Vec::from_iter(unwrapper.skipped).join(", and ");
+    if config.get("clusters").is_empty() && !skipped.is_empty() {
+        return Err(Problem::new(
+            format!("holds no clusters, only {skipped}"),
+            "add the config after a `---` line. If it is in a Secret, \
+             `kubectl -n kube-system get secret NAME -o yaml` prints that",
+        ));
     }
+    Ok((config, unwrapper.documents))
 }
 
 struct Unwrapper<'a, 'b> {
@@ -42,55 +43,15 @@ struct Unwrapper<'a, 'b> {
     parser: Parser,
     sections: Vec<(String, Yaml)>,
     documents: Vec<Yaml>,
-    lacks: Vec<Lack>,
-}
-
-/// Why a document gave no clusters, should none turn up. The most telling comes first.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Lack {
-    Encrypted,
-    Talos,
-    ExistingSecret,
-    Values,
-    Secret,
-    Manifest,
-}
-
-impl Lack {
-    fn explain(self) -> Problem {
-        const SAVE: &str = "save it with `kubectl -n kube-system get secret NAME -o yaml`, \
-                            and add it to this file after a `---` line";
-        let (what, fix) = match self {
-            Self::Encrypted => (
-                "is encrypted with SOPS",
-                "decrypt it with `sops -d FILE`, and give the result",
-            ),
-            Self::Talos => (
-                "is a Talos machine config",
-                "copy the config's Secret out of cluster.inlineManifests into a file of its own",
-            ),
-            Self::ExistingSecret => (
-                "existingConfigSecret: the clusters are in that Secret, not in these Helm values",
-                SAVE,
-            ),
-            Self::Values => (
-                "these Helm values have no config.clusters, so they may be in a Secret",
-                SAVE,
-            ),
-            Self::Secret => (
-                "no key under data or stringData holds a config",
-                "add it as config.yaml",
-            ),
-            Self::Manifest => (
-                "this manifest holds no config",
-                "give the config itself, or its Secret, Helm values, HelmChart or HelmRelease",
-            ),
-        };
-        Problem::new(what, fix)
-    }
+    /// What gave no clusters, should none turn up.
+    skipped: BTreeSet<&'static str>,
 }
 
 impl Unwrapper<'_, '_> {
+    fn skip(&mut self, what: &'static str) {
+        self.skipped.insert(what);
+    }
+
     fn text(&mut self, text: &str, depth: usize) -> Result<(), Problem> {
         if depth > MAX_WRAPPERS {
             return Err(Problem::new(
@@ -117,12 +78,13 @@ impl Unwrapper<'_, '_> {
         }
         let is_encrypted = !document.get("sops").get("mac").is_empty();
         match kind {
-            "HelmRelease" if is_another_chart(document.get("spec")) => {
-                self.lacks.push(Lack::Manifest);
-            }
+            "HelmRelease" if is_another_chart(document.get("spec")) => self.skip(OTHER),
             // It may be another program's.
-            "Secret" | "ConfigMap" if is_encrypted => self.lacks.push(Lack::Encrypted),
-            _ if is_encrypted => return Err(Lack::Encrypted.explain()),
+            "Secret" | "ConfigMap" if is_encrypted => self.skip(ENCRYPTED),
+            _ if is_encrypted => {
+                let fix = "decrypt it with `sops -d FILE`, and give the result";
+                return Err(Problem::new("is encrypted with SOPS", fix));
+            }
             _ if has("clusters") => self.add(&root)?,
             "" if has("config")
                 || has("existingConfigSecret")
@@ -131,7 +93,7 @@ impl Unwrapper<'_, '_> {
                 self.helm_values(&root)?
             }
             "" if document.get("cluster").find("inlineManifests").is_some() => {
-                self.lacks.push(Lack::Talos);
+                self.skip("a Talos machine config, whose inlineManifests are not read");
             }
             "" => self.add(&root)?,
             "Secret" | "ConfigMap" => self.secret(&root, depth)?,
@@ -142,7 +104,7 @@ impl Unwrapper<'_, '_> {
                 let mut items = document.get("items").items().iter();
                 return items.try_for_each(|item| self.document(item, depth));
             }
-            _ => self.lacks.push(Lack::Manifest),
+            _ => self.skip(OTHER),
         }
         self.documents.push(document.clone());
         Ok(())
@@ -150,7 +112,7 @@ impl Unwrapper<'_, '_> {
 
     fn helm_values(&mut self, values: &Field) -> Result<(), Problem> {
         if values.get("existingConfigSecret").is_set() {
-            self.lacks.push(Lack::ExistingSecret);
+            self.skip("the name of an existingConfigSecret");
         }
         self.add(&values.get("config"))?;
         for (key, field) in values.entries()? {
@@ -162,7 +124,7 @@ impl Unwrapper<'_, '_> {
                     self.notes
                         .warn(field.problem("not read from this file", fix));
                 }
-                _ => strays::refuse_lookalike(key, &field)?,
+                _ => safeguards::refuse_lookalike(key, &field)?,
             }
         }
         Ok(())
@@ -181,7 +143,7 @@ impl Unwrapper<'_, '_> {
                 self.documents.push(document);
             }
         }
-        self.lacks.push(Lack::Values);
+        self.skip("Helm values without config.clusters");
         Ok(())
     }
 
@@ -215,7 +177,7 @@ impl Unwrapper<'_, '_> {
                  and text (`config.yaml: |`) under stringData",
             )),
             None => {
-                self.lacks.push(Lack::Secret);
+                self.skip("a Secret or ConfigMap with no config.yaml");
                 Ok(())
             }
         }
@@ -245,7 +207,7 @@ impl Unwrapper<'_, '_> {
             None => self.sections.push((key.into(), field.node.clone())),
             Some(first) if first == field.node => {}
             Some(_) => {
-                strays::refuse_lookalike(key, field)?;
+                safeguards::refuse_lookalike(key, field)?;
                 let warning =
                     field.problem("set again in a later document, and ignored", "keep one");
                 self.notes.warn(warning);

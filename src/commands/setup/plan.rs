@@ -9,6 +9,7 @@ use serde_json::json;
 use super::{Fallible, files};
 use crate::cli::Output;
 use crate::commands::output;
+use crate::commands::terminal::Style;
 use crate::model::Problem;
 use crate::model::text::escape;
 
@@ -152,6 +153,8 @@ pub struct Procedure<'a> {
     pub next: String,
     /// For the JSON of a preview.
     pub manifest: Option<String>,
+    pub apply: bool,
+    pub error: Option<Problem>,
 }
 
 impl Procedure<'_> {
@@ -165,60 +168,68 @@ impl Procedure<'_> {
         })
     }
 
-    fn carry_out(&mut self, apply: bool) -> Fallible<()> {
-        self.conflict().map_or(Ok(()), Err)?;
-        for step in &mut self.steps {
-            if apply && step.action.is_change() {
-                (step.work)().map_err(|problem| {
-                    let problem = problem.within(&step.what);
-                    problem.or_fix("run this again to carry on from here")
-                })?;
-                step.done = true;
+    pub fn is_pending(&self) -> bool {
+        self.steps
+            .iter()
+            .any(|it| it.action.is_change() && !it.done)
+    }
+
+    /// Carries out the plan if it is to be applied, and nothing is in the way.
+    pub fn run(plan: Fallible<Self>, apply: bool) -> Self {
+        let error = plan
+            .as_ref()
+            .map_or_else(|error| Some(error.clone()), Self::conflict);
+        let mut plan = Self {
+            error,
+            apply,
+            ..plan.unwrap_or_default()
+        };
+        for step in plan.steps.iter_mut().filter(|it| it.action.is_change()) {
+            if apply && plan.error.is_none() {
+                let failure = (step.work)().err().map(|it| it.within(&step.what));
+                plan.error = failure.map(|it| it.or_fix("run this again to carry on from here"));
+                step.done = plan.error.is_none();
             }
         }
-        Ok(())
+        plan
     }
-}
 
-/// Applies the plan if asked to, and prints the report.
-pub fn finish(plan: Fallible<Procedure<'_>>, apply: bool, format: Output) -> ExitCode {
-    let (mut plan, planned) = match plan {
-        Ok(plan) => (plan, Ok(())),
-        Err(problem) => (Procedure::default(), Err(problem)),
-    };
-    let error = planned.and_then(|()| plan.carry_out(apply)).err();
-    let changed = plan.steps.iter().any(|step| step.done);
-    let is_pending = plan.steps.iter().any(|s| s.action.is_change() && !s.done);
-    let next = match (&error, is_pending) {
-        (Some(_), _) => None,
-        (None, true) => Some("run this again with --apply"),
-        (None, false) => Some(plan.next.as_str()).filter(|next| !next.is_empty()),
-    };
-
-    if format == Output::Json {
-        let mut report = json!({
-            "changed": changed, "steps": plan.steps, "warnings": plan.warnings, "next": next,
-            "error": error.as_ref().map(Problem::to_string),
-        });
-        if let Some(manifest) = plan.manifest.as_deref().filter(|_| !apply) {
-            report["manifest"] = manifest.into();
-        }
-        output::json(report);
-    } else if !plan.steps.is_empty() || error.is_none() {
-        let mut lines: Vec<_> = plan.steps.iter().flat_map(|s| s.lines(apply)).collect();
-        lines.extend(lines.first().map(|_| String::new()));
-        lines.extend(plan.warnings.iter().map(|text| format!("Warning: {text}")));
-        let summary = if changed {
-            "Changes were made."
-        } else {
-            "Nothing was changed."
+    pub fn report(self, format: Output) -> ExitCode {
+        let changed = self.steps.iter().any(|step| step.done);
+        let next = match (&self.error, self.is_pending()) {
+            (Some(_), _) => None,
+            (None, true) => Some("run this again with --apply"),
+            (None, false) => Some(self.next.as_str()).filter(|next| !next.is_empty()),
         };
-        lines.push(summary.into());
-        lines.extend(next.map(|next| format!("Next: {next}")));
-        lines.iter().for_each(|line| output::print(&escape(line)));
+        if format == Output::Json {
+            let mut report = json!({
+                "changed": changed, "steps": self.steps, "warnings": self.warnings, "next": next,
+                "error": self.error.as_ref().map(Problem::to_string),
+            });
+            if let Some(manifest) = self.manifest.as_deref().filter(|_| !self.apply) {
+                report["manifest"] = manifest.into();
+            }
+            output::json(report);
+        } else if !self.steps.is_empty() || self.error.is_none() {
+            let lines = self.steps.iter().flat_map(|step| step.lines(self.apply));
+            lines.for_each(|line| output::print(&escape(&line)));
+            let say = |text: &str| output::print(&Style::of_stdout().paragraph(0, text));
+            if !self.steps.is_empty() {
+                say("");
+            }
+            self.warnings
+                .iter()
+                .for_each(|it| say(&format!("Warning: {it}")));
+            say(if changed {
+                "Changes were made."
+            } else {
+                "Nothing was changed."
+            });
+            next.inspect(|next| output::print(&escape(&format!("Next: {next}"))));
+        }
+        self.error.map_or(ExitCode::SUCCESS, |problem| {
+            output::complain(problem);
+            ExitCode::FAILURE
+        })
     }
-    error.map_or(ExitCode::SUCCESS, |problem| {
-        output::complain(problem);
-        ExitCode::FAILURE
-    })
 }

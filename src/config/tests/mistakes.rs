@@ -74,11 +74,21 @@ fn half_or_double_credentials_are_refused() {
 }
 
 #[test]
-fn a_missing_key_points_to_its_misspelling() {
-    let error = Home::new().load(CLEAN.replace("token_secret", "tokenSecret"));
-    let expected = "clusters[0].token_secret: missing (also clusters[0].tokenSecret: unknown key); \
-                    set it or token_secret_file (did you mean token_secret?)";
-    assert_eq!(error.unwrap_err().to_string(), expected);
+fn no_slip_lets_more_certificates_through() {
+    let table = "
+        deny_cidrs: [192.0.2.0/24] => deny_cidrs: would be ignored
+        addresses: proven => addresses: would be ignored
+        addresses: unclaimed => addresses: would be ignored
+        Adresses: Proven => Adresses: would be ignored
+        certificates.deny_cidrs: a => certificates.deny_cidrs: would be ignored
+        certificates.addresses: proven => certificates.addresses: would be ignored
+        certificate: {addresses: proven} => certificate.addresses: would be ignored
+        features: {network: {deny_cidr: a}} => features.network.deny_cidr: would be ignored
+        x-unused: {deny_cidrs: a} => x-unused.deny_cidrs: would be ignored
+        ---|certificates: {deny_cidrs: a} => certificates.deny_cidrs: would be ignored";
+    assert_each_refused(table, |line| {
+        with(&format!("certificates:\n  approve: true\n{line}"))
+    });
 }
 
 #[test]

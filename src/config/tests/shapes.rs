@@ -15,7 +15,8 @@ features:
 const LIFECYCLE: &str = "lifecycle:\n  delete_nodes: false\n";
 const ENCRYPTED: &str =
     "kind: Secret\ndata: {config.yaml: 'ENC[AES256_GCM,data:AAAA]'}\nsops: {mac: a}";
-const DEPLOYMENT: &str = "kind: Deployment\nspec: {lifecycle: {preStop: {}}}\n";
+const DEPLOYMENT: &str =
+    "kind: Deployment\nspec: {lifecycle: {preStop: {}}, addresses: [192.0.2.1]}\n";
 
 fn full() -> String {
     [CLEAN, FEATURES, LIFECYCLE].concat()
@@ -41,6 +42,12 @@ fn assert_same_as_clean<T: AsRef<[u8]>>(files: impl IntoIterator<Item = T>) {
         let shown = String::from_utf8_lossy(file.as_ref());
         assert_eq!(config(&file), config(full()), "{shown}");
     }
+}
+
+#[track_caller]
+fn assert_says(text: &str, cause: &str) {
+    let problem = Home::new().load(text).unwrap_err();
+    assert!(problem.what.contains(cause), "{problem}");
 }
 
 #[test]
@@ -166,8 +173,8 @@ fn a_flux_release_is_read_alone_or_beside_its_secret() {
     ] {
         assert_eq!(config(&file), expected, "{file}");
     }
-    assert_refused(&release, "existingConfigSecret");
-    assert_refused(&(release + ENCRYPTED), "is encrypted with SOPS");
+    assert_says(&release, "existingConfigSecret");
+    assert_says(&(release + ENCRYPTED), "is encrypted with SOPS");
 }
 
 #[test]
@@ -175,9 +182,9 @@ fn a_wrapper_without_a_config_says_why() {
     for (text, start) in [
         (
             "existingConfigSecret: pve\nconfig: {clusters: []}",
-            "existingConfigSecret: the clusters are in that Secret",
+            "an existingConfigSecret",
         ),
-        ("kind: Secret\ndata: {a: AAAA}", "no key under data"),
+        ("kind: Secret\ndata: {a: AAAA}", "with no config.yaml"),
         (
             "kind: Secret\ndata: {config.yaml: 'clusters: []'}",
             "data.config.yaml: cannot be decoded",
@@ -186,20 +193,20 @@ fn a_wrapper_without_a_config_says_why() {
             "kind: Secret\nstringData: {config.yaml: 'a: b: c'}",
             "stringData.config.yaml: line 1: not valid YAML",
         ),
-        (&helm_chart("replicaCount: 1"), "these Helm values have no"),
+        (&helm_chart("replicaCount: 1"), "Helm values without"),
         (ENCRYPTED, "is encrypted with SOPS"),
         (&with("sops: {mac: a}"), "is encrypted with SOPS"),
         (
             "cluster: {inlineManifests: [{name: a, contents: b}]}",
-            "is a Talos machine config",
+            "a Talos machine config",
         ),
-        (DEPLOYMENT, "this manifest holds no config"),
+        (DEPLOYMENT, "holds no clusters"),
         (
             "kind: Config\nclusters: []\ncontexts: []",
             "this is a kubeconfig",
         ),
     ] {
-        assert_refused(text, start);
+        assert_says(text, start);
     }
     let wrap =
         |text: String, _| format!("kind: Secret\nstringData:\n  a: |\n{}", indented(&text, 4));

@@ -1,19 +1,20 @@
 //! The API server, as the admin. These calls block, and must run beside the runtime's thread.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http::Uri;
-use kube::api::{DeleteParams, DynamicObject, Patch, Preconditions};
+use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
 use kube::config::AuthInfo;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
-use super::object::Object;
+use super::manifest::{Object, url};
+use crate::backoff::retry;
 use crate::commands::setup::Fallible;
 use crate::kubernetes::kubeconfig::{self, Source};
 use crate::kubernetes::{Api, ApiError};
@@ -31,12 +32,12 @@ pub struct Admin {
     other_server: Option<Uri>,
 }
 
-fn wait<T>(future: impl Future<Output = T>) -> T {
+pub fn wait<T>(future: impl Future<Output = T>) -> T {
     Handle::current().block_on(future)
 }
 
-fn connect(source: &Source, config: &kube::Config) -> Fallible<Api> {
-    wait(source.connect_with(config.clone())).map_err(unfit)
+async fn connect(source: &Source, config: &kube::Config) -> Fallible<Api> {
+    source.connect_with(config.clone()).await.map_err(unfit)
 }
 
 /// The loader's remedy is this very command, which does not write the admin's file.
@@ -53,26 +54,6 @@ fn unfit(error: kubeconfig::Error) -> Problem {
     )
 }
 
-/// Repeats `attempt` while the control plane catches up.
-fn patiently<T>(attempt: impl Fn() -> T, is_early: impl Fn(&T) -> bool) -> T {
-    let started = Instant::now();
-    loop {
-        let outcome = attempt();
-        if !is_early(&outcome) || started.elapsed() > PATIENCE {
-            return outcome;
-        }
-        std::thread::sleep(PATIENCE / 150);
-    }
-}
-
-/// The API server's URL, without any user and password in it.
-pub fn url(url: &Uri) -> String {
-    let authority = url.authority().map_or("", |authority| authority.as_str());
-    let host = authority.rsplit('@').next().unwrap_or_default();
-    let scheme = url.scheme_str().unwrap_or("https");
-    format!("{scheme}://{host}{}", url.path().trim_end_matches('/'))
-}
-
 impl Admin {
     /// `server` is tried first, since the admin's kubeconfig often names 127.0.0.1.
     pub fn new(path: &Path, server: Option<&Uri>) -> Fallible<Self> {
@@ -82,8 +63,9 @@ impl Admin {
         if let Some(server) = server {
             let mut there = config.clone();
             there.cluster_url = server.clone();
-            let works =
-                |config| connect(&source, config).map(|api| wait(api.try_node_list()).is_ok());
+            let works = |config| {
+                wait(connect(&source, config)).map(|api| wait(api.try_node_list()).is_ok())
+            };
             // If neither works, the first request will say what is wrong there.
             if !works(&there)? && works(&config)? {
                 other_server = Some(server.clone());
@@ -92,7 +74,7 @@ impl Admin {
             }
         }
         Ok(Self {
-            api: connect(&source, &config)?,
+            api: wait(connect(&source, &config))?,
             source,
             config,
             other_server,
@@ -105,10 +87,6 @@ impl Admin {
             .other_server
             .as_ref()
             .unwrap_or(&self.config.cluster_url))
-    }
-
-    pub fn is_insecure(&self) -> bool {
-        self.config.accept_invalid_certs && self.other_server.is_none()
     }
 
     /// These take their own users' credentials, and no ServiceAccount's.
@@ -126,7 +104,7 @@ impl Admin {
     }
 
     /// `None` for a 404, and for a 409: setup may be running on another host too.
-    fn send<T>(
+    async fn send<T>(
         &self,
         verb: &str,
         object: &Object,
@@ -134,7 +112,7 @@ impl Admin {
     ) -> Fallible<Option<T>> {
         let objects = self.api.dynamic(&object.resource(), object.namespace());
         let (rule, server) = (objects.rule(verb), &self.api.server);
-        match wait(objects.call(verb, request(&objects))) {
+        match objects.call(verb, request(&objects)).await {
             Ok(reply) => Ok(Some(reply)),
             Err(ApiError::NotFound | ApiError::Conflict) => Ok(None),
             Err(ApiError::Rejected(_)) => Err(Problem::new(
@@ -154,103 +132,93 @@ impl Admin {
         }
     }
 
-    pub fn get(&self, object: &Object) -> Fallible<Option<Value>> {
-        let found = self.send("get", object, async |api| api.get(object.name()).await)?;
+    pub async fn get(&self, object: &Object) -> Fallible<Option<Value>> {
+        let found = self
+            .send("get", object, async |api| api.get(object.name()).await)
+            .await?;
         Ok(found.map(|found| json!(found)))
     }
 
-    pub fn create(&self, object: &Object) -> Fallible<()> {
-        let body = serde_json::from_value(object.0.clone()).map_err(Problem::without_fix)?;
-        let created = self.send("create", object, async |api| {
-            api.create(&Default::default(), &body).await
-        })?;
-        if created.is_some() {
-            return Ok(());
-        }
-        match self.get(object)? {
-            Some(found) if object.is_met_by(&found) => Ok(()),
-            Some(_) => Err(Problem::new(
-                "another setup has just made it differently",
-                "give every host the same config and flags",
-            )),
-            None => Err(Problem::new(
-                "its namespace does not exist",
-                format!(
-                    "run `kubectl create namespace {}`, and then this again",
-                    object.namespace().unwrap_or_default()
-                ),
-            )),
-        }
+    /// Makes the object as we want it, whatever is there.
+    pub fn apply(&self, object: &Object) -> Fallible<()> {
+        let (params, patch) = (
+            PatchParams::apply("proxmox-ccm").force(),
+            Patch::Apply(&object.0),
+        );
+        let apply = async |api: &kube::Api<_>| api.patch(object.name(), &params, &patch).await;
+        let namespace = object.namespace().unwrap_or_default();
+        let fix = format!("run `kubectl create namespace {namespace}`, and then this again");
+        let applied = wait(self.send("patch", object, apply))?.map(drop);
+        applied.ok_or_else(|| Problem::new("its namespace does not exist", fix))
     }
 
-    /// A role is changed in place, so that a running controller keeps its rights. The other kinds
-    /// have fields that cannot be changed.
-    pub fn replace(&self, object: &Object) -> Fallible<()> {
-        if let Some(rules) = object.0.get("rules") {
-            let patch = Patch::Merge(json!({ "rules": rules }));
-            let patched = self.send("patch", object, async |api| {
-                api.patch(object.name(), &Default::default(), &patch).await
-            });
-            return patched.map(drop);
-        }
-        // What another host has replaced meanwhile stays: it may be using that token.
-        if let Some(found) = self.get(object)?.filter(|found| !object.is_met_by(found)) {
-            self.delete_if(object, found["metadata"]["uid"].as_str())?;
-        }
-        self.create(object)
-    }
-
-    pub fn delete(&self, object: &Object) -> Fallible<()> {
-        self.delete_if(object, None)
-    }
-
-    fn delete_if(&self, object: &Object, uid: Option<&str>) -> Fallible<()> {
+    /// Only that with this UID: one that another host has made since may be in use.
+    pub fn delete(&self, object: &Object, found: &Value) -> Fallible<()> {
         let params = DeleteParams::default().preconditions(Preconditions {
-            uid: uid.map(String::from),
+            uid: found["metadata"]["uid"].as_str().map(String::from),
             resource_version: None,
         });
         let delete = async |api: &kube::Api<_>| api.delete(object.name(), &params).await;
-        self.send("delete", object, delete).map(drop)
+        wait(self.send("delete", object, delete)).map(drop)
     }
 
     /// How the controller is to reach the API server, and its token, once the Secret is filled.
-    pub fn credentials(&self, secret: &Object) -> Fallible<Option<(kube::Config, Secret)>> {
-        let found = self.get(secret)?.unwrap_or_default();
+    pub async fn credentials(&self, secret: &Object) -> Fallible<Option<(kube::Config, Secret)>> {
+        let found = self.get(secret).await?.unwrap_or_default();
         let data = |key: &str| BASE64_STANDARD.decode(found["data"][key].as_str()?).ok();
+        let Some(token) = data("token").and_then(|bytes| String::from_utf8(bytes).ok()) else {
+            return Ok(None);
+        };
+        let pem = data("ca.crt").unwrap_or_default();
+        let roots = CertificateDer::pem_slice_iter(&pem).flatten();
+        let roots = Vec::from_iter(roots.map(|root| root.to_vec()));
         let mut config = self.config.clone();
+        config.headers.clear();
         if let Some(server) = &self.other_server {
             // The admin's CA may be the proxy's. The Secret has the cluster's own.
-            let pem = data("ca.crt").unwrap_or_default();
-            let roots = CertificateDer::pem_slice_iter(&pem).flatten();
             config = kube::Config::new(server.clone());
-            config.root_cert = Some(roots.map(|root| root.to_vec()).collect());
+            config.root_cert = Some(roots.clone());
         }
-        let token = data("token").and_then(|bytes| String::from_utf8(bytes).ok());
-        Ok(token.map(|token| (config, Secret::new(token))))
-    }
-
-    pub fn wait_for_credentials(&self, secret: &Object) -> Fallible<(kube::Config, Secret)> {
-        let is_empty = |found: &Fallible<_>| matches!(found, Ok(None));
-        patiently(|| self.credentials(secret), is_empty)?.ok_or_else(|| {
-            let what = format!("{secret} got no token");
-            Problem::new(
-                what,
-                "start kube-controller-manager, which makes the token, and run this again",
-            )
-        })
-    }
-
-    /// Only RBAC takes a moment to learn of new objects, so any other refusal is final.
-    pub fn wait_until_accepted(&self, config: &kube::Config, token: &Secret) -> Fallible<()> {
-        let mut config = config.clone();
-        config.headers.clear();
         config.auth_info = AuthInfo {
-            token: Some(token.expose().into()),
+            token: Some(token.as_str().into()),
             ..AuthInfo::default()
         };
-        let api = connect(&self.source, &config)?;
+        if config.accept_invalid_certs && !roots.is_empty() {
+            config = self.verifying(&config, roots).await?.unwrap_or(config);
+        }
+        Ok(Some((config, Secret::new(token))))
+    }
+
+    /// `config` with the cluster's CA, unless that rejects the server. A certificate that lacks
+    /// the server's address still has the name that every API server has.
+    async fn verifying(
+        &self,
+        config: &kube::Config,
+        roots: Vec<Vec<u8>>,
+    ) -> Fallible<Option<kube::Config>> {
+        let mut config = config.clone();
+        (config.accept_invalid_certs, config.root_cert) = (false, Some(roots));
+        for name in [config.tls_server_name.clone(), Some("kubernetes".into())] {
+            config.tls_server_name = name;
+            let reply = connect(&self.source, &config).await?.version().await;
+            if !matches!(reply, Err(ApiError::Untrusted(_))) {
+                return Ok(Some(config));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Waits for the token, and until it works. Only RBAC takes a moment to learn of new objects,
+    /// so any other refusal is final.
+    pub async fn working_credentials(&self, secret: &Object) -> Fallible<(kube::Config, Secret)> {
+        let is_empty = |found: &Fallible<_>| matches!(found, Ok(None));
+        let found = retry(PATIENCE, async || self.credentials(secret).await, is_empty).await?;
+        let fix = "start kube-controller-manager, which makes the token, and run this again";
+        let (config, token) = found.ok_or(Problem::new(format!("{secret} got no token"), fix))?;
+        let api = connect(&self.source, &config).await?;
         let is_early = |listed: &_| matches!(listed, Err(ApiError::Forbidden(_)));
-        patiently(|| wait(api.try_node_list()), is_early).map_err(|error| {
+        let listed = retry(PATIENCE, async || api.try_node_list().await, is_early).await;
+        listed.map_err(|error| {
             let problem = match (&error, &self.other_server) {
                 (ApiError::Rejected(_), None) => Problem::new(
                     "it takes the admin's credentials and no others, as a proxy does",
@@ -263,6 +231,7 @@ impl Admin {
                 ),
             };
             problem.within(format!("the new token does not work at {}", api.server))
-        })
+        })?;
+        Ok((config, token))
     }
 }

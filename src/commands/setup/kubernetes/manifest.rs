@@ -1,10 +1,23 @@
-//! The ServiceAccount, its token and its roles, as YAML for people to read.
+//! What `setup kubernetes` writes, as YAML for people to read: the manifest with the ServiceAccount,
+//! its token and its roles, and the controller's kubeconfig.
+
+use std::fmt;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use http::Uri;
+use kube::api::{ApiResource, GroupVersionKind};
+use serde::Deserialize;
+use serde_json::Value;
 
 use crate::commands::rights::{RbacRole, Right};
-use crate::commands::setup::scalar;
+use crate::commands::setup::{Fallible, files, scalar};
+use crate::model::{Problem, Secret};
 
+pub const INSECURE: &str = "insecure-skip-tls-verify: true";
 const ACCOUNT: &str = "\
-# Everything that proxmox-ccm may do in a cluster.
+# The account of proxmox-ccm, and the rights that its config needs.
+# Those of a feature that is off follow at the end, as comments.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -22,8 +35,15 @@ metadata:
     kubernetes.io/service-account.name: proxmox-ccm
 ";
 
-pub fn text<'a>(roles: impl IntoIterator<Item = &'a RbacRole>) -> String {
-    ACCOUNT.to_owned() + &roles.into_iter().map(role).collect::<String>()
+/// A role that is not `wanted` comes last, as a comment.
+pub fn text(roles: &[RbacRole], wanted: impl Fn(&RbacRole) -> bool) -> String {
+    let (wanted, optional): (Vec<_>, Vec<_>) = roles.iter().partition(|it| wanted(it));
+    let mut text = ACCOUNT.to_owned() + &wanted.into_iter().map(role).collect::<String>();
+    for it in optional {
+        text += &format!("\n# With `{}` in the config:\n", it.setting);
+        text.extend(role(it).lines().map(|line| format!("#{line}\n")));
+    }
+    text
 }
 
 fn role(role: &RbacRole) -> String {
@@ -76,5 +96,101 @@ fn word(name: &str) -> String {
         name.into()
     } else {
         scalar(name)
+    }
+}
+
+/// Of `config` it takes only where the API server is and how to recognise it.
+pub fn kubeconfig(config: &kube::Config, token: &Secret) -> String {
+    let mut cluster = vec![format!("server: {}", scalar(&url(&config.cluster_url)))];
+    if config.accept_invalid_certs {
+        cluster.push(INSECURE.into());
+    } else if let Some(roots) = &config.root_cert {
+        let data = BASE64_STANDARD.encode(files::pem(roots));
+        cluster.push(format!("certificate-authority-data: {data}"));
+    }
+    let name = config.tls_server_name.as_deref();
+    cluster.extend(name.map(|name| format!("tls-server-name: {}", scalar(name))));
+    let (cluster, token) = (cluster.join("\n      "), scalar(token.expose()));
+    format!(
+        "\
+apiVersion: v1
+kind: Config
+current-context: proxmox-ccm
+contexts:
+  - name: proxmox-ccm
+    context: {{cluster: kubernetes, user: proxmox-ccm}}
+clusters:
+  - name: kubernetes
+    cluster:
+      {cluster}
+users:
+  - name: proxmox-ccm
+    user:
+      token: {token}
+"
+    )
+}
+
+/// The API server's URL, without any user and password in it.
+pub fn url(url: &Uri) -> String {
+    let authority = url.authority().map_or("", |authority| authority.as_str());
+    let host = authority.rsplit('@').next().unwrap_or_default();
+    let scheme = url.scheme_str().unwrap_or("https");
+    format!("{scheme}://{host}{}", url.path().trim_end_matches('/'))
+}
+
+/// One document of the manifest.
+#[derive(Clone)]
+pub struct Object(pub Value);
+
+impl Object {
+    pub fn all(manifest: &str) -> Fallible<Vec<Self>> {
+        let documents = serde_yaml::Deserializer::from_str(manifest);
+        let objects = documents.map(|document| Value::deserialize(document).map(Self));
+        objects
+            .collect::<Result<_, _>>()
+            .map_err(Problem::without_fix)
+    }
+
+    pub fn kind(&self) -> &str {
+        self.0["kind"].as_str().unwrap_or_default()
+    }
+
+    pub fn name(&self) -> &str {
+        self.0["metadata"]["name"].as_str().unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.0["metadata"]["namespace"].as_str()
+    }
+
+    pub fn resource(&self) -> ApiResource {
+        let version = self.0["apiVersion"].as_str().unwrap_or_default();
+        let (group, version) = version.split_once('/').unwrap_or(("", version));
+        ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, self.kind()))
+    }
+
+    /// Fields that others have added do not matter, but lists must be equal: a rule or a subject
+    /// more is a right more.
+    pub fn is_met_by(&self, found: &Value) -> bool {
+        fn is_within(wanted: &Value, found: &Value) -> bool {
+            match wanted.as_object() {
+                Some(fields) => fields
+                    .iter()
+                    .all(|(key, value)| is_within(value, &found[key])),
+                None => wanted == found,
+            }
+        }
+        is_within(&self.0, found)
+    }
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (kind, name) = (self.kind(), self.name());
+        match self.namespace() {
+            Some(namespace) => write!(f, "{kind} {namespace}/{name}"),
+            None => write!(f, "{kind} {name}"),
+        }
     }
 }

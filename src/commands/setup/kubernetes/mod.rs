@@ -1,9 +1,7 @@
 //! `setup kubernetes`: the ServiceAccount with its rights, and a kubeconfig that holds its token.
 
 mod admin;
-mod kubeconfig;
 mod manifest;
-mod object;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -11,16 +9,16 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::plan::{self, Procedure, Step, StepKind};
-use super::{Fallible, files};
+use super::plan::{Procedure, Step, StepKind};
+use super::{Fallible, files, scalar};
 use crate::cli::{Options, Output, SetupKubernetesArgs};
 use crate::commands::output::complain;
 use crate::commands::{output, rights};
 use crate::config::Config;
 use crate::instance::Instance;
 use crate::model::Problem;
-use admin::Admin;
-use object::Object;
+use admin::{Admin, wait};
+use manifest::Object;
 
 pub async fn kubernetes(options: Options, args: SetupKubernetesArgs) -> ExitCode {
     let task = tokio::task::spawn_blocking(move || run(&options, &args));
@@ -30,7 +28,7 @@ pub async fn kubernetes(options: Options, args: SetupKubernetesArgs) -> ExitCode
 fn run(options: &Options, args: &SetupKubernetesArgs) -> ExitCode {
     let instance = &options.instance;
     let roles = rights::roles(&config(options), &options.election);
-    let manifest = manifest::text(roles.iter().filter(|role| role.is_wanted || args.remove));
+    let manifest = manifest::text(&roles, |role| role.is_wanted || args.remove);
     let path = args.admin_kubeconfig.as_deref();
     let path = path.filter(|path| !path.as_os_str().is_empty());
     if path.is_none() && !args.apply && !args.remove {
@@ -52,7 +50,7 @@ fn run(options: &Options, args: &SetupKubernetesArgs) -> ExitCode {
         }
         // A forgotten --instance would point the main service at that instance's cluster.
         if options.kubeconfig.is_none()
-            && let Some(name) = kubeconfig::instance_for(&admin.server(), &instance.kubeconfig)
+            && let Some(name) = instance_for(&admin.server(), &instance.kubeconfig)
         {
             let what = format!("{} is the cluster of the instance {name}", admin.server());
             return Err(Problem::new(what, format!("add --instance {name}")));
@@ -66,7 +64,17 @@ fn run(options: &Options, args: &SetupKubernetesArgs) -> ExitCode {
         let manifest = Some(manifest);
         Ok(Procedure { manifest, ..plan })
     });
-    plan::finish(plan, args.apply, args.output)
+    let mut plan = Procedure::run(plan, args.apply);
+    // Whether the cluster's CA will do is known only once the Secret is filled.
+    let path = &instance.kubeconfig;
+    if !args.remove && holds(path, manifest::INSECURE) {
+        plan.warnings.push(format!(
+            "{} does not verify the API server's certificate. Run this again with --force, and \
+             with --server URL if a proxy is in the way or the certificate is another CA's",
+            path.display()
+        ));
+    }
+    plan.report(args.output)
 }
 
 /// The config says which rights are needed, but Kubernetes may be set up before there is one.
@@ -100,6 +108,18 @@ fn is_same_file(one: &Path, other: &Path) -> bool {
     identity(one).is_some() && identity(one) == identity(other)
 }
 
+fn holds(path: &Path, text: &str) -> bool {
+    matches!(files::read(path), Ok(Some(all)) if all.contains(text))
+}
+
+/// The instance whose kubeconfig names this server, unless the main one at `path` does too.
+fn instance_for(server: &str, path: &Path) -> Option<String> {
+    let line = format!("server: {}", scalar(server));
+    let mut folders = path.parent()?.read_dir().ok()?.flatten();
+    let folder = folders.find(|folder| holds(&folder.path().join("kubeconfig"), &line))?;
+    (!holds(path, &line)).then(|| folder.file_name().to_string_lossy().into())
+}
+
 fn secret(objects: &[Object]) -> Fallible<Object> {
     let secret = objects.iter().find(|object| object.kind() == "Secret");
     (secret.cloned()).ok_or_else(|| Problem::without_fix("the manifest has no Secret"))
@@ -113,30 +133,33 @@ fn installation<'a>(
 ) -> Fallible<Procedure<'a>> {
     admin.refuse_known_proxy()?;
     let (mut plan, secret) = (Procedure::default(), secret(&objects)?);
-    let mut known = admin.credentials(&secret)?;
+    let mut known = wait(admin.credentials(&secret))?;
     for object in objects {
-        let action = match admin.get(&object)? {
+        let found = wait(admin.get(&object))?;
+        let action = match &found {
             None => StepKind::Create,
-            Some(found) if object.is_met_by(&found) => StepKind::Unchanged,
+            Some(found) if object.is_met_by(found) => StepKind::Unchanged,
             Some(_) => StepKind::overwrite(args.force),
         };
         known.take_if(|_| object.kind() == "Secret" && action != StepKind::Unchanged);
-        let what = object.to_string();
+        // A role is changed in place, so that a running controller keeps its rights. The other
+        // kinds have fields that cannot be changed.
+        let in_the_way = found.filter(|_| !object.kind().ends_with("Role"));
         plan.steps
-            .push(Step::new(action, what, move || match action {
-                StepKind::Create => admin.create(&object),
-                _ => admin.replace(&object),
+            .push(Step::new(action, object.to_string(), move || {
+                (in_the_way.iter()).try_for_each(|found| admin.delete(&object, found))?;
+                admin.apply(&object)
             }));
     }
 
     let path = &instance.kubeconfig;
     let found = files::read(path)?.filter(|text| !text.trim().is_empty());
     let server = admin.server();
-    let moves = (found.as_ref()).is_some_and(|it| kubeconfig::names_another(&server, it));
+    let moves = (found.as_ref()).is_some_and(|it| it.contains("server:") && !it.contains(&server));
     let action = match (found, known) {
         (None, _) => StepKind::Create,
         (Some(found), Some((config, token))) if found.contains(token.expose()) => {
-            if found == kubeconfig::text(&config, &token) {
+            if found == manifest::kubeconfig(&config, &token) {
                 StepKind::Unchanged
             } else if args.force || args.server.is_some() {
                 StepKind::Update
@@ -147,9 +170,8 @@ fn installation<'a>(
         (Some(_), _) => StepKind::overwrite(args.force),
     };
     let content = move || {
-        let (config, token) = admin.wait_for_credentials(&secret)?;
-        admin.wait_until_accepted(&config, &token)?;
-        Ok(kubeconfig::text(&config, &token))
+        let (config, token) = wait(admin.working_credentials(&secret))?;
+        Ok(manifest::kubeconfig(&config, &token))
     };
     let conflict = Problem::new(
         format!("{} does not hold this cluster's token", path.display()),
@@ -166,14 +188,6 @@ fn installation<'a>(
             path.display()
         ));
     }
-    if admin.is_insecure() {
-        plan.warnings.push(
-            "like the admin's, the kubeconfig does not verify the API server's certificate. In \
-             the admin's, put a certificate-authority in place of insecure-skip-tls-verify, and run \
-             this again with --force"
-                .into(),
-        );
-    }
     plan.next = if instance.config.exists() {
         instance.check_and_start()
     } else {
@@ -189,7 +203,10 @@ fn removal<'a>(
 ) -> Fallible<Procedure<'a>> {
     let (mut plan, path) = (Procedure::default(), &instance.kubeconfig);
     // First, while the Secret can still show that the file is this cluster's.
-    match (files::read(path)?, admin.credentials(&secret(&objects)?)?) {
+    match (
+        files::read(path)?,
+        wait(admin.credentials(&secret(&objects)?))?,
+    ) {
         (None, _) => {}
         (Some(found), Some((_, token))) if found.contains(token.expose()) => {
             plan.steps.push(Step::remove_file(path));
@@ -200,9 +217,9 @@ fn removal<'a>(
         )),
     }
     for object in objects.into_iter().rev() {
-        if admin.get(&object)?.is_some() {
+        if let Some(found) = wait(admin.get(&object))? {
             let what = object.to_string();
-            let delete = move || admin.delete(&object);
+            let delete = move || admin.delete(&object, &found);
             plan.steps.push(Step::new(StepKind::Remove, what, delete));
         }
     }

@@ -5,17 +5,14 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::access::{self, AGENT_PRIVILEGE, OLD_AGENT_WARNING, PRIVILEGES, USER};
-use super::config::{self, Keys};
 use super::pve::Tool;
 use super::site::Site;
 use crate::cli::{Output, SetupProxmoxArgs};
 use crate::commands::output;
 
 pub fn instruct(site: &Site, args: &SetupProxmoxArgs) -> ExitCode {
-    let (instance, series) = (site.instance, &site.series);
-    let old = site
-        .named_token()
-        .map_or_else(|| series.id(1), String::from);
+    let instance = site.instance;
+    let old = site.named_token().map_or_else(|| site.id(1), String::from);
     let (file, ca) = (site.token_file(), site.ca_file());
     let (mut warnings, mut config) = (Vec::new(), None);
     let mut next = Some(super::next(instance));
@@ -26,7 +23,7 @@ pub fn instruct(site: &Site, args: &SetupProxmoxArgs) -> ExitCode {
         let then = format!("Then, on this machine, delete {}.\n", file.display());
         (lines(&access::usual_revocation(&old)), then)
     } else if args.new_token {
-        let new = series.after([old.as_str()]);
+        let new = site.id_after([old.as_str()]);
         let then = format!(
             "Then, on this machine, put the token's value in {},\n\
              set token_id to {new} in {},\n\
@@ -44,11 +41,9 @@ pub fn instruct(site: &Site, args: &SetupProxmoxArgs) -> ExitCode {
                 "{OLD_AGENT_WARNING}. To accept that, write it in place of {AGENT_PRIVILEGE}"
             ));
         }
-        let mut keys = Keys::default();
-        keys.set("urls", vec!["https://pve1.example:8006"]);
-        keys.set("token_id", old.as_str());
-        keys.set_path("token_secret_file", &file);
-        keys.set_path("ca_file", &ca);
+        let mut keys = vec![super::list_key("urls", &["https://pve1.example:8006"])];
+        keys.extend(super::token_keys(&old, &file));
+        keys.push(super::path_key("ca_file", &ca));
         let then = format!(
             "Then, on this machine, put the token's value in {} (mode 640, group proxmox-ccm),\n\
              copy that host's /etc/pve/pve-root-ca.pem to {},\n\
@@ -56,7 +51,7 @@ pub fn instruct(site: &Site, args: &SetupProxmoxArgs) -> ExitCode {
             file.display(),
             ca.display(),
             instance.config.display(),
-            config.insert(config::new(site.instance, &site.region, &keys)),
+            config.insert(site.new_config(&keys)),
         );
         let tools = [
             access::add_role(&privileges),

@@ -2,24 +2,25 @@
 
 mod access;
 mod by_hand;
-mod config;
+mod edit;
 mod hosts;
 mod pve;
-mod series;
 mod site;
 mod token;
 
+use std::path::Path;
 use std::process::ExitCode;
 
-use super::plan::{self, Procedure, Step, StepKind};
+use super::plan::{Procedure, Step, StepKind};
 use super::{Fallible, files};
 use crate::cli::{Options, SetupProxmoxArgs};
+use crate::config::yaml::Yaml;
 use crate::config::{CREDENTIAL_KEYS, HOST_KEYS};
 use crate::instance::Instance;
 use crate::model::Problem;
 use crate::service;
 use access::Access;
-use config::Keys;
+use edit::Keys;
 use hosts::{Endpoints, Members};
 use site::Site;
 use token::Token;
@@ -41,7 +42,7 @@ pub fn proxmox(options: &Options, args: &SetupProxmoxArgs) -> ExitCode {
             Err(problem) => Err(problem),
         }
     };
-    plan::finish(plan, args.apply, args.output)
+    Procedure::run(plan, args.apply).report(args.output)
 }
 
 fn installation(
@@ -59,19 +60,18 @@ fn installation(
     plan.steps.extend(token.steps(&access));
 
     let mut keys = Keys::default();
-    let only_token = args.new_token && !args.force && site.existing().is_some();
+    let only_token = args.new_token && !args.force && site.entry().is_some();
     if !only_token {
         add_hosts(&mut plan, &mut keys, site, members.endpoints()?, args.force)?;
     }
-    keys.set("token_id", token.id.as_str());
-    keys.set_path("token_secret_file", &token.file);
+    keys.extend(token_keys(&token.id, &token.file));
     // After the files that it names, since the unit starts once the config exists.
     plan.steps
         .push(config_step(site, &keys, &token, only_token, args)?);
     plan.steps.extend(token.switch_step());
-    retire(&mut plan, site, &access, &token);
+    hand_over(&mut plan, site, &access, &token);
 
-    if site.existing().is_none() && site.region != members.name {
+    if site.entry().is_none() && site.region != members.name {
         let flag = format!("--region {}", site.region);
         let warning = format!("give {flag} on the other hosts too: all must have the same");
         plan.warnings.push(warning);
@@ -88,14 +88,17 @@ fn add_hosts(
 ) -> Fallible<()> {
     // What the config has for a host that did not answer is better than a guess.
     let is_partial = !endpoints.guessed_urls.is_empty();
-    let kept = |key| match site.existing().filter(|_| is_partial) {
-        Some(config) => config.list(key),
-        None => Vec::new(),
+    let kept = |key| {
+        if is_partial {
+            site.list(key)
+        } else {
+            Vec::new()
+        }
     };
     let kept_urls = [kept("url"), kept("urls")].concat();
     let is_sure = |url: &&String| kept_urls.is_empty() || !endpoints.guessed_urls.contains(url);
     let found = endpoints.urls.iter().filter(is_sure).map(String::as_str);
-    keys.set("urls", joined(&kept_urls, found));
+    keys.push(list_key("urls", &joined(&kept_urls, found)));
     if let Some(content) = endpoints.ca_file() {
         let path = site.ca_file();
         let action = match files::read(&path)? {
@@ -107,11 +110,11 @@ fn add_hosts(
         };
         let content = move || Ok(content.clone());
         plan.steps.push(Step::write(action, &path, content));
-        keys.set_path("ca_file", &path);
+        keys.push(path_key("ca_file", &path));
     }
     let pins = joined(&kept("fingerprints"), endpoints.fingerprints());
     if !pins.is_empty() {
-        keys.set("fingerprints", pins);
+        keys.push(list_key("fingerprints", &pins));
     }
     plan.warnings.extend(endpoints.warnings);
     Ok(())
@@ -131,17 +134,20 @@ fn config_step(
 ) -> Fallible<Step<'static>> {
     let path = &site.instance.config;
     let step = |action, text: String| Step::write(action, path, move || Ok(text.clone()));
-    let existing = match &site.config {
-        Ok(Some(existing)) => existing,
+    let old_text = site.text.as_deref().unwrap_or_default();
+    let index = match &site.index {
+        Ok(Some(index)) => *index,
         Ok(None) => {
-            let text = config::new(site.instance, &site.region, keys);
-            let action = site
-                .text
-                .as_ref()
-                .map_or(StepKind::Create, |_| StepKind::Update);
+            let text = site.new_config(keys);
+            let action = if site.text.is_some() {
+                StepKind::Update
+            } else {
+                StepKind::Create
+            };
             return Ok(step(action, text.clone()).detail(text));
         }
-        Err(_) if !args.force && site.mentions(&token.id) => {
+        // It cannot be edited, as a Secret cannot, and needs no edit.
+        Err(_) if !args.force && old_text.contains(&token.id) => {
             return Ok(step(StepKind::Keep, String::new()));
         }
         Err(problem) => {
@@ -149,15 +155,18 @@ fn config_step(
         }
     };
     let has_token = site.named_token() == Some(&token.id);
-    let mut outdated = Vec::new();
-    if !has_token {
-        outdated = existing.outdated(&CREDENTIAL_KEYS, keys);
-    }
-    let of_hosts = if only_token {
-        Vec::new()
-    } else {
-        existing.outdated(&HOST_KEYS, keys)
-    };
+    let wanted = Yaml::Map(keys.clone());
+    let differs = |key: &&str| site.entry().and_then(|it| it.find(key)) != wanted.find(key);
+    let mut outdated = Vec::from_iter(
+        CREDENTIAL_KEYS
+            .into_iter()
+            .filter(|it| !has_token && differs(it)),
+    );
+    let of_hosts = Vec::from_iter(
+        HOST_KEYS
+            .into_iter()
+            .filter(|it| !only_token && differs(it)),
+    );
     let is_inline = site.token_id() == Some(&token.id) && token.action == StepKind::Unchanged;
     let action = match (has_token, of_hosts.is_empty()) {
         (true, true) => StepKind::Unchanged,
@@ -173,34 +182,53 @@ fn config_step(
         "add --new-token to replace just those, or --force for the hosts and the CA too. The \
          region stays",
     );
-    let step = step(action, existing.edited(&outdated, keys)?);
+    let mut new = keys.clone();
+    new.retain(|(key, _)| outdated.contains(&key.as_str()));
+    let step = step(action, edit::replace(old_text, index, &outdated, &new)?);
     Ok(step
-        .detail(keys.only(&outdated).text())
+        .detail(edit::lines(&new, "").join("\n"))
         .if_conflict(conflict))
 }
 
-/// An old token goes only once the controller has the new one.
-fn retire(plan: &mut Procedure, site: &Site, access: &Access, token: &Token) {
-    let is_new = token.action != StepKind::Unchanged;
+fn token_keys(id: &str, file: &Path) -> [(String, Yaml); 2] {
+    let id = ("token_id".into(), Yaml::Text(id.into()));
+    [id, path_key("token_secret_file", file)]
+}
+
+fn path_key(key: &str, path: &Path) -> (String, Yaml) {
+    (key.into(), Yaml::Text(path.to_string_lossy().into()))
+}
+
+fn list_key(key: &str, items: &[&str]) -> (String, Yaml) {
+    let items = items.iter().map(|item| Yaml::Text((*item).into()));
+    (key.into(), Yaml::List(items.collect()))
+}
+
+/// Gives a running controller what has changed. An old token goes only once it has the new one.
+fn hand_over(plan: &mut Procedure, site: &Site, access: &Access, token: &Token) {
     if token.action == StepKind::Update {
         plan.warnings.extend(staying(site, access));
     }
-    let unit = site.instance.unit();
-    if let Some(unit) = unit.as_ref().filter(|unit| pve::is_running(unit))
-        && (is_new || !token.replaces.is_empty())
+    let (unit, is_changed) = (site.instance.unit(), plan.is_pending());
+    let needs_reload = is_changed || !token.replaces.is_empty();
+    if let Some(unit) = unit
+        .as_ref()
+        .filter(|it| needs_reload && pve::is_running(it))
     {
         let step = pve::reload(unit).step(StepKind::Update, format!("the running {unit}"));
         plan.steps.push(step);
     }
-    if unit.is_none() && is_new && !token.replaces.is_empty() {
-        plan.next = format!(
-            "reload the controller that reads these files, then remove the old token: {}",
-            site.instance.command("setup proxmox --apply")
-        );
-    } else {
-        let removal = |id: &String| token::removal_step(access, id);
-        plan.steps.extend(token.replaces.iter().map(removal));
+    // With no unit to ask, there may be a controller that only the admin can reload.
+    let reload = "reload the controller that reads these files, with `kill -HUP PID`";
+    if unit.is_none() && token.action != StepKind::Unchanged && !token.replaces.is_empty() {
+        let again = site.instance.command("setup proxmox --apply");
+        plan.next = format!("{reload}, then remove the old token: {again}");
+        return;
+    } else if unit.is_none() && is_changed && site.entry().is_some() {
+        plan.next = reload.into();
     }
+    let removal = |id: &String| token::removal_step(access, id);
+    plan.steps.extend(token.replaces.iter().map(removal));
 }
 
 /// The config stays, since it has the region. So do the role and the user, which other hosts use.
@@ -222,7 +250,7 @@ fn removal(site: &Site) -> Fallible<Procedure<'static>> {
 
 /// A warning for each token that one might expect to go, and that is not this config's to remove.
 fn staying(site: &Site, access: &Access) -> Vec<String> {
-    let is_near = |id: &str| site.series.number(id).is_some() || site.token_id() == Some(id);
+    let is_near = |id: &str| site.number(id).is_some() || site.token_id() == Some(id);
     let tokens = access.tokens.iter();
     let tokens = tokens.filter(|id| is_near(id) && !site.owns(id));
     tokens.map(|id| not_ours(access, id)).collect()

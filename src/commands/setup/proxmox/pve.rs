@@ -11,6 +11,8 @@ use crate::commands::setup::plan::{Step, StepKind};
 use crate::model::Problem;
 use crate::model::text::quoted;
 
+const NOISE: [&str; 2] = ["trying to acquire", "user config - ignore"];
+
 /// A command line, none of whose words is a secret.
 #[derive(Clone)]
 pub struct Tool {
@@ -83,9 +85,15 @@ impl Tool {
             return Ok(String::from_utf8_lossy(&output.stdout).into());
         }
         let said = String::from_utf8_lossy(&output.stderr);
-        let said: Vec<_> = said.split_whitespace().take(60).collect();
+        // Proxmox prints its reason last, after a line for each second that it waited for a lock.
+        let is_noise = |line: &&str| NOISE.iter().any(|start| line.starts_with(start));
+        let lines = said.lines().filter(|line| !is_noise(line));
+        let said: Vec<_> = lines.flat_map(str::split_whitespace).take(60).collect();
         let fix = match self.program {
-            "systemctl" => "the service's log says why. Mend that, and run this again",
+            "systemctl" => "the service's log says why. Mend that, reload it, and run this again",
+            _ if said.contains(&"quorum!") => {
+                "bring hosts back until `pvecm status` shows quorum, and run this again"
+            }
             _ => "run this again as root, on a host that has quorum",
         };
         let what = format!("`{self}` failed ({})", said.join(" "));

@@ -1,4 +1,4 @@
-//! This host's token: kept, made, or replaced by the next of its series.
+//! This host's token: kept, made, or replaced by the next in number.
 
 use std::path::PathBuf;
 
@@ -28,17 +28,17 @@ pub struct Token {
 
 impl Token {
     pub fn choose(site: &Site, access: &Access, args: &SetupProxmoxArgs) -> Fallible<Self> {
-        let (series, named, file) = (&site.series, site.named_token(), site.token_file());
+        let (named, file) = (site.named_token(), site.token_file());
         let own = || {
             let ids = access.tokens.iter().map(String::as_str);
-            ids.filter(|id| series.number(id).is_some())
+            ids.filter(|id| site.number(id).is_some())
         };
-        let newest = own().max_by_key(|id| series.number(id));
+        let newest = own().max_by_key(|id| site.number(id));
         let inline = site.token_id().filter(|id| site.owns(id));
         let id = named.or(inline).or(newest);
-        let id = id.map_or_else(|| series.id(1), String::from);
+        let id = id.map_or_else(|| site.id(1), String::from);
         let (exists, has_file) = (access.has_token(&id), files::read(&file)?.is_some());
-        let is_own = series.number(&id).is_some();
+        let is_own = site.number(&id).is_some();
         // Rights come last: a token without them is left from a failed run, and nobody's.
         let is_in_use = exists && access.entries(&id).next().is_some();
 
@@ -59,13 +59,16 @@ impl Token {
         let is_missing = !exists && conflict.is_none();
         let (id, action) = match (renews, &conflict) {
             _ if is_missing && is_own => (id, StepKind::Create),
-            _ if is_missing => (series.after(own()), StepKind::Create),
-            (true, _) => (series.after(own().chain(site.token_id())), StepKind::Update),
+            _ if is_missing => (site.id_after(own()), StepKind::Create),
+            (true, _) => (
+                site.id_after(own().chain(site.token_id())),
+                StepKind::Update,
+            ),
             (false, Some(_)) => (id, StepKind::Conflict),
             (false, None) if has_file => (id, StepKind::Unchanged),
             (false, None) => (id, StepKind::Create),
         };
-        let is_older = |other: &&str| series.number(other) < series.number(&id);
+        let is_older = |other: &&str| site.number(other) < site.number(&id);
         let replaces = own().filter(is_older).filter(|id| site.owns(id));
         Ok(Self {
             replaces: replaces.map(String::from).collect(),

@@ -92,3 +92,27 @@ fn a_config_that_cannot_be_edited_is_moved_away_as_advised() {
         ("homelab", lab.token("pve1"))
     );
 }
+
+#[test]
+fn force_reloads_the_running_service_if_anything_changed_and_takes_a_numeric_region() {
+    let (lab, machine) = (Lab::new(9), crate::commands::machine::Machine::new());
+    let state = lab.state.root().display();
+    let line = format!("PATH={state}:$PATH PVE={state} HOST=pve1 proxmox-ccm setup proxmox");
+    let is_reloaded = || {
+        let outcome = machine.run(&format!("{line} --instance prod --force --apply -ojson"));
+        report(&outcome, 0);
+        fs::remove_file(machine.files.path("reloaded-proxmox-ccm@prod")).is_ok()
+    };
+    machine.files.write("is-active", "test -e running");
+    assert!(!is_reloaded());
+    machine.files.write("running", "");
+    assert!(!is_reloaded());
+
+    let path = "etc/proxmox-ccm/prod/config.yaml";
+    let wanted = machine.files.read(path).replace("\"lab\"", "1.10");
+    machine
+        .files
+        .write(path, wanted.replace("192.0.2.1", "192.0.2.99"));
+    assert!(is_reloaded());
+    assert_eq!(machine.files.read(path), wanted);
+}

@@ -161,6 +161,27 @@ fn behind_a_proxy_it_asks_for_the_api_servers_address_and_that_cures_it() {
 }
 
 #[test]
+fn an_admin_who_verifies_nothing_still_gets_a_kubeconfig_that_does() {
+    let k8s = ControlPlane::bare(&[]);
+    let _tokens = k8s.controller_manager("serviceaccount-token-controller", &[]);
+    let launch = Launch::new(BINARY).config("");
+    let admin = k8s.kubeconfig(Rights::Admin).text();
+    let admin = admin.replace("certificate-authority", "insecure-skip-tls-verify: true #");
+    let unlisted = admin.replace("insecure-", "tls-server-name: unlisted\n      insecure-");
+    for (admin, is_by_name) in [(admin, false), (unlisted, true)] {
+        let admin = launch.files().write("admin", admin);
+        let outcome = report(&apply(&launch, &admin, &["--force"]), 0);
+        assert_eq!(outcome["warnings"], json!([]));
+        let written = launch.files().read("kubeconfig");
+        assert!(written.contains("certificate-authority-data") && !written.contains("insecure"));
+        assert_eq!(
+            written.contains("tls-server-name: \"kubernetes\""),
+            is_by_name
+        );
+    }
+}
+
+#[test]
 fn without_apply_it_prints_the_shipped_manifest_and_comments() {
     let printed = Launch::new(BINARY).run(&["setup", "kubernetes"]).stdout;
     let rest = printed

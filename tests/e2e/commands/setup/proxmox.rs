@@ -171,6 +171,12 @@ fn a_second_run_finishes_whichever_step_failed() {
         }
         let failed = report(&host.setup(&APPLY), 1);
         assert!(!Path::new(&host.path("config.yaml")).exists(), "{failed}");
+        let error = failed["error"].to_string();
+        assert!(
+            failing == "no command" || error.contains("no quorum!"),
+            "{error}"
+        );
+        assert!(!error.contains("trying to acquire"), "{error}");
 
         lab.state.write("fail", "no command");
         let _ = fs::remove_file(obstacle);

@@ -25,6 +25,7 @@ store_role() {
 }
 
 if [ -e fail ] && echo "$line" | grep -qFf fail; then
+    for _ in 1 2 3 4 5 6 7 8 9; do echo "trying to acquire cfs lock 'file-user_cfg' ..." >&2; done
     die "cfs-lock 'file-user_cfg' error: no quorum!"
 fi
 

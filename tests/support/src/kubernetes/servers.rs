@@ -140,7 +140,7 @@ fn write_certificates(files: &Scratch) -> String {
     let ca = CertifiedIssuer::self_signed(ca, ca_key).unwrap();
     let key = KeyPair::generate().unwrap();
     // The last stands for a control plane's virtual IP.
-    let names = ["127.0.0.1", "localhost", "192.0.2.100"].map(String::from);
+    let names = ["127.0.0.1", "localhost", "kubernetes", "192.0.2.100"].map(String::from);
     let names = CertificateParams::new(names).unwrap();
     files.write("tls.pem", names.signed_by(&key, &ca).unwrap().pem());
     files.write("tls.key", key.serialize_pem());
