@@ -58,11 +58,8 @@ fn flags_in(text: &str) -> BTreeSet<&str> {
 
 fn main_options() -> String {
     let help = Launch::new(BINARY).run(&["--help"]).stdout;
-    let mut sections = help.split("\n\n");
-    sections
-        .find(|text| text.starts_with("Options:"))
-        .unwrap()
-        .into()
+    let options = help.split("\n\n").filter(|it| it.starts_with("Options"));
+    Vec::from_iter(options).join("\n")
 }
 
 #[test]
