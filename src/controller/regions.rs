@@ -100,7 +100,7 @@ impl Regions {
     pub async fn check_tokens(&self) {
         let check = async |region| {
             let mut retries = TOKEN_RETRIES;
-            while let Some(failure) = self.call(region, try_token).await {
+            while let Some(failure) = self.call(region, |it| it.version().err()).await {
                 self.report(region, failure.as_ref());
                 if failure.is_some() {
                     sleep(retries.pause()).await;
@@ -246,13 +246,4 @@ fn ask_quorum(client: &Client) -> bool {
     client
         .listing(true)
         .is_ok_and(|listing| listing.has_quorum())
-}
-
-/// The first URL's failure, unless some URL takes the token.
-fn try_token(client: &Client) -> Option<Failure> {
-    let mut first = None;
-    for endpoint in client.endpoints() {
-        first.get_or_insert(endpoint.version().err()?);
-    }
-    first
 }

@@ -219,7 +219,7 @@ impl LiveStatus {
             Ok(status) if status.lock.is_some() => 1,
             Ok(_) => 2,
             // An error may be that of a URL that never passed the question on.
-            Err(failure) if failure.kind == FailureKind::Unreachable => 3,
+            Err(failure) if failure.is_silence() => 3,
             Err(_) => 4,
         })
     }
@@ -247,6 +247,10 @@ pub enum FailureKind {
 }
 
 impl Failure {
+    pub fn is_silence(&self) -> bool {
+        self.kind == FailureKind::Unreachable
+    }
+
     /// One with no known remedy.
     pub fn new(kind: FailureKind, what: impl fmt::Display) -> Self {
         Self::with(kind, Problem::without_fix(what))

@@ -38,6 +38,20 @@ impl Auth {
         *lock(&self.ticket) = None;
     }
 
+    /// The header that says who asks.
+    pub fn header(&self, ticket: Option<&Secret>) -> (&'static str, String) {
+        match &self.credentials {
+            Credentials::Token { id, secret } => (
+                "Authorization",
+                format!("PVEAPIToken={id}={}", secret.expose()),
+            ),
+            Credentials::Password { .. } => (
+                "Cookie",
+                format!("PVEAuthCookie={}", ticket.map_or("", Secret::expose)),
+            ),
+        }
+    }
+
     /// Takes our token or password out of a text from the other side.
     pub fn redact(&self, text: &str) -> String {
         let (Credentials::Token { secret, .. }

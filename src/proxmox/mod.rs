@@ -1,20 +1,18 @@
 //! The blocking Proxmox client. It only reads.
 //!
-//! A [`Client`] picks one of a region's [`Endpoint`]s. An endpoint sends each `request` over a
-//! `link`, which is one TCP connection, and `wire` turns the reply into `model` values.
+//! A [`Client`] stands for a region, and picks one of its URLs. A `Session` is one TCP connection to
+//! that URL. `wire` turns each reply into `model` values, and `explain` each error into a `Failure`.
 
 mod auth;
 mod client;
-mod distrust;
-mod endpoint;
-mod fault;
-mod link;
+mod dial;
+mod explain;
+mod failover;
 mod request;
 mod session;
-mod urls;
 mod wire;
 
 pub use client::Client;
-pub use endpoint::Endpoint;
-pub use fault::short_url;
+pub use explain::short_url;
+pub use failover::Failover;
 pub use wire::{Privileges, major_version};

@@ -1,10 +1,10 @@
-//! Every request that the client can make.
+//! A request, with its deadline and the limit on its reply.
 
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::model::{Host, Kind, Place, Secret, VmId};
+use crate::model::{Host, Kind, Place, Secret};
 
 /// Well above the 3 s for which Proxmox holds back a 401.
 pub const DEADLINE: Duration = Duration::from_secs(7);
@@ -33,7 +33,7 @@ pub fn encode(text: &str) -> String {
 }
 
 impl Request {
-    fn get(name: &'static str, path: impl Into<String>) -> Self {
+    pub fn new(name: &'static str, path: impl Into<String>) -> Self {
         Self {
             name,
             path: path.into(),
@@ -45,7 +45,15 @@ impl Request {
         }
     }
 
-    fn about(guest: &Place, name: &'static str, what: &str) -> Self {
+    /// For a reply that has a row for each guest or user.
+    pub fn large(name: &'static str, path: &str) -> Self {
+        Self {
+            limit: LARGE,
+            ..Self::new(name, path)
+        }
+    }
+
+    pub fn about(guest: &Place, name: &'static str, what: &str) -> Self {
         let kind = match guest.kind {
             Kind::Vm => "qemu",
             Kind::Container => "lxc",
@@ -54,7 +62,7 @@ impl Request {
         Self {
             host: Some(guest.host.clone()),
             privilege: "VM.Audit",
-            ..Self::get(name, format!("/nodes/{host}/{kind}/{vmid}/{what}"))
+            ..Self::new(name, format!("/nodes/{host}/{kind}/{vmid}/{what}"))
         }
     }
 
@@ -63,78 +71,8 @@ impl Request {
         let form = format!("username={username}&password={password}");
         Self {
             form: Some(Secret::new(form)),
-            ..Self::get("login", "/access/ticket")
+            ..Self::new("login", "/access/ticket")
         }
-    }
-
-    pub fn version() -> Self {
-        Self::get("getVersion", "/version")
-    }
-
-    pub fn privileges() -> Self {
-        Self::get("getPermissions", "/access/permissions")
-    }
-
-    pub fn users() -> Self {
-        Self {
-            limit: LARGE,
-            ..Self::get("getUsers", "/access/users?full=1")
-        }
-    }
-
-    pub fn listing() -> Self {
-        Self {
-            limit: LARGE,
-            privilege: "VM.Audit",
-            ..Self::get("getClusterResources", "/cluster/resources")
-        }
-    }
-
-    pub fn quorum() -> Self {
-        Self {
-            // It has a row for every HA guest, so it grows as the listing does.
-            limit: LARGE,
-            ..Self::get("getQuorum", "/cluster/ha/status/current")
-        }
-    }
-
-    pub fn options() -> Self {
-        Self::get("getClusterOptions", "/cluster/options")
-    }
-
-    pub fn host_addresses() -> Self {
-        Self::get("getClusterStatus", "/cluster/status")
-    }
-
-    pub fn tasks() -> Self {
-        Self::get("getClusterTasks", "/cluster/tasks")
-    }
-
-    pub fn manager_status() -> Self {
-        Self {
-            limit: 32 * MIB,
-            ..Self::get("getHAManagerStatus", "/cluster/ha/status/manager_status")
-        }
-    }
-
-    pub fn next_id(vmid: VmId) -> Self {
-        Self::get("getVmInfo", format!("/cluster/nextid?vmid={vmid}"))
-    }
-
-    pub fn ha_rules() -> Self {
-        Self::get("getHARules", "/cluster/ha/rules")
-    }
-
-    pub fn ha_groups() -> Self {
-        Self::get("getHAGroups", "/cluster/ha/groups")
-    }
-
-    pub fn config(guest: &Place) -> Self {
-        Self::about(guest, "getVMConfig", "config?current=1")
-    }
-
-    pub fn status(guest: &Place) -> Self {
-        Self::about(guest, "getVmState", "status/current")
     }
 
     pub fn addresses(guest: &Place) -> Self {

@@ -129,15 +129,14 @@ fn a_refused_certificate_gets_no_request_and_the_message_names_the_setting() {
 }
 
 #[test]
-fn an_endpoint_tells_its_version_certificate_and_privileges() {
+fn a_url_tells_its_version_certificate_and_privileges() {
     let pve = start(Proxmox::builder());
     let client = client_at(
         &pve,
         vec![pve.endpoint("pve2").url().replace("127.0.0.1", "localhost")],
     );
-    let endpoint = &client.endpoints()[0];
 
-    let (version, certificate) = endpoint.version().unwrap();
+    let (version, certificate) = client.version().unwrap();
     let certificate = certificate.unwrap();
     assert!(version.starts_with("9."), "{version}");
     assert_eq!(certificate.fingerprint, pve.fingerprint("pve2"));
@@ -147,7 +146,7 @@ fn an_endpoint_tells_its_version_certificate_and_privileges() {
     let expires = format!("{}-01-01T00:00:00Z", year + 2);
     assert_eq!(certificate.expires, expires.parse().ok());
     assert_eq!(
-        json!(endpoint.privileges().unwrap()["/"]),
+        json!(client.privileges().unwrap()["/"]),
         json!(["Sys.Audit", "VM.Audit"])
     );
 }
@@ -164,7 +163,7 @@ fn credentials_expire_with_the_token_or_its_user_whichever_is_first() {
                 .on("/access/users?full=1")
                 .times(1),
         );
-        let expires = client(&pve).endpoints()[0].credentials_expire().unwrap();
+        let expires = client(&pve).credentials_expire().unwrap();
         assert_eq!(expires.map(|time| time.as_second()), expected);
     }
 }

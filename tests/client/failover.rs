@@ -118,48 +118,18 @@ fn a_guest_call_that_times_out_leaves_the_url_in_use() {
     assert_eq!(hosts_asked(&pve), ["pve1"]);
 }
 
-fn cannot_forward(pve: &Proxmox, from: &str, to: &str) {
-    let refusal = "HTTP/1.1 596 tls_process_server_certificate: certificate verify failed\r\n\r\n";
-    pve.endpoint(from)
-        .inject(Fault::raw(refusal).on(&format!("/nodes/{to}/")));
-}
-
 #[test]
-fn a_host_that_no_other_can_reach_is_asked_at_its_own_url() {
+fn a_host_that_its_cluster_cannot_reach_is_named_with_the_cure() {
     let pve = start(Proxmox::builder());
-    pve.migrate(101, "pve3");
-    cannot_forward(&pve, "pve1", "pve3");
-    cannot_forward(&pve, "pve2", "pve3");
-    let guest = vm("pve3", 101);
-    let failure = client_at(&pve, pve.urls()[..2].into())
-        .config(&guest)
-        .unwrap_err();
-    let fix = failure.problem.fix.as_deref().unwrap();
-    assert!(fix.starts_with("add the URL of pve3"), "{failure}");
-
-    let client = client_at(&pve, pve.urls());
-    assert_eq!(kind(client.config(&guest)), None);
-    pve.log().clear();
-    assert_eq!(kind(client.status(&guest)), None);
-    client.listing(false).unwrap();
-    assert_eq!(hosts_asked(&pve), ["pve3", "pve1"]);
-}
-
-#[test]
-fn another_cluster_with_the_same_names_never_answers_for_a_host() {
-    let (pve, twin) = (start(Proxmox::builder()), start(Proxmox::builder()));
-    twin.advance(Duration::from_secs(600));
-    cannot_forward(&pve, "pve2", "pve1");
-    let client = client_for(Cluster {
-        urls: vec![pve.endpoint("pve2").url(), twin.url()],
-        trust: Trust::Insecure,
-        ..cluster(&pve)
-    });
-    assert_eq!(
-        kind(client.status(&vm("pve1", 101))),
-        Some(FailureKind::Unreachable)
+    let refusal = "HTTP/1.1 596 tls_process_server_certificate: certificate verify failed\r\n\r\n";
+    pve.inject(Fault::raw(refusal).on("/nodes/pve3/"));
+    let failure = client(&pve).config(&vm("pve3", 101)).unwrap_err();
+    assert!(
+        failure
+            .to_string()
+            .contains("on pve3, run `pvecm updatecerts"),
+        "{failure}"
     );
-    assert_eq!(twin.log().count("/status/current"), 1);
 }
 
 #[test]

@@ -9,8 +9,8 @@ use super::expiry;
 use super::report::{Check, Finding, Level, Report};
 use crate::config::{Cluster, Credentials, Features, Trust};
 use crate::model::text::{count, quoted};
-use crate::model::{Failure, FailureKind, Listing, Problem, QuorumFlag};
-use crate::proxmox::{Client, Endpoint, Privileges, major_version, short_url};
+use crate::model::{Failure, FailureKind, Listing, Problem, Proxmox, QuorumFlag};
+use crate::proxmox::{Client, Privileges, major_version, short_url};
 use crate::tls::Certificate;
 
 const OLDEST_VERSION: u32 = 7;
@@ -18,25 +18,26 @@ const OLDEST_VERSION: u32 = 7;
 struct Probe<'a> {
     cluster: &'a Cluster,
     client: Arc<Client>,
-    index: usize,
     /// The URL as people write it.
     url: &'a str,
     report: &'a Report,
 }
 
 pub async fn region(cluster: &Cluster, features: &Features, report: &Report) {
-    let client = Arc::new(Client::unobserved(cluster));
     let credentials_checked = Cell::new(false);
-    let endpoint = async |(index, url): (usize, &String)| {
+    let endpoint = async |url: &String| {
+        let alone = Cluster {
+            urls: vec![url.clone()],
+            ..cluster.clone()
+        };
         let probe = Probe {
             cluster,
-            client: client.clone(),
-            index,
+            client: Arc::new(Client::unobserved(&alone)),
             url: short_url(url),
             report,
         };
         let major = probe.login().await?;
-        let listing = probe.ask(|endpoint| endpoint.listing(true)).await?;
+        let listing = probe.ask(|client| client.listing(true)).await?;
         report.add(quorum(probe.url, &listing));
         // They are the same on every host, so the first to answer speaks for all.
         if !credentials_checked.replace(true) {
@@ -44,22 +45,22 @@ pub async fn region(cluster: &Cluster, features: &Features, report: &Report) {
         }
         Some(())
     };
-    join_all(cluster.urls.iter().enumerate().map(endpoint)).await;
+    join_all(cluster.urls.iter().map(endpoint)).await;
 }
 
 impl Probe<'_> {
     /// A failure is reported, and ends this URL's checks.
-    async fn ask<T: Send + 'static>(&self, call: fn(&Endpoint) -> Result<T, Failure>) -> Option<T> {
-        let (client, index) = (self.client.clone(), self.index);
-        let job = tokio::task::spawn_blocking(move || client.endpoints().get(index).map(call));
+    async fn ask<T: Send + 'static>(&self, call: fn(&Client) -> Result<T, Failure>) -> Option<T> {
+        let client = self.client.clone();
+        let job = tokio::task::spawn_blocking(move || call(&client));
         let complain = |failure| self.report.add(failed(self.url, &failure));
-        job.await.ok()??.map_err(complain).ok()
+        job.await.ok()?.map_err(complain).ok()
     }
 
     /// Gives the major version.
     async fn login(&self) -> Option<u32> {
         let Self { url, report, .. } = *self;
-        let (version, certificate) = self.ask(Endpoint::version).await?;
+        let (version, certificate) = self.ask(Client::version).await?;
         let check = Check("proxmox.connection", url);
         report.add(check.ok(format!("{url} is Proxmox VE {version}, logged in")));
         let major = major_version(&version).unwrap_or_default();
@@ -76,11 +77,11 @@ impl Probe<'_> {
     }
 
     async fn credentials(&self, features: &Features, major: u32) -> Option<()> {
-        let held = self.ask(Endpoint::privileges).await?;
+        let held = self.ask(Client::privileges).await?;
         self.report
             .add_all(privileges(self.cluster, features, major, &held));
         // A token need not be allowed to see itself.
-        let end = self.ask(|endpoint| Ok(endpoint.credentials_expire().ok().flatten()));
+        let end = self.ask(|client| Ok(client.credentials_expire().ok().flatten()));
         let when = expiry::within(expiry::MONTH, end.await??)?;
         let (id, user) = names(&self.cluster.credentials);
         let user = quoted(user);

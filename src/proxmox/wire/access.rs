@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::json::{Scalar, data};
+use super::json::{Entries, Fold, Folded, Scalar, check_entries, data, folded};
 use super::{Flaw, NOT_THE_API, Parsed, printable};
 use crate::model::Secret;
 
@@ -14,13 +14,13 @@ use crate::model::Secret;
 pub type Privileges = BTreeMap<String, BTreeSet<String>>;
 
 pub fn privileges(body: &[u8]) -> Parsed<Privileges> {
+    let mut privileges = Privileges::new();
     // The value only says whether the privilege propagates.
-    let paths: BTreeMap<String, BTreeMap<String, IgnoredAny>> = data(body)?;
-    let held = paths.iter().filter(|(_, held)| !held.is_empty());
-    let names = |held: &BTreeMap<String, _>| held.keys().map(|name| printable(name)).collect();
-    Ok(held
-        .map(|(path, held)| (printable(path), names(held)))
-        .collect())
+    for (path, held) in folded::<Entries<Folded<Entries<IgnoredAny>>>>(body)? {
+        let names = BTreeSet::from_iter(held.0?.into_keys().map(|name| printable(&name)));
+        privileges.extend((!names.is_empty()).then(|| (printable(&path), names)));
+    }
+    Ok(privileges)
 }
 
 pub fn version(body: &[u8]) -> Parsed<String> {
@@ -58,23 +58,47 @@ pub fn ticket(body: &[u8]) -> Parsed<Secret> {
 
 /// The earlier expiry of a user and of their token, where `id` is `user` or `user!token`.
 pub fn expiry(body: &[u8], id: &str) -> Parsed<Option<Timestamp>> {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Account {
-        #[serde(alias = "tokenid")]
-        userid: String,
-        expire: Scalar,
-        tokens: Option<Vec<Account>>,
-    }
-    let (user, token) = id.split_once('!').unwrap_or((id, ""));
-    let users: Vec<Account> = data(body)?;
-    let user = users.iter().find(|account| account.userid == user);
-    let mut tokens = user.iter().flat_map(|user| user.tokens.iter().flatten());
-    let token = tokens.find(|account| account.userid == token);
-    let seconds = [user, token]
+    let user = id.split_once('!').map_or(id, |(user, _)| user);
+    let Expiries(all) = folded(body)?;
+    let ours = all
         .into_iter()
-        .filter_map(|account| account?.expire.text()?.parse().ok());
-    // Zero means never.
-    let first = seconds.filter(|second| *second > 0).min();
-    Ok(first.and_then(|second| Timestamp::from_second(second).ok()))
+        .filter(|(name, _)| *name == printable(user) || *name == printable(id));
+    Ok(ours.map(|(_, expires)| expires).min())
+}
+
+/// Of the users and tokens that expire.
+#[derive(Default)]
+struct Expiries(Vec<(String, Timestamp)>);
+
+#[derive(Deserialize)]
+struct Account {
+    #[serde(alias = "tokenid")]
+    userid: String,
+    #[serde(default)]
+    expire: Scalar,
+    tokens: Option<Folded<Expiries>>,
+}
+
+impl Fold for Expiries {
+    type Row = Account;
+
+    fn add(&mut self, _: String, account: Account) -> Parsed<()> {
+        let second = account.expire.text().and_then(|it| it.parse().ok());
+        // Zero means never.
+        let expires = second
+            .filter(|it| *it > 0)
+            .and_then(|it| Timestamp::from_second(it).ok());
+        let (user, Expiries(tokens)) = (
+            printable(&account.userid),
+            account.tokens.unwrap_or_default().0?,
+        );
+        let tokens = tokens
+            .into_iter()
+            .map(|(token, expires)| (printable(&format!("{user}!{token}")), expires));
+        let mut all = tokens.chain(expires.map(|it| (user.clone(), it)));
+        all.try_for_each(|entry| {
+            self.0.push(entry);
+            check_entries(self.0.len())
+        })
+    }
 }

@@ -54,7 +54,7 @@ struct Interface {
 impl Fold for Interfaces {
     type Row = Interface;
 
-    fn add(&mut self, row: Interface) -> Parsed<()> {
+    fn add(&mut self, _: String, row: Interface) -> Parsed<()> {
         let mac = row.hardware_address.text().or(row.hwaddr.text());
         let mac = mac.and_then(property::mac).filter(|mac| *mac != [0; 6]);
         let name: Arc<str> = printable(row.name.text().unwrap_or_default()).into();
@@ -94,7 +94,7 @@ struct Ip {
 impl Fold for Ips {
     type Row = Ip;
 
-    fn add(&mut self, row: Ip) -> Parsed<()> {
+    fn add(&mut self, _: String, row: Ip) -> Parsed<()> {
         if self.0.len() < MAX_PER_INTERFACE {
             let ip = row.ip_address.text();
             self.0

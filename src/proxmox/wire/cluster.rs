@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use super::json::{Fold, Folded, Scalar, amount, data, object};
+use super::json::{Fold, Scalar, amount, data, folded, object};
 use super::{Flaw, NOT_THE_API, Parsed, flaw, printable, property};
 use crate::model::{
     HaGroups, Host, HostAddresses, HostState, Kind, Listing, Place, QuorumFlag, Row, Url, VmId,
@@ -20,7 +20,7 @@ const TOO_MANY: Flaw = Flaw {
 };
 
 pub fn listing(body: &[u8], url: Url, flag: QuorumFlag) -> Parsed<Listing> {
-    let mut resources = data::<Folded<Resources>>(body)?.0?;
+    let mut resources = folded::<Resources>(body)?;
     // Whatever the token's rights, a host lists at least itself.
     if resources.hosts.is_empty() {
         return Err(flaw("lists no host, not even the one that answered"));
@@ -136,7 +136,7 @@ impl Resources {
 impl Fold for Resources {
     type Row = Resource;
 
-    fn add(&mut self, row: Resource) -> Parsed<()> {
+    fn add(&mut self, _: String, row: Resource) -> Parsed<()> {
         self.take(row)?;
         let fits = self.guests.len() <= MAX_GUESTS
             && self.names.len() <= MAX_HOSTS
@@ -146,7 +146,7 @@ impl Fold for Resources {
 }
 
 pub fn quorum(body: &[u8]) -> Parsed<QuorumFlag> {
-    let found = data::<Folded<QuorumRow>>(body)?.0?;
+    let found = folded::<QuorumRow>(body)?;
     found
         .0
         .ok_or(flaw("does not say whether the host has quorum"))
@@ -166,7 +166,7 @@ struct HaStatus {
 impl Fold for QuorumRow {
     type Row = HaStatus;
 
-    fn add(&mut self, row: HaStatus) -> Parsed<()> {
+    fn add(&mut self, _: String, row: HaStatus) -> Parsed<()> {
         if row.r#type.text() == Some("quorum") {
             let quorate = row.quorate.strictly(property::boolean)?;
             self.0 = Some(QuorumFlag::Reported {
@@ -179,55 +179,51 @@ impl Fold for QuorumRow {
 }
 
 pub fn host_addresses(body: &[u8]) -> Parsed<HostAddresses> {
-    let hosts = data::<Folded<HostAddresses>>(body)?.0?;
-    (!hosts.is_empty()).then_some(hosts).ok_or(NOT_THE_API)
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct MemberRow {
-    r#type: Scalar,
-    name: Scalar,
-    ip: Scalar,
-}
-
-impl Fold for HostAddresses {
-    type Row = MemberRow;
-
-    fn add(&mut self, row: MemberRow) -> Parsed<()> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Member {
+        r#type: Scalar,
+        name: Scalar,
+        ip: Scalar,
+    }
+    let mut hosts = HostAddresses::new();
+    for row in folded::<Vec<Member>>(body)? {
         if row.r#type.text() == Some("node") {
             let host = host_name(&row.name).ok_or(NOT_THE_API)?;
-            self.insert(host.into(), row.ip.strictly(|ip| ip.parse().ok())?);
+            hosts.insert(host.into(), row.ip.strictly(|ip| ip.parse().ok())?);
         }
-        Ok(())
     }
+    (!hosts.is_empty()).then_some(hosts).ok_or(NOT_THE_API)
 }
 
 /// The hosts that are shutting all of their guests down, by `/cluster/tasks`.
 pub fn stopping_hosts(body: &[u8]) -> Parsed<BTreeSet<Host>> {
-    Ok(data::<Folded<Stopping>>(body)?.0?.0)
-}
-
-#[derive(Default)]
-struct Stopping(BTreeSet<Host>);
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Task {
-    r#type: Scalar,
-    node: Scalar,
-    endtime: Scalar,
-}
-
-impl Fold for Stopping {
-    type Row = Task;
-
-    fn add(&mut self, task: Task) -> Parsed<()> {
-        if task.r#type.text() == Some("stopall") && task.endtime == Scalar::Absent {
-            self.0.extend(host_name(&task.node).map(Host::from));
-        }
-        Ok(())
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Task {
+        r#type: Scalar,
+        node: Scalar,
+        endtime: Scalar,
     }
+    let mut tasks = folded::<Vec<Task>>(body)?;
+    tasks.retain(|it| it.r#type.text() == Some("stopall") && it.endtime == Scalar::Absent);
+    let hosts = tasks.iter().filter_map(|it| host_name(&it.node));
+    Ok(hosts.map(Host::from).collect())
+}
+
+/// By `/cluster/options`.
+pub fn migrates_on_shutdown(body: &[u8]) -> Parsed<bool> {
+    #[derive(Deserialize)]
+    struct Options {
+        ha: Option<Ha>,
+    }
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Ha {
+        shutdown_policy: Scalar,
+    }
+    let ha = data::<Options>(body)?.ha;
+    Ok(ha.is_some_and(|it| it.shutdown_policy.text() == Some("migrate")))
 }
 
 /// A 200 from `nextid`. If the query was lost on the way, it names some other free VMID.
@@ -268,7 +264,7 @@ pub fn ha_groups(body: &[u8]) -> Parsed<HaGroups> {
         let name = group.group.text().ok_or(NOT_THE_API)?;
         Ok((printable(name), members(&group.nodes)?))
     };
-    data::<Vec<Group>>(body)?.iter().map(entry).collect()
+    folded::<Vec<Group>>(body)?.iter().map(entry).collect()
 }
 
 pub fn ha_rules(body: &[u8]) -> Parsed<HaGroups> {
@@ -282,7 +278,7 @@ pub fn ha_rules(body: &[u8]) -> Parsed<HaGroups> {
         disable: Scalar,
     }
     let mut groups = HaGroups::new();
-    for rule in data::<Vec<RuleRow>>(body)? {
+    for rule in folded::<Vec<RuleRow>>(body)? {
         let name = rule.rule.text().ok_or(NOT_THE_API)?;
         let attracts = rule.r#type.text().ok_or(NOT_THE_API)? == "node-affinity"
             && rule.affinity.text().is_none_or(|text| text == "positive");

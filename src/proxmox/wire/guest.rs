@@ -1,19 +1,18 @@
 //! A guest's config and live status.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 
-use super::json::{Scalar, amount, data};
+use super::json::{Entries, Scalar, amount, folded};
 use super::{NOT_THE_API, Parsed, flaw, printable, property};
 use crate::model::{GuestConfig, Kind, LiveStatus, VmId};
 
 const MAX_NICS: u8 = 32;
 const DEFAULT_MEMORY_MIB: u64 = 512;
 
-struct GuestKeys(BTreeMap<String, Scalar>);
+struct GuestKeys(Entries<Scalar>);
 
 impl GuestKeys {
     fn get(&self, key: &str) -> &Scalar {
@@ -46,7 +45,7 @@ impl GuestKeys {
 }
 
 pub fn config(body: &[u8], kind: Kind) -> Parsed<GuestConfig> {
-    let options = GuestKeys(data(body)?);
+    let options = GuestKeys(folded(body)?);
     // The one key that is always there: without it, `{}` would pass for a guest with no UUID.
     options.get("digest").text().ok_or(NOT_THE_API)?;
 
@@ -101,7 +100,7 @@ fn sku(smbios: &str) -> Option<Box<str>> {
 }
 
 pub fn status(body: &[u8], vmid: VmId) -> Parsed<LiveStatus> {
-    let status = GuestKeys(data(body)?);
+    let status = GuestKeys(folded(body)?);
     let echo = status.get("vmid").strictly(|text| text.parse().ok())?;
     if echo.is_some_and(|echo: VmId| echo != vmid) {
         return Err(flaw("is about another guest"));

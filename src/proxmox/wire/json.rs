@@ -1,13 +1,18 @@
 //! The JSON that Perl writes, where a number may be a string and a boolean is a number.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
-use std::marker::PhantomData;
 
 use compact_str::{CompactString, ToCompactString};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::{NOT_THE_API, Parsed, printable, property};
+use super::{NOT_THE_API, Parsed, flaw, printable, property};
+
+/// Of any array or object that is kept. An entry takes many times more room in memory than on the
+/// wire, so a limit on the reply's size is not enough.
+const MOST_ENTRIES: usize = 20_000;
 
 /// A whole reply.
 pub fn object<T: DeserializeOwned>(body: &[u8]) -> Parsed<T> {
@@ -16,7 +21,11 @@ pub fn object<T: DeserializeOwned>(body: &[u8]) -> Parsed<T> {
         return Err(NOT_THE_API);
     }
     // Proxmox passes on what a guest or an admin wrote, in any encoding. The strict check is faster.
-    let text = str::from_utf8(body).map_or_else(|_| String::from_utf8_lossy(body), Into::into);
+    let mended = |_| {
+        let parts = body.utf8_chunks().flat_map(|it| [it.valid(), " "]);
+        Cow::Owned(parts.collect())
+    };
+    let text = str::from_utf8(body).map_or_else(mended, Cow::Borrowed);
     serde_json::from_str(&text).map_err(|_| NOT_THE_API)
 }
 
@@ -136,38 +145,90 @@ impl<'de> Visitor<'de> for ScalarVisitor {
     }
 }
 
-/// What an array is folded into as it is read, so that its rows are never all in memory.
+/// What an array or an object is folded into as it is read, so that only what is kept takes memory.
 pub trait Fold: Default {
     type Row: DeserializeOwned;
+    const IS_OBJECT: bool = false;
 
-    fn add(&mut self, row: Self::Row) -> Parsed<()>;
+    /// An array's rows have the empty key.
+    fn add(&mut self, key: String, row: Self::Row) -> Parsed<()>;
 }
 
-/// An array, folded; or the flaw of the first row that could not be.
+pub fn check_entries(count: usize) -> Parsed<()> {
+    let too_many = flaw("exceeds the limit of 20,000 entries");
+    (count <= MOST_ENTRIES).then_some(()).ok_or(too_many)
+}
+
+impl<T: DeserializeOwned> Fold for Vec<T> {
+    type Row = T;
+
+    fn add(&mut self, _: String, row: T) -> Parsed<()> {
+        self.push(row);
+        check_entries(self.len())
+    }
+}
+
+pub type Entries<T> = BTreeMap<String, T>;
+
+impl<T: DeserializeOwned> Fold for Entries<T> {
+    type Row = T;
+    const IS_OBJECT: bool = true;
+
+    fn add(&mut self, key: String, row: T) -> Parsed<()> {
+        self.insert(key, row);
+        check_entries(self.len())
+    }
+}
+
+/// The `data` of a reply, folded.
+pub fn folded<T: Fold>(body: &[u8]) -> Parsed<T> {
+    data::<Folded<T>>(body)?.0
+}
+
+/// What was folded, or the flaw of the first row that could not be.
 pub struct Folded<T>(pub Parsed<T>);
+
+impl<T: Default> Default for Folded<T> {
+    fn default() -> Self {
+        Self(Ok(T::default()))
+    }
+}
 
 impl<'de, T: Fold> Deserialize<'de> for Folded<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(FoldVisitor(PhantomData))
+        match T::IS_OBJECT {
+            true => deserializer.deserialize_map(Self::default()),
+            false => deserializer.deserialize_seq(Self::default()),
+        }
     }
 }
 
-struct FoldVisitor<T>(PhantomData<T>);
-
-impl<'de, T: Fold> Visitor<'de> for FoldVisitor<T> {
-    type Value = Folded<T>;
+impl<'de, T: Fold> Visitor<'de> for Folded<T> {
+    type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an array")
+        f.write_str("an array or an object")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut rows: A) -> Result<Folded<T>, A::Error> {
-        let mut folded = T::default();
-        while let Some(row) = rows.next_element()? {
-            if let Err(flaw) = folded.add(row) {
-                return IgnoredAny.visit_seq(rows).map(|_| Folded(Err(flaw)));
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut rows: A) -> Result<Self, A::Error> {
+        while let Ok(kept) = &mut self.0
+            && let Some(row) = rows.next_element()?
+        {
+            if let Err(flaw) = kept.add(String::new(), row) {
+                return IgnoredAny.visit_seq(rows).map(|_| Self(Err(flaw)));
             }
         }
-        Ok(Folded(Ok(folded)))
+        Ok(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut rows: A) -> Result<Self, A::Error> {
+        while let Ok(kept) = &mut self.0
+            && let Some((key, row)) = rows.next_entry()?
+        {
+            if let Err(flaw) = kept.add(key, row) {
+                return IgnoredAny.visit_map(rows).map(|_| Self(Err(flaw)));
+            }
+        }
+        Ok(self)
     }
 }

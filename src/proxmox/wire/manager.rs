@@ -1,10 +1,10 @@
 //! The reply to `/cluster/ha/status/manager_status`.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
-use super::json::{Scalar, amount, data};
+use super::json::{Entries, Fold, Folded, Scalar, amount, data};
 use super::{NOT_THE_API, Parsed, printable};
 use crate::model::{HaHost, HaResource, LrmStatus, ManagerStatus, VmId};
 
@@ -13,7 +13,7 @@ struct ManagerReply {
     quorum: ManagerQuorum,
     manager_status: Manager,
     #[serde(default)]
-    lrm_status: BTreeMap<String, Lrm>,
+    lrm_status: Folded<Entries<Lrm>>,
 }
 
 #[derive(Deserialize)]
@@ -27,8 +27,8 @@ struct ManagerQuorum {
 struct Manager {
     timestamp: Scalar,
     disarm: Scalar,
-    node_status: BTreeMap<String, Scalar>,
-    service_status: BTreeMap<String, Service>,
+    node_status: Folded<Entries<Scalar>>,
+    service_status: Folded<Entries<Service>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -44,7 +44,7 @@ struct Lrm {
     state: Scalar,
     mode: Scalar,
     timestamp: Scalar,
-    results: BTreeMap<String, LrmResult>,
+    results: Folded<Started>,
 }
 
 #[derive(Default, Deserialize)]
@@ -55,12 +55,29 @@ struct LrmResult {
     exit_code: Scalar,
 }
 
+/// The resources whose last command was a start that succeeded.
+#[derive(Default)]
+struct Started(BTreeSet<VmId>);
+
+impl Fold for Started {
+    type Row = LrmResult;
+    const IS_OBJECT: bool = true;
+
+    fn add(&mut self, _: String, command: LrmResult) -> Parsed<()> {
+        if command.state.text() == Some("started") && command.exit_code.text() == Some("0") {
+            self.0.extend(command.sid.text().and_then(vmid));
+        }
+        Ok(())
+    }
+}
+
 pub fn manager_status(body: &[u8]) -> Parsed<ManagerStatus> {
     let ManagerReply {
         quorum,
         manager_status: manager,
-        mut lrm_status,
+        lrm_status,
     } = data(body)?;
+    let mut lrm_status = lrm_status.0?;
     let answered = quorum.node.word()?.ok_or(NOT_THE_API)?;
     let mut status = ManagerStatus {
         quorate_host: quorum.quorate.flag()?.then(|| answered.into()),
@@ -68,13 +85,13 @@ pub fn manager_status(body: &[u8]) -> Parsed<ManagerStatus> {
         disarmed: manager.disarm != Scalar::Absent,
         ..ManagerStatus::default()
     };
-    for (host, state) in &manager.node_status {
+    for (host, state) in &manager.node_status.0? {
         let state = state.word()?.unwrap_or_default();
         let lrm = lrm(lrm_status.remove(host).unwrap_or_default())?;
         let host = printable(host).into();
         status.hosts.insert(host, HaHost { state, lrm });
     }
-    for (sid, service) in &manager.service_status {
+    for (sid, service) in &manager.service_status.0? {
         let resource = HaResource {
             host: service.node.word()?.ok_or(NOT_THE_API)?.into(),
             state: service.state.word()?.unwrap_or_default(),
@@ -85,14 +102,11 @@ pub fn manager_status(body: &[u8]) -> Parsed<ManagerStatus> {
 }
 
 fn lrm(lrm: Lrm) -> Parsed<LrmStatus> {
-    let started = lrm.results.values().filter(|command| {
-        command.state.text() == Some("started") && command.exit_code.text() == Some("0")
-    });
     Ok(LrmStatus {
         state: lrm.state.word()?.unwrap_or_default(),
         mode: lrm.mode.word()?.unwrap_or_default(),
         timestamp: lrm.timestamp.strictly(amount)?,
-        started: started.filter_map(|it| vmid(it.sid.text()?)).collect(),
+        started: lrm.results.0?.0,
     })
 }
 

@@ -1,5 +1,7 @@
 //! From the bytes of a reply to `model` values: lenient in form, strict in meaning.
 //!
+//! Every array or object that is kept goes through `json::Fold`, which bounds the memory it takes.
+//!
 //! A `Flaw` is a fixed text that follows "the reply to PATH". It never quotes the reply, which
 //! might hold a secret and would differ from one try to the next.
 
@@ -9,7 +11,6 @@ mod cluster;
 mod guest;
 mod json;
 mod manager;
-mod options;
 mod property;
 #[cfg(test)]
 mod tests;
@@ -17,12 +18,12 @@ mod tests;
 pub use access::{Privileges, expiry, major_version, privileges, ticket, version};
 pub use addresses::addresses;
 pub use cluster::{
-    free, ha_groups, ha_rules, host_addresses, listing, quorum, stopping_hosts, taken,
+    free, ha_groups, ha_rules, host_addresses, listing, migrates_on_shutdown, quorum,
+    stopping_hosts, taken,
 };
 pub use guest::{config, status};
 pub use json::{is_foreign, message};
 pub use manager::manager_status;
-pub use options::migrates_on_shutdown;
 
 pub type Parsed<T> = Result<T, Flaw>;
 

@@ -269,3 +269,52 @@ fn no_mutated_reply_causes_a_panic() {
         assert!((1..500).contains(&still_read), "{still_read} were read");
     }
 }
+
+#[test]
+fn no_reply_has_more_entries_kept_than_the_limit() {
+    type Parser = fn(&[u8]) -> Option<Flaw>;
+    let ha = r#"{"quorum":{"node":"pve1","quorate":1},"manager_status":"#;
+    let manager: Parser = |it| manager_status(it).err();
+    let cases: [(&str, &str, &str, Parser); 10] = [
+        (
+            &format!(r#"{ha}{{}},"lrm_status":{{"#),
+            r#""N":{}"#,
+            "}}",
+            manager,
+        ),
+        (
+            &format!(r#"{ha}{{"node_status":{{"#),
+            r#""N":0"#,
+            "}}}",
+            manager,
+        ),
+        (
+            &format!(r#"{ha}{{"service_status":{{"#),
+            r#""N":{"node":1}"#,
+            "}}}",
+            manager,
+        ),
+        ("{", r#""N":0"#, "}", |it| config(it, Kind::Vm).err()),
+        ("{", r#""N":{}"#, "}", |it| privileges(it).err()),
+        ("[", "{}", "]", |it| ha_rules(it).err()),
+        ("[", r#"{"group":"N","nodes":""}"#, "]", |it| {
+            ha_groups(it).err()
+        }),
+        ("[", "{}", "]", |it| host_addresses(it).err()),
+        ("[", "{}", "]", |it| stopping_hosts(it).err()),
+        (
+            "[",
+            r#"{"userid":"N","tokens":[{"tokenid":"t","expire":1}]}"#,
+            "]",
+            |it| expiry(it, "").err(),
+        ),
+    ];
+    for (before, entry, after, parse) in cases {
+        let is_refused = |count: usize| {
+            let entries = Vec::from_iter((0..count).map(|it| entry.replace('N', &it.to_string())));
+            let body = format!(r#"{{"data":{before}{}{after}}}"#, entries.join(","));
+            parse(body.as_bytes()).is_some_and(|flaw| flaw.what.contains("limit of 20,000"))
+        };
+        assert!(!is_refused(20_000) && is_refused(20_001), "{before}{entry}");
+    }
+}

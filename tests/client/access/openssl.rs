@@ -80,7 +80,7 @@ impl Server {
             trust,
             ..cluster(&Proxmox::start())
         });
-        let failure = client.endpoints()[0].version().unwrap_err();
+        let failure = client.version().unwrap_err();
         match failure.kind {
             FailureKind::Tls => Some(failure.to_string()),
             // OpenSSL's own page is not the API.

@@ -226,20 +226,9 @@ fn an_oversized_or_senseless_reply_is_refused_and_the_next_good_one_is_used() {
 }
 
 #[test]
-fn hosts_that_refuse_each_others_certificates_and_leftover_rows_stop_no_join_or_deletion() {
+fn leftover_rows_stop_no_join_or_deletion() {
     let world = world();
-    let site = Site::new(&world, "apart").with_every_url();
-    for (from, to) in HOSTS
-        .iter()
-        .flat_map(|from| HOSTS.iter().map(move |to| (from, to)))
-    {
-        if from != to {
-            let refusal = Fault::raw("HTTP/1.1 596 certificate verify failed\r\n\r\n");
-            site.pve
-                .endpoint(from)
-                .inject(refusal.on(&format!("/nodes/{to}/")));
-        }
-    }
+    let site = Site::new(&world, "untidy");
     let leftovers = Fault::rewrite(|rows| {
         let row = |kind, vmid| json!({"type": kind, "vmid": vmid, "node": "pve1"});
         rows.as_array_mut()
@@ -247,14 +236,11 @@ fn hosts_that_refuse_each_others_certificates_and_leftover_rows_stop_no_join_or_
             .extend([row("qemu", 99), row("openvz", 150)]);
     });
     site.pve.inject(leftovers.on("/cluster/resources"));
-    // So that the witness, too, is out of the first URL's reach.
-    site.pve.migrate(site::WITNESS, "pve3");
 
-    let controller = site::start(&world, [&site]);
+    let _controller = site::start(&world, [&site]);
     site.destroy(&world);
 
     world.k8s.wait_until_deleted(&site.name);
-    controller.wait_for_log("host pve2 has a certificate");
 }
 
 #[test]

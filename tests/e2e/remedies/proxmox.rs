@@ -146,8 +146,8 @@ fn a_region_that_cannot_be_read_becomes_readable() {
         ),
         (
             behind("distrusted", refusal.on("/nodes/pve2/")),
-            "add the URL of pve2 to `urls`",
-            |site, _| site.cluster["urls"] = json!([site.pve.endpoint("pve2").url()]),
+            "on pve2, run `pvecm updatecerts",
+            |site, _| site.pve.endpoint("pve1").heal(),
         ),
         (
             with("crowded", &|site| {

@@ -1,4 +1,4 @@
-//! One TCP connection that speaks HTTP, and is never replaced behind its user's back.
+//! Gives ureq one TCP connection and no second, with our own TLS settings.
 
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, SocketAddr};
@@ -16,43 +16,35 @@ use ureq::unversioned::transport::{
 };
 use ureq::{Agent, Error};
 
-use super::request::Request;
 use crate::sync::lock;
-use crate::tls::Certificate;
 
 const BUFFER: usize = 16 * 1024;
 
-pub struct HttpLink {
-    agent: Agent,
-    seen: Arc<Mutex<Seen>>,
-    answered: bool,
+/// Resolves and connects, once.
+#[derive(Clone, Debug)]
+pub struct Dialler {
+    tls: Arc<ClientConfig>,
+    pub seen: Arc<Mutex<Seen>>,
 }
 
 /// What the connection knows and ureq does not pass on.
 #[derive(Debug, Default)]
-struct Seen {
+pub struct Seen {
     dialled: bool,
-    connected: bool,
-    certificate: Option<CertificateDer<'static>>,
+    /// The other side took the connection, and with TLS, finished the handshake.
+    pub connected: bool,
+    pub certificate: Option<CertificateDer<'static>>,
+    /// Of the reply to the last request.
     status_line: Option<String>,
 }
 
-pub struct HttpReply {
-    pub status: u16,
-    /// Before version 8.3, Proxmox says only here what went wrong.
-    pub reason: String,
-    pub body: Vec<u8>,
-}
-
-pub enum LinkError {
-    /// The connection served an earlier request, and was closed before it answered this one.
-    Closed,
-    Http(Error),
-}
-
-impl HttpLink {
-    /// Connects with the first request.
+impl Dialler {
     pub fn new(tls: Arc<ClientConfig>) -> Self {
+        let seen = Arc::default();
+        Self { tls, seen }
+    }
+
+    pub fn agent(&self) -> Agent {
         let config = Config::builder()
             .proxy(None)
             .max_redirects(0)
@@ -62,77 +54,15 @@ impl HttpLink {
             .output_buffer_size(BUFFER)
             .max_idle_age(Duration::from_secs(3600))
             .build();
-        let seen = Arc::default();
-        let dialler = Dialler {
-            tls,
-            seen: Arc::clone(&seen),
-        };
-        Self {
-            agent: Agent::with_parts(config, dialler.clone(), dialler),
-            seen,
-            answered: false,
-        }
+        Agent::with_parts(config, self.clone(), self.clone())
     }
 
-    pub fn certificate(&self) -> Option<Certificate> {
-        lock(&self.seen).certificate.as_ref().map(Certificate::new)
-    }
-
-    /// Whether the other side took the connection, and with TLS, finished the handshake.
-    pub fn is_connected(&self) -> bool {
-        lock(&self.seen).connected
-    }
-
-    pub fn send(
-        &mut self,
-        base: &str,
-        request: &Request,
-        header: Option<(&str, &str)>,
-    ) -> Result<HttpReply, LinkError> {
-        let url = format!("{base}{}", request.path);
-        let deadline = Some(request.deadline);
-        let sent = match &request.form {
-            Some(form) => {
-                let post = self.agent.post(url).config().timeout_global(deadline);
-                let post = post
-                    .build()
-                    .content_type("application/x-www-form-urlencoded");
-                post.send(form.expose())
-            }
-            None => {
-                let get = self.agent.get(url).config().timeout_global(deadline);
-                let with = |get: ureq::RequestBuilder<_>, (name, value)| get.header(name, value);
-                header.into_iter().fold(get.build(), with).call()
-            }
-        };
-        let mut response = sent.map_err(|error| match error {
-            Error::Io(_) if self.answered => LinkError::Closed,
-            error => LinkError::Http(error),
-        })?;
-        self.answered = true;
-
-        let status = response.status().as_u16();
-        let reader = response.body_mut().with_config().limit(request.limit);
-        let body = match reader.read_to_vec() {
-            Ok(body) => body,
-            // Older hosts end an error by dropping the connection; the status still stands.
-            Err(_) if status != 200 => Vec::new(),
-            Err(error) => return Err(LinkError::Http(error)),
-        };
+    /// The words after the last reply's status. Before version 8.3, Proxmox says only there what
+    /// went wrong.
+    pub fn reason(&self) -> String {
         let line = lock(&self.seen).status_line.take().unwrap_or_default();
-        Ok(HttpReply {
-            status,
-            reason: line.splitn(3, ' ').nth(2).unwrap_or_default().into(),
-            body,
-        })
+        line.splitn(3, ' ').nth(2).unwrap_or_default().into()
     }
-}
-
-/// Resolves and connects, once.
-#[derive(Clone, Debug)]
-struct Dialler {
-    tls: Arc<ClientConfig>,
-    seen: Arc<Mutex<Seen>>,
 }
 
 fn bare_host(uri: &Uri) -> &str {
@@ -216,6 +146,7 @@ impl Transport for TlsTransport {
 
     fn transmit_output(&mut self, amount: usize, timeout: NextTimeout) -> Result<(), Error> {
         self.stream.sock.set_timeout(timeout);
+        lock(&self.seen).status_line = None;
         Ok(self.stream.write_all(&self.buffers.output()[..amount])?)
     }
 
