@@ -1,5 +1,6 @@
 # Example Prometheus rules. They expect one scrape job for each Kubernetes cluster, with a name
-# that starts with "proxmox-ccm", and all of that cluster's instances as its targets.
+# that starts with "proxmox-ccm", and all of that cluster's instances as its targets. Each command
+# covers every instance on its machine.
 groups:
   - name: proxmox-ccm
     rules:
@@ -11,7 +12,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No instance of {{ $labels.job }} leads, so new Nodes stay uninitialized.
-          description: Run `systemctl status proxmox-ccm` and `proxmox-ccm check` on its hosts.
+          description: Run `systemctl status 'proxmox-ccm*'` on its hosts.
 
       - alert: ProxmoxCcmInstanceDown
         expr: up{job=~"proxmox-ccm.*"} == 0
@@ -19,7 +20,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} does not answer."
-          description: Run `systemctl status proxmox-ccm` there.
+          description: Run `systemctl status 'proxmox-ccm*'` there.
 
       - alert: ProxmoxCcmKubernetesDown
         expr: proxmox_ccm_kubernetes_up == 0
@@ -27,7 +28,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot use the Kubernetes API."
-          description: Run `proxmox-ccm check` there.
+          description: The remedy is in `journalctl -e -u 'proxmox-ccm*'` there.
 
       # A standby asks Proxmox only once an hour, so its reading may be old.
       - alert: ProxmoxCcmRegionDown
@@ -36,9 +37,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot use Proxmox in region {{ $labels.region }}."
-          description: Its Nodes are left as they are. Run `proxmox-ccm check` there.
+          description: Its Nodes are left as they are. The remedy is in `journalctl -e -u 'proxmox-ccm*'` there.
 
-      # Longer than a reboot takes.
+      # Longer than a reboot takes. A host that was drained has 35 minutes more.
       - alert: ProxmoxCcmHostOffline
         expr: max by (job, region, host) (proxmox_ccm_offline_host_nodes) > 0
         for: 10m
@@ -49,13 +50,30 @@ groups:
             If it is powered off, `proxmox-ccm confirm-down {{ $labels.region }}/{{ $labels.host }}`
             frees their Pods.
 
+      # Longer than a host's maintenance usually takes, during which HA stacks its guests.
+      - alert: ProxmoxCcmHostCritical
+        expr: max by (job, region, host) (proxmox_ccm_host_critical) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The control plane of {{ $labels.job }} would stop with host {{ $labels.host }}."
+          description: Migrate a control-plane VM to another host. `proxmox-ccm hosts` shows the spread.
+
+      - alert: ProxmoxCcmCertificateWaiting
+        expr: max by (job) (proxmox_ccm_certificate_requests_pending) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has {{ $value }} kubelet(s) waiting for a serving certificate."
+          description: The reasons are in `kubectl get events --field-selector type=Warning,involvedObject.kind=Node`.
+
       - alert: ProxmoxCcmReloadFailed
         expr: proxmox_ccm_reload_failed == 1
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} runs on old settings, and may not survive a restart."
-          description: Run `proxmox-ccm check --offline` there, mend the file and reload.
+          description: The mistake is in `journalctl -e -u 'proxmox-ccm*'` there. Mend the file and reload.
 
       - alert: ProxmoxCcmNodesNeedAttention
         expr: proxmox_ccm_nodes{state=~"uninitialized|stale|held_back|no_address"} > 0
@@ -63,7 +81,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} has {{ $value }} Node(s) in state {{ $labels.state }}."
-          description: Run `proxmox-ccm status` for the reasons.
+          description: The reasons are in `kubectl get events --field-selector type=Warning,involvedObject.kind=Node`.
 
       - alert: ProxmoxCcmCordonOutlivesDrain
         expr: proxmox_ccm_cordons{cause="over"} > 0
@@ -71,7 +89,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} has {{ $value }} Node(s) still cordoned after a drain."
-          description: They are uncordoned once they are Ready. Run `proxmox-ccm status`.
+          description: They are uncordoned once they are Ready. Check that their VMs have started.
 
       - alert: ProxmoxCcmLongDrain
         expr: max by (job, cause) (proxmox_ccm_cordons{cause!="over"}) > 0
@@ -79,7 +97,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} has had {{ $value }} Node(s) drained for a day."
-          description: If the host's maintenance is over, end that mode or run `proxmox-ccm undrain`.
+          description: If the host's maintenance is over, end that mode or run `proxmox-ccm undrain HOST`.
 
       - alert: ProxmoxCcmManyDeletions
         expr: sum by (job) (increase(proxmox_ccm_node_deletions_total[15m])) > 10

@@ -44,6 +44,7 @@ async fn run(invocation: Invocation) -> ExitCode {
         Command::Status(args) => {
             commands::status::run(&options, args.node.as_deref(), args.output).await
         }
+        Command::Hosts(args) => commands::hosts::run(&options, args.output).await,
         Command::Drain(args) => commands::drain::drain(&options, &args).await,
         Command::Undrain(args) => commands::drain::undrain(&options, &args).await,
         Command::ConfirmDown(args) => commands::confirm_down::run(&options, &args).await,

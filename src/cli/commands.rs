@@ -13,6 +13,7 @@ use crate::model::Region;
 pub enum Command {
     Check(CheckArgs),
     Status(StatusArgs),
+    Hosts(HostsArgs),
     Drain(DrainArgs),
     Undrain(UndrainArgs),
     ConfirmDown(ConfirmDownArgs),
@@ -52,6 +53,22 @@ pub struct StatusArgs {
     /// explain this Node in full
     #[argh(positional, arg_name = "NODE")]
     pub node: Option<String>,
+    /// text (default) or json
+    #[argh(option, short = 'o', default = "Output::Text")]
+    pub output: Output,
+}
+
+/// Show each Proxmox host, and whether it can be rebooted now.
+#[derive(ArgsInfo, FromArgs, Clone, Debug, PartialEq)]
+#[argh(
+    subcommand,
+    name = "hosts",
+    help_triggers("-h", "--help"),
+    note = "It only reads, and covers every instance on this machine. It does not look at Pods.",
+    error_code(1, "Kubernetes or Proxmox cannot be read"),
+    error_code(2, "bad flags or a bad config")
+)]
+pub struct HostsArgs {
     /// text (default) or json
     #[argh(option, short = 'o', default = "Output::Text")]
     pub output: Output,

@@ -5,6 +5,7 @@ pub mod check;
 pub mod confirm_down;
 pub mod drain;
 mod host;
+pub mod hosts;
 mod leader;
 mod output;
 mod progress;

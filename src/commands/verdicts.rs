@@ -43,8 +43,6 @@ pub struct Verdicts<'a> {
     pub all: Vec<Verdict<'a>>,
     /// Where each guest is listed.
     pub hosts: BTreeMap<(Region, VmId), Host>,
-    /// Of all regions together.
-    pub host_count: usize,
 }
 
 /// Judges the wanted Nodes. The others still serve as witnesses.
@@ -136,9 +134,7 @@ impl<'a> Judge<'a> {
             let places = region.guests.iter().map(|guest| &guest.row.place);
             places.map(|at| ((region.name.clone(), at.vmid), at.host.clone()))
         });
-        let members = cache.iter().filter_map(|it| it.listings.membership());
         Verdicts {
-            host_count: members.map(|membership| membership.hosts.len()).sum(),
             all: self.wanted.iter().map(verdict).collect(),
             hosts: hosts.collect(),
         }

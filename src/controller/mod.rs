@@ -2,6 +2,7 @@
 //! carries out its tasks.
 
 mod ask;
+mod census;
 mod certificates;
 mod driver;
 mod engine;

@@ -1,6 +1,5 @@
 //! The daemon's loop around the driver: the Node watch, and reloads.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,14 +7,15 @@ use std::time::{Duration, Instant};
 use futures_util::future::OptionFuture;
 use tokio::sync::{mpsc, watch};
 
+use super::census::HostCensus;
 use super::certificates::Approver;
 use super::driver::Driver;
 use super::engine::Engine;
 use super::maintenance::Maintenance;
 use super::regions::Regions;
 use crate::kubernetes::{Api, Term, Watched};
-use crate::model::{Host, NodeView, Nodes, Region};
-use crate::monitor::Monitor;
+use crate::model::NodeView;
+use crate::monitor::{Monitor, NodeGauges};
 
 /// The loop shows the watchdog that it turns, even with nothing to do.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
@@ -32,6 +32,7 @@ pub async fn control(
     let (changed, mut changes) = mpsc::channel(64);
     let mut watch = std::pin::pin!(api.follow_nodes(changed));
     let mut maintenance = Maintenance::new(api, term);
+    let mut census = HostCensus::default();
     let pulse = monitor.pulse("controller");
     loop {
         pulse.beat();
@@ -40,14 +41,15 @@ pub async fn control(
         }
         let latest = Instant::now() + LONGEST_SLEEP;
         let wake_at = approver.as_mut().and_then(|it| it.step(&driver));
-        let counts = driver.engine.counts().iter();
-        monitor.set_nodes(
-            counts
+        let engine = &driver.engine;
+        let counts = engine.counts().iter();
+        let gauges = NodeGauges {
+            states: counts
                 .map(|(state, count)| (state.name(), *count))
                 .collect(),
-        );
-        monitor.set_offline_hosts(offline_hosts(&driver.engine));
-        monitor.set_cordons(maintenance.follow(&driver.engine));
+            cordons: maintenance.follow(engine),
+        };
+        monitor.set_gauges(gauges, census.count(engine, Instant::now()));
         tokio::select! {
             never = &mut watch => match never {},
             Some(change) = changes.recv() => {
@@ -66,34 +68,6 @@ pub async fn control(
             () = driver.wait(wake_at.map_or(latest, |it| it.min(latest))) => {}
         }
     }
-}
-
-/// How many Nodes have their guest on each offline host.
-fn offline_hosts(engine: &Engine) -> BTreeMap<(Region, Host), usize> {
-    let mut counts = BTreeMap::new();
-    for region in engine.cache().iter() {
-        let members = region.listings.membership();
-        let Some(members) = members.filter(|it| it.hosts.keys().any(|host| it.is_offline(host)))
-        else {
-            continue;
-        };
-        let homes = engine
-            .nodes()
-            .into_iter()
-            .flat_map(Nodes::values)
-            .filter_map(NodeView::home);
-        let guests =
-            homes.filter_map(|(its, vmid)| region.guests.get(vmid).filter(|_| its == region.name));
-        for host in guests
-            .map(|it| &it.row.place.host)
-            .filter(|it| members.is_offline(it))
-        {
-            *counts
-                .entry((region.name.clone(), host.clone()))
-                .or_default() += 1;
-        }
-    }
-    counts
 }
 
 fn take_change(engine: &mut Engine, change: Watched<NodeView>) {

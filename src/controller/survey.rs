@@ -12,6 +12,7 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::config::{Cluster, Config};
 use crate::model::{
     Failure, FailureKind, GuestConfig, Host, HostState, Listing, LiveStatus, ManagerStatus, Nodes,
     Place, Problem, Proxmox, Region, Row, VmId,
@@ -61,11 +62,23 @@ pub struct Survey<S = Arc<Client>> {
     facts: Vec<RegionFacts>,
     /// The last listing's, to tell which configs still hold.
     rows: BTreeMap<Region, Vec<Row>>,
-    unlisted: BTreeMap<Region, Failure>,
+    /// Of the last listing and of HA's status.
+    failures: BTreeMap<(Region, Question), Failure>,
     /// What is out, and whether it is waited for.
     asked: BTreeMap<(Region, Question), bool>,
     answers: FuturesUnordered<LocalBoxFuture<'static, Answered>>,
     slots: BTreeMap<(Region, Host), Rc<Semaphore>>,
+}
+
+impl Survey {
+    /// Of every host, for a report.
+    pub fn of_all(config: &Config) -> Self {
+        let connect = |it: &Cluster| (it.region.clone(), Arc::new(Client::unobserved(it)));
+        Self {
+            reads_watchdogs: config.lifecycle.out_of_service_when_fenced,
+            ..Self::new(config.clusters.iter().map(connect), None)
+        }
+    }
 }
 
 impl<S: Source> Survey<S> {
@@ -79,7 +92,7 @@ impl<S: Source> Survey<S> {
             reads_watchdogs: false,
             facts: Vec::new(),
             rows: BTreeMap::new(),
-            unlisted: BTreeMap::new(),
+            failures: BTreeMap::new(),
             asked: BTreeMap::new(),
             answers: FuturesUnordered::new(),
             slots: BTreeMap::new(),
@@ -88,6 +101,11 @@ impl<S: Source> Survey<S> {
 
     pub fn facts(&self) -> &[RegionFacts] {
         &self.facts
+    }
+
+    pub fn ha_failure(&self, region: &Region) -> Option<&Failure> {
+        self.failures
+            .get(&(region.clone(), Question::ManagerStatus))
     }
 
     pub fn hosts<'a>(&'a self, nodes: &'a Nodes) -> Hosts<'a> {
@@ -126,8 +144,11 @@ impl<S: Source> Survey<S> {
             (true, None) => self.gather().await,
             (true, Some(_)) => _ = timeout(PATIENCE, self.gather_all()).await,
         }
-        match self.unlisted.iter().find(|it| self.is_needed(it.0)) {
-            Some((region, failure)) => Err(Problem::clone(&failure.problem)
+        let mut failures = self.failures.iter();
+        match failures
+            .find(|((region, what), _)| *what == Question::Listing && self.is_needed(region))
+        {
+            Some(((region, _), failure)) => Err(Problem::clone(&failure.problem)
                 .within(format_args!("region {region} cannot be read"))),
             None => Ok(()),
         }
@@ -243,15 +264,18 @@ impl<S: Source> Survey<S> {
     /// True if it was waited for.
     fn take(&mut self, (region, question, answer): Answered) -> bool {
         let was_awaited = self.asked.remove(&(region.clone(), question));
+        self.failures.remove(&(region.clone(), question));
         let facts = self.facts.iter_mut().find(|it| it.name == region);
         match (answer, facts) {
             (Ok(Answer::Listing(listing)), _) => self.take_listing(region, listing),
             (Ok(Answer::Config(vmid, config)), Some(facts)) => facts.learn_config(vmid, &config),
             (Ok(Answer::Status(vmid, status)), Some(facts)) => facts.learn_status(vmid, &status),
             (Ok(Answer::ManagerStatus(status)), Some(facts)) => facts.ha = Some(status),
-            (Err(failure), _) if question == Question::Listing => {
-                self.facts.retain(|it| it.name != region);
-                self.unlisted.insert(region, failure);
+            (Err(failure), _)
+                if matches!(question, Question::Listing | Question::ManagerStatus) =>
+            {
+                (self.facts).retain(|it| it.name != region || question != Question::Listing);
+                self.failures.insert((region, question), failure);
             }
             _ => {}
         }
@@ -280,7 +304,6 @@ impl<S: Source> Survey<S> {
                     .and_modify(|it| (it.config, it.name) = (known.config, known.name.clone()));
             }
         }
-        self.unlisted.remove(&region);
         self.rows.insert(region, listing.guests);
         self.facts.push(facts);
         self.facts.sort_by(|a, b| a.name.cmp(&b.name));

@@ -1,6 +1,5 @@
 //! Standing by and leading in turns, against whichever cluster the kubeconfig names.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -44,7 +43,7 @@ impl<'a> Leadership<'a> {
             let api = apis.borrow_and_update().clone();
             // The Lease is kept if it still bears our name.
             self.elector.forget();
-            self.monitor.set_nodes(BTreeMap::new());
+            self.monitor.clear_gauges();
             tokio::select! {
                 never = self.serve(api) => match never {},
                 Ok(()) = apis.changed() => {}
@@ -77,7 +76,7 @@ impl<'a> Leadership<'a> {
         let succession = self.succession(api);
         let (monitor, pulse) = (&self.monitor, self.monitor.pulse("election"));
         monitor.set_role(InstanceRole::Standby { leader: None });
-        monitor.set_nodes(BTreeMap::new());
+        monitor.clear_gauges();
         let (retry_period, mut said) = (self.options.election.retry_period, Said::default());
         let on_attempt = |leader: Option<&str>| {
             pulse.beat_and_rest(retry_period);

@@ -1,5 +1,7 @@
 //! The metrics. One that has labels shows only once it has a sample.
 
+use std::collections::BTreeMap;
+
 use prometheus::core::Collector;
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
@@ -7,6 +9,7 @@ use prometheus::{
 };
 
 use super::state::{DaemonState, InstanceRole, Reach};
+use crate::model::{Host, Region};
 
 /// In seconds. The Go controller's, so that its dashboards keep working.
 const BUCKETS: [f64; 8] = [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
@@ -72,7 +75,8 @@ impl Default for Totals {
 /// Made afresh for each scrape, so that none outlives what it shows.
 fn gauges(state: &DaemonState) -> Registry {
     let registry = Registry::new();
-    let flag = |name, help, on: bool| add(&registry, IntGauge::new(name, help)).set(on.into());
+    let plain = |name, help, n: usize| add(&registry, IntGauge::new(name, help)).set(n as i64);
+    let flag = |name, help, on: bool| plain(name, help, on.into());
     let by = |label, name, help| add(&registry, IntGaugeVec::new(Opts::new(name, help), &[label]));
 
     let help = "Always 1; the label gives the version.";
@@ -94,27 +98,47 @@ fn gauges(state: &DaemonState) -> Registry {
     let help = "Whether the last reload failed, which left the old settings in use.";
     flag("proxmox_ccm_reload_failed", help, state.reload_failed);
 
-    let help = "Nodes by state. A standby reports none.";
-    let nodes = by("state", "proxmox_ccm_nodes", help);
-    for (name, count) in &state.nodes {
-        nodes.with_label_values(&[name]).set(*count as i64);
+    let nodes = &state.nodes;
+    for (label, name, help, counts) in [
+        (
+            "state",
+            "proxmox_ccm_nodes",
+            "Nodes by state. A standby reports none.",
+            &nodes.states,
+        ),
+        (
+            "cause",
+            "proxmox_ccm_cordons",
+            "Nodes that a drain has cordoned, by cause. A standby reports none.",
+            &nodes.cordons,
+        ),
+    ] {
+        let gauge = by(label, name, help);
+        for (value, count) in counts {
+            gauge.with_label_values(&[value]).set(*count as i64);
+        }
     }
 
-    let help = "Nodes whose guest is on a host that Proxmox shows offline. A standby reports none.";
-    let options = Opts::new("proxmox_ccm_offline_host_nodes", help);
-    let offline = add(&registry, IntGaugeVec::new(options, &["region", "host"]));
-    let is_acting = matches!(state.role, InstanceRole::Leader | InstanceRole::DryRun);
-    for ((region, host), count) in state.offline_hosts.iter().filter(|_| is_acting) {
-        offline
-            .with_label_values(&[region.as_str(), host])
-            .set(*count as i64);
-    }
-
-    let help = "Nodes that a drain has cordoned, by cause. A standby reports none.";
-    let cordons = by("cause", "proxmox_ccm_cordons", help);
-    for (cause, count) in state.cordons.iter().filter(|_| is_acting) {
-        cordons.with_label_values(&[cause]).set(*count as i64);
-    }
+    let by_host = |name, help, counts: &BTreeMap<(Region, Host), usize>| {
+        let gauge = add(
+            &registry,
+            IntGaugeVec::new(Opts::new(name, help), &["region", "host"]),
+        );
+        for ((region, host), count) in counts {
+            gauge
+                .with_label_values(&[region.as_str(), host])
+                .set(*count as i64);
+        }
+    };
+    let help =
+        "Nodes on a host that is offline, and not for a planned reboot. A standby reports none.";
+    by_host(
+        "proxmox_ccm_offline_host_nodes",
+        help,
+        &state.hosts.offline_nodes,
+    );
+    let help = "Whether the control plane would stop with this host, though it could be spread.";
+    by_host("proxmox_ccm_host_critical", help, &state.hosts.critical);
 
     let help = "Whether the region's Proxmox answered, with quorum, when it was last asked.";
     let regions = by("region", "proxmox_ccm_region_up", help);

@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 use jiff::{Timestamp, Zoned};
 use tokio::sync::Notify;
 
-use crate::model::{Host, Region};
+use crate::model::Region;
 use crate::sync::lock;
 use metrics::Totals;
 use state::{DaemonState, Reach};
-pub use state::{InstanceRole, RegionTrouble};
+pub use state::{HostGauges, InstanceRole, NodeGauges, RegionTrouble};
 
 /// Longer than any call's deadline, so that an outage elsewhere is never taken for a deadlock.
 pub const STUCK_AFTER: Duration = Duration::from_secs(60);
@@ -72,18 +72,17 @@ impl Monitor {
         });
     }
 
-    /// The number of Nodes in every state, zeros included. Empty on a standby.
-    pub fn set_nodes(&self, nodes: BTreeMap<&'static str, usize>) {
-        self.update(|state| state.nodes = nodes);
+    /// `hosts` is `None` if they have not been counted again.
+    pub fn set_gauges(&self, nodes: NodeGauges, hosts: Option<HostGauges>) {
+        self.update(|state| {
+            state.nodes = nodes;
+            state.hosts = hosts.unwrap_or(std::mem::take(&mut state.hosts));
+        });
     }
 
-    pub fn set_offline_hosts(&self, hosts: BTreeMap<(Region, Host), usize>) {
-        self.update(|state| state.offline_hosts = hosts);
-    }
-
-    /// Our cordons, by cause.
-    pub fn set_cordons(&self, cordons: BTreeMap<&'static str, usize>) {
-        self.update(|state| state.cordons = cordons);
+    /// For when this instance stops following the Nodes.
+    pub fn clear_gauges(&self) {
+        self.set_gauges(NodeGauges::default(), Some(HostGauges::default()));
     }
 
     pub fn set_reload_failed(&self, failed: bool) {

@@ -35,15 +35,28 @@ pub enum Reach {
     },
 }
 
+/// Only the leader knows these, and [`HostGauges`].
+#[derive(Default)]
+pub struct NodeGauges {
+    /// Zeros included, as in `cordons`. Empty until the Nodes are listed.
+    pub states: BTreeMap<&'static str, usize>,
+    /// Ours, by cause.
+    pub cordons: BTreeMap<&'static str, usize>,
+}
+
+#[derive(Default)]
+pub struct HostGauges {
+    pub offline_nodes: BTreeMap<(Region, Host), usize>,
+    pub critical: BTreeMap<(Region, Host), usize>,
+}
+
 #[derive(Default)]
 pub struct DaemonState {
     pub role: InstanceRole,
     pub kubernetes_problem: Option<&'static str>,
     pub regions: BTreeMap<Region, Reach>,
-    pub nodes: BTreeMap<&'static str, usize>,
-    /// How many Nodes each offline host carries.
-    pub offline_hosts: BTreeMap<(Region, Host), usize>,
-    pub cordons: BTreeMap<&'static str, usize>,
+    pub nodes: NodeGauges,
+    pub hosts: HostGauges,
     pub reload_failed: bool,
 }
 

@@ -31,7 +31,7 @@ pub(super) fn render(state: &DaemonState, now: &Zoned) -> String {
         (None, InstanceRole::Standby { leader }) => {
             parts.extend(leader.as_deref().map(leader_part))
         }
-        (None, _) if !state.nodes.is_empty() => parts.push(nodes_part(state)),
+        (None, _) if !state.nodes.states.is_empty() => parts.push(nodes_part(state)),
         (None, _) => {}
     }
     let regions: Vec<_> = state
@@ -54,11 +54,11 @@ fn leader_part(identity: &str) -> String {
 }
 
 fn nodes_part(state: &DaemonState) -> String {
-    let total = count(state.nodes.values().sum(), "node");
+    let total = count(state.nodes.states.values().sum(), "node");
     let notable: Vec<_> = NOTABLE_STATES
         .iter()
         .filter_map(|(name, wording)| {
-            let count = state.nodes.get(name).filter(|count| **count > 0)?;
+            let count = state.nodes.states.get(name).filter(|count| **count > 0)?;
             Some(format!("{count} {wording}"))
         })
         .collect();
@@ -124,7 +124,7 @@ mod tests {
     #[test]
     fn a_leader_shows_its_nodes_and_regions_in_local_time() {
         let line = line(InstanceRole::Leader, |state| {
-            state.nodes = [("ok", 11), ("stale", 1), ("held_back", 0)].into();
+            state.nodes.states = [("ok", 11), ("stale", 1), ("held_back", 0)].into();
             west_fails(state, FailureKind::Unreachable, "2026-03-02T09:42:00Z");
         });
         assert_eq!(

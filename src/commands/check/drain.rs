@@ -1,16 +1,11 @@
-//! Would a shutdown of this machine drain, and would the control plane outlast any one host's?
-
-use std::collections::BTreeMap;
+//! Would a shutdown of this machine drain?
 
 use super::report::{Check, Report};
 use crate::commands::host;
 use crate::commands::refusal::Refusal;
 use crate::commands::systemctl;
-use crate::commands::verdicts::Verdicts;
 use crate::config::Config;
-use crate::evidence::Presence;
-use crate::model::{Nodes, Problem};
-use crate::plan::drain::is_control_plane;
+use crate::model::Problem;
 
 const UNIT: &str = "proxmox-ccm-drain.service";
 
@@ -44,28 +39,4 @@ pub async fn unit(config: &Config, report: &Report) {
             format!("run: systemctl enable --now {UNIT}"),
         )),
     });
-}
-
-pub fn control_plane(nodes: &Nodes, verdicts: &Verdicts, report: &Report) {
-    let mut by_host = BTreeMap::<_, usize>::new();
-    for verdict in verdicts.all.iter().filter(|it| is_control_plane(it.node)) {
-        if let Presence::Present(guest) = &verdict.presence {
-            *by_host
-                .entry((&guest.region, &guest.place.host))
-                .or_default() += 1;
-        }
-    }
-    let all = nodes.values().filter(|node| is_control_plane(node)).count();
-    for ((region, host), here) in by_host {
-        if here * 2 >= all && verdicts.host_count > 1 {
-            let problem = Problem::new(
-                format!(
-                    "host {host} in {region} carries {here} of {all} control-plane Nodes, so \
-                     Kubernetes stops whenever it does"
-                ),
-                "run three control-plane Nodes, each on a host of its own",
-            );
-            report.add(Check("nodes.control_plane", &format!("{region}/{host}")).warning(problem));
-        }
-    }
 }

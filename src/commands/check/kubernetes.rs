@@ -3,16 +3,20 @@
 use super::report::{Check, Finding, Report};
 use crate::cli::Options;
 use crate::commands::leader::Leader;
+use crate::config::Config;
 use crate::kubernetes::{Api, ApiError, CHECK_SERVER};
 
 /// Whether it answers and takes the credentials.
-pub async fn server(api: &Api, report: &Report) -> bool {
+pub async fn server(api: &Api, config: &Config, report: &Report) -> bool {
     let check = Check("kubernetes.connection", &api.server);
     let reply = api.version().await;
     report.add(match &reply {
         Ok(version) => check.ok(format!("{} is Kubernetes {version}", api.server)),
         Err(error) => failed(check, error),
     });
+    if let Ok(version) = &reply {
+        report.add_all(super::floors::kubernetes(config, &api.server, version));
+    }
     reply.is_ok()
 }
 

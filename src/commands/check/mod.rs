@@ -3,8 +3,9 @@
 mod certificates;
 mod drain;
 mod expiry;
-mod fencing;
 mod files;
+mod floors;
+mod hosts;
 mod kubernetes;
 mod nodes;
 mod proxmox;
@@ -38,10 +39,10 @@ pub async fn run(options: &Options, offline: bool, output: Output) -> ExitCode {
 /// Side by side, so that whatever is dead costs one time-out together.
 async fn online(options: &Options, config: &Config, api: Option<&Api>, report: &Report) {
     let regions = config.clusters.iter();
-    let regions = regions.map(|cluster| proxmox::region(cluster, &config.features, report));
+    let regions = regions.map(|cluster| proxmox::region(cluster, config, report));
     let cluster = async {
         if let Some(api) = api
-            && kubernetes::server(api, report).await
+            && kubernetes::server(api, config, report).await
         {
             tokio::join!(
                 rights::check(api, config, &options.election, report),

@@ -33,7 +33,10 @@ pub async fn check(api: &Api, config: &Config, report: &Report) {
     report.add_all(nodes.values().flat_map(misspelt_marks));
 
     let mut judge = Judge::new(api, config, &nodes, is_ours);
-    let slow = judge.finish_but_for_searches(&report.progress).await;
+    let (slow, ()) = tokio::join!(
+        judge.finish_but_for_searches(&report.progress),
+        super::hosts::check(config, &nodes, report),
+    );
     let is_slow = |verdict: &Verdict| slow.contains(&verdict.node.name);
     let mut quick = judge.verdicts().all;
     quick.retain(|verdict| !is_slow(verdict));
@@ -41,9 +44,7 @@ pub async fn check(api: &Api, config: &Config, report: &Report) {
 
     judge.finish(&report.progress).await;
     let verdicts = judge.verdicts();
-    super::drain::control_plane(&nodes, &verdicts, report);
     let mut all = verdicts.all;
-    super::fencing::check(config, &all, report).await;
     report.add_all(shared_uuids(&all));
     let is_found = |verdict: &&Verdict| matches!(verdict.presence, Presence::Present(_));
     let found = all.iter().filter(is_found).count();

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 
 use super::expiry;
 use super::report::{Check, Finding, Level, Report};
-use crate::config::{Cluster, Credentials, Features, Trust};
+use crate::config::{Cluster, Config, Credentials, Features, Trust};
 use crate::model::text::{count, quoted};
 use crate::model::{Failure, FailureKind, Listing, Problem, Proxmox, QuorumFlag};
 use crate::proxmox::{Client, Privileges, major_version, short_url};
@@ -23,7 +23,7 @@ struct Probe<'a> {
     report: &'a Report,
 }
 
-pub async fn region(cluster: &Cluster, features: &Features, report: &Report) {
+pub async fn region(cluster: &Cluster, config: &Config, report: &Report) {
     let credentials_checked = Cell::new(false);
     let endpoint = async |url: &String| {
         let alone = Cluster {
@@ -36,12 +36,12 @@ pub async fn region(cluster: &Cluster, features: &Features, report: &Report) {
             url: short_url(url),
             report,
         };
-        let major = probe.login().await?;
+        let major = probe.login(config).await?;
         let listing = probe.ask(|client| client.listing(true)).await?;
         report.add(quorum(probe.url, &listing));
         // They are the same on every host, so the first to answer speaks for all.
         if !credentials_checked.replace(true) {
-            probe.credentials(features, major).await?;
+            probe.credentials(&config.features, major).await?;
         }
         Some(())
     };
@@ -58,7 +58,7 @@ impl Probe<'_> {
     }
 
     /// Gives the major version.
-    async fn login(&self) -> Option<u32> {
+    async fn login(&self, config: &Config) -> Option<u32> {
         let Self { url, report, .. } = *self;
         let (version, certificate) = self.ask(Client::version).await?;
         let check = Check("proxmox.connection", url);
@@ -70,6 +70,7 @@ impl Probe<'_> {
                 format!("upgrade it to Proxmox VE {OLDEST_VERSION} or later"),
             )));
         }
+        report.add_all(super::floors::proxmox(config, url, &version));
         if let Some(problem) = distrust(url, &self.cluster.trust, certificate) {
             report.add(Check("proxmox.certificate", url).warning(problem));
         }

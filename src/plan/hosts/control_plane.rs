@@ -45,6 +45,11 @@ impl Members {
     }
 }
 
+pub(super) fn has_a_role(node: &NodeView) -> bool {
+    let mut roles = API_ROLES.iter().chain(&ETCD_ROLES);
+    roles.any(|role| node.labels.get(role).is_some())
+}
+
 impl HostView<'_> {
     pub fn control_plane(&self) -> ControlPlane {
         let (host, roles) = (self.name, self.roles());
@@ -105,7 +110,7 @@ impl HostView<'_> {
         let has_role = |node: &&&NodeView| roles.iter().any(|it| node.labels.get(it).is_some());
         // A machine that has changed its host name has two Nodes.
         let mut machines = BTreeMap::<_, Vec<&NodeView>>::new();
-        for node in self.hosts.nodes.iter().filter(has_role) {
+        for node in self.hosts.control_plane.iter().filter(has_role) {
             let guest = self.hosts.guest_of(node);
             let guest = guest.map(|it| (&it.region.name, it.guest.place.vmid, node.system_uuid));
             let machine = guest.ok_or(&node.name);

@@ -7,7 +7,7 @@ mod control_plane;
 mod facts;
 mod residents;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod turn;
 mod warnings;
 
@@ -22,9 +22,11 @@ use crate::model::{Host, HostState, NodeView, Problem, Region};
 
 pub struct Hosts<'a> {
     regions: &'a [RegionFacts],
-    /// Both by the Node's name.
+    /// These four are sorted by the Node's name.
     nodes: Vec<&'a NodeView>,
     residents: Vec<Resident<'a>>,
+    control_plane: Vec<&'a NodeView>,
+    unplaced: Vec<&'a NodeView>,
     drained: BTreeSet<(&'a Region, &'a str)>,
 }
 
@@ -51,10 +53,20 @@ impl<'a> Hosts<'a> {
         let mut nodes = Vec::from_iter(nodes);
         nodes.sort_by_key(|node| &node.name);
         let drains = nodes.iter().filter_map(|node| node.carried_drain());
+        let residents = residents::place(&nodes, regions);
+        let found = residents.iter().filter(|it| it.is_certain());
+        let found = BTreeSet::from_iter(found.map(|it| &it.node.name));
+        let those = |test: &dyn Fn(&NodeView) -> bool| {
+            Vec::from_iter(nodes.iter().copied().filter(|node| test(node)))
+        };
         Self {
             regions,
             drained: drains.map(|it| (&it.region, &*it.host)).collect(),
-            residents: residents::place(&nodes, regions),
+            control_plane: those(&control_plane::has_a_role),
+            unplaced: those(&|it| {
+                it.is_ready() && !it.marks.bare_metal && !found.contains(&it.name)
+            }),
+            residents,
             nodes,
         }
     }
@@ -89,9 +101,7 @@ impl<'a> Hosts<'a> {
 
     /// The Ready Nodes that have not been found in a running guest.
     pub fn unplaced(&self) -> impl Iterator<Item = &'a NodeView> {
-        let is_found = |node| self.guests_of(node).iter().any(Resident::is_certain);
-        let ready = self.nodes.iter().copied().filter(|node| node.is_ready());
-        ready.filter(move |node| !node.marks.bare_metal && !is_found(node))
+        self.unplaced.iter().copied()
     }
 }
 

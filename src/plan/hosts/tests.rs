@@ -3,9 +3,9 @@
 use super::*;
 use crate::model::{Drain, Kind, Place, ProviderId, Ready, Record, Uuid, VmId};
 
-struct Site {
-    nodes: Vec<NodeView>,
-    regions: [RegionFacts; 1],
+pub struct Site {
+    pub nodes: Vec<NodeView>,
+    pub regions: [RegionFacts; 1],
 }
 
 fn vmid(number: u64) -> VmId {
@@ -16,7 +16,7 @@ fn uuid(number: u64) -> Option<Uuid> {
     format!("3f6c1d52-8a47-4e0b-9c31-{number:012}").parse().ok()
 }
 
-fn site(hosts: u64) -> Site {
+pub fn site(hosts: u64) -> Site {
     let online = |n| (format!("pve{n}").into(), HostState::Online);
     let region = RegionFacts {
         name: "lab".parse().unwrap(),
@@ -77,7 +77,7 @@ impl Site {
         self.regions[0].guests.get_mut(&vmid(id)).unwrap()
     }
 
-    fn drain(&mut self, name: &str, host: &str) {
+    pub fn drain(&mut self, name: &str, host: &str) {
         let text = format!(
             r#"{{"boot":"","cause":"command","host":"{host}","ours":true,"region":"lab","since":0}}"#
         );
@@ -85,7 +85,7 @@ impl Site {
         (node.cordoned, node.drain) = (true, Drain::parse(&text).map(Box::new));
     }
 
-    fn switch_off(&mut self, host: &str) {
+    pub fn switch_off(&mut self, host: &str) {
         self.regions[0]
             .hosts
             .insert(host.into(), HostState::Offline);

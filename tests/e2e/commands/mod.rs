@@ -2,6 +2,7 @@
 
 mod check;
 mod completion;
+mod hosts;
 mod in_use;
 mod machine;
 mod manual;

@@ -52,3 +52,16 @@ tests:
           - {labels: '{alertname="ProxmoxCcmReloadFailed",job="proxmox-ccm-ill"}', value: 1}
           - {labels: '{alertname="ProxmoxCcmNodesNeedAttention",job="proxmox-ccm-ill"}', value: 1}
           - {labels: '{alertname="ProxmoxCcmManyDeletions",job="proxmox-ccm-ill"}', value: 1}
+
+  - interval: 1m
+    input_series:
+      - {series: 'proxmox_ccm_host_critical{job="proxmox-ccm",region="r",host="h"}', values: 0x60 1x30}
+      - {series: 'proxmox_ccm_certificate_requests_pending{job="proxmox-ccm"}', values: 0x85 1x5}
+      - {series: 'proxmox_ccm_host_critical{job="proxmox-ccm-ill",region="r",host="h"}', values: 1x90}
+      - {series: 'proxmox_ccm_certificate_requests_pending{job="proxmox-ccm-ill"}', values: 1x90}
+    promql_expr_test:
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{alertname="ProxmoxCcmHostCritical",job="proxmox-ccm-ill"}', value: 1}
+          - {labels: '{alertname="ProxmoxCcmCertificateWaiting",job="proxmox-ccm-ill"}', value: 1}

@@ -7,9 +7,9 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::time::Duration;
 
-use support::kubernetes::{Ready, Rights};
-use support::proxmox::Guest;
-use support::{Controller, Launch, Port, Scratch, wait_for_eq, wait_until};
+use support::kubernetes::{ControlPlane, Ready, Rights};
+use support::proxmox::{Guest, Proxmox};
+use support::{Controller, Launch, Port, Scratch, World, wait_for_eq, wait_until};
 
 use super::reload::reload;
 use crate::world;
@@ -191,6 +191,34 @@ fn an_outage_and_a_failed_reload_show_in_metrics_that_promtool_accepts() {
 }
 
 #[test]
+fn a_stacked_control_plane_and_a_lost_host_show_and_a_planned_reboot_does_not() {
+    let pve = Proxmox::builder().hosts(&["pve1", "pve2", "pve3", "pve4", "pve5"]);
+    let world = World::of(crate::BINARY, pve.start(), ControlPlane::pooled());
+    let daemon = Scraped::start(world.launch());
+    for n in 1..=3 {
+        let node = world.boot(Guest::vm(100 + n, &format!("cp-{n}")).on(&format!("pve{n}")));
+        world
+            .k8s
+            .join(&node.label("node-role.kubernetes.io/control-plane", ""));
+        world.k8s.wait_until_initialised(&format!("cp-{n}"));
+    }
+    let of = |metric, host| format!(r#"proxmox_ccm_{metric}{{host="{host}",region="cluster-1"}}"#);
+    daemon.wait_for(&of("host_critical", "pve2"), 0);
+    let drained = world
+        .launch()
+        .rights(Rights::Draining)
+        .run(&["drain", "pve3"]);
+    assert_eq!(drained.code, Some(0), "{drained:#?}");
+
+    world.pve.migrate(101, "pve2");
+    world.pve.kill("pve3");
+    world.pve.kill("pve2");
+    daemon.wait_for(&of("offline_host_nodes", "pve2"), 2);
+    daemon.wait_for(&of("host_critical", "pve2"), 1);
+    assert_eq!(daemon.samples("proxmox_ccm_offline_host_nodes").len(), 1);
+}
+
+#[test]
 fn the_manual_and_the_alert_rules_name_the_metrics_that_exist() {
     let world = world();
     let daemon = Scraped::start(world.launch());
@@ -223,6 +251,22 @@ fn the_alert_rules_are_valid_and_fire_when_they_should() {
         "/tests/e2e/daemon/alerts.test.yaml"
     );
     promtool(&["test", "rules", cases], "");
+}
+
+/// An alert cannot know which instance it is about.
+#[test]
+fn the_alerts_name_only_commands_that_cover_every_instance() {
+    let rules = fs::read_to_string(RULES).unwrap();
+    let commands = rules.split('`').skip(1).step_by(2);
+    for command in commands.filter(|it| it.contains("proxmox-ccm")) {
+        let covering = [
+            "'proxmox-ccm*'",
+            "ccm hosts",
+            "ccm undrain",
+            "ccm confirm-down",
+        ];
+        assert!(covering.iter().any(|it| command.contains(it)), "{command}");
+    }
 }
 
 #[test]

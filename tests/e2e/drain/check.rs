@@ -53,6 +53,6 @@ fn it_warns_of_a_host_with_half_of_the_control_plane() {
 
     world.pve.migrate(103, "other");
     let found = findings(&world.launch(), "nodes.control_plane");
-    assert_has(&found, &["\"warning\"", "host other", "2 of 3"]);
+    assert_has(&found, &["\"warning\"", "other carries 2 of 3"]);
     assert_eq!(found.lines().count(), 1);
 }

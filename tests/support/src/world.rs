@@ -70,10 +70,10 @@ impl World {
         })
     }
 
-    /// Creates the guest, and gives the Node that a kubelet in it would register:
+    /// Creates the guest with `onboot`, and gives the Node that a kubelet in it would register:
     /// the same name and UUID, and a `--node-ip` that ends in the VMID, as in 172.16.0.101.
     pub fn boot(&self, guest: Guest) -> Node {
-        let guest = self.pve.create(guest);
+        let guest = self.pve.create(guest.onboot());
         let [.., high, low] = guest.vmid.to_be_bytes();
         Node::new(&guest.name.to_lowercase())
             .uuid(&guest.system_uuid())

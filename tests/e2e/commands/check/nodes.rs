@@ -15,9 +15,13 @@ const UUID: &str = "3f6c1d52-8a47-4e0b-9c31-7d2e5b90a614";
 fn each_fault_of_a_node_has_its_finding() {
     let world = world();
     let boot = |vmid, name| world.boot(Guest::vm(vmid, name));
-    world.pve.create(Guest::vm(120, "copy-a").uuid(UUID));
-    world.pve.create(Guest::vm(121, "copy-b").uuid(UUID));
-    let bare = world.pve.create(Guest::vm(122, "no-address"));
+    world
+        .pve
+        .create(Guest::vm(120, "copy-a").uuid(UUID).onboot());
+    world
+        .pve
+        .create(Guest::vm(121, "copy-b").uuid(UUID).onboot());
+    let bare = world.pve.create(Guest::vm(122, "no-address").onboot());
     for node in [
         boot(101, "fine"),
         boot(102, "no-flag").untainted(),

@@ -1,0 +1,74 @@
+//! What would hurt if a host rebooted or died: the warnings of `proxmox-ccm hosts`, and why the
+//! Pods of a dead one could not be freed.
+
+use super::report::{Check, Finding, Report};
+use crate::config::Config;
+use crate::controller::Survey;
+use crate::model::{Failure, Nodes, Problem};
+use crate::plan::hosts::{HostView, Hosts, RegionFacts};
+
+const FENCING: &str = "proxmox.fencing";
+
+pub async fn check(config: &Config, nodes: &Nodes, report: &Report) {
+    let mut survey = Survey::of_all(config);
+    // A region that cannot be read has a finding of its own.
+    let _ = survey.read(nodes).await;
+    let hosts = survey.hosts(nodes);
+    for view in hosts.all() {
+        let subject = format!("{}/{}", view.region.name, view.name);
+        let warn = |check, problem| Check(check, &subject).warning(problem);
+        report.add_all(
+            view.would_not_start()
+                .into_iter()
+                .map(|it| warn("nodes.onboot", it)),
+        );
+        report.add_all(view.stacked().map(|it| warn("nodes.control_plane", it)));
+        report.add_all(view.unarmed().map(|it| warn(FENCING, it)));
+        report.add_all(lacks_room(config, nodes, &view).map(|it| warn("drain.room", it)));
+    }
+    if config.lifecycle.out_of_service_when_fenced {
+        let of = |region: &RegionFacts| fencing(region, survey.ha_failure(&region.name), &hosts);
+        report.add_all(survey.facts().iter().filter_map(of));
+    }
+}
+
+fn lacks_room(config: &Config, nodes: &Nodes, view: &HostView) -> Option<Problem> {
+    let has_all = !nodes.is_empty() && view.nodes.len() == nodes.len();
+    (has_all && config.drain.is_some_and(|drain| drain.on_shutdown)).then(|| {
+        Problem::new(
+            format!(
+                "every Node is on {}, so a shutdown has nowhere to move Pods",
+                view.name
+            ),
+            "run a Node on another host, or remove drain.on_shutdown from the config",
+        )
+    })
+}
+
+/// About the region as a whole.
+fn fencing(facts: &RegionFacts, failure: Option<&Failure>, hosts: &Hosts) -> Option<Finding> {
+    let region = facts.name.as_str();
+    let check = Check(FENCING, region);
+    let no_proof = format!("the Pods of a dead host in {region} cannot be freed automatically");
+    let is_unarmed = |view: HostView| view.region.name == facts.name && view.unarmed().is_some();
+    Some(match (&facts.ha, failure) {
+        (_, Some(failure)) => check.failure(Problem::clone(&failure.problem).within(no_proof)),
+        _ if facts.hosts.len() < 3 => check.warning(Problem::new(
+            format_args!("{no_proof}, as that takes three hosts or more"),
+            "remove lifecycle.out_of_service_when_fenced from the config. When a host has died, \
+             free its Pods with `proxmox-ccm confirm-down HOST`",
+        )),
+        (None, _) => check.warning(Problem::new(
+            format_args!("HA in {region} is slow to say whether the watchdogs are armed"),
+            "on a Proxmox host, run: ha-manager status",
+        )),
+        (Some(status), _) if status.disarmed => check.warning(Problem::new(
+            format_args!("{no_proof} while HA is disarmed"),
+            "on a Proxmox host, run: ha-manager crm-command arm-ha",
+        )),
+        _ if hosts.all().any(is_unarmed) => return None,
+        _ => check.ok(format!(
+            "each host of {region} in service with Nodes has its watchdog armed"
+        )),
+    })
+}
