@@ -90,7 +90,10 @@ pub struct DrainArgs {
     /// a host, or REGION/HOST (default: this machine)
     #[argh(positional, arg_name = "HOST")]
     pub host: Option<String>,
-    /// drain even if the control plane would lose its majority
+    /// wait for this host's turn, then drain it
+    #[argh(switch)]
+    pub wait: bool,
+    /// drain even if the control plane would stop, or Pods have no room
     #[argh(switch)]
     pub force: bool,
     /// for proxmox-ccm-drain.service: drain this machine only if it is shutting down

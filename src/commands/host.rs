@@ -1,8 +1,6 @@
 //! Which Proxmox host a command means, `HOST`, `REGION/HOST` or this machine, and which of this
 //! machine's instances know that host.
 
-#![allow(dead_code, reason = "the commands move over one by one")]
-
 use std::net::{ToSocketAddrs, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;

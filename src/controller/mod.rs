@@ -4,10 +4,9 @@
 mod ask;
 mod census;
 mod certificates;
+pub mod drain;
 mod driver;
 mod engine;
-pub mod eviction;
-mod maintenance;
 mod regions;
 mod run;
 mod survey;

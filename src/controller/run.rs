@@ -9,9 +9,9 @@ use tokio::sync::{mpsc, watch};
 
 use super::census::HostCensus;
 use super::certificates::Approver;
+use super::drain::{Live, Maintenance};
 use super::driver::Driver;
 use super::engine::Engine;
-use super::maintenance::Maintenance;
 use super::regions::Regions;
 use crate::kubernetes::{Api, Term, Watched};
 use crate::model::NodeView;
@@ -31,7 +31,8 @@ pub async fn control(
     let mut approver = Approver::start(api, term, &driver.regions, monitor);
     let (changed, mut changes) = mpsc::channel(64);
     let mut watch = std::pin::pin!(api.follow_nodes(changed));
-    let mut maintenance = Maintenance::new(api, term);
+    let (listener, mut notices) = super::drain::notices();
+    let mut maintenance = Maintenance::new(term.map(|term| Live::new(api, term, listener)));
     let mut census = HostCensus::default();
     let pulse = monitor.pulse("controller");
     loop {
@@ -59,7 +60,8 @@ pub async fn control(
                     take_change(&mut driver.engine, change);
                 }
             }
-            Some((subject, notice)) = maintenance.listen() => driver.say(subject, notice),
+            () = maintenance.run() => {}
+            Some((subject, notice)) = notices.recv() => driver.say(subject, notice),
             Ok(()) = settings.changed() => {
                 driver.configure(settings.borrow_and_update().clone());
                 approver = Approver::start(api, term, &driver.regions, monitor);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Ages;
-use crate::config::Config;
+use crate::config::{Config, Draining};
 use crate::evidence::{Conclusion, Guest, Power, Presence};
 use crate::model::{Cause, Drain, EventReason, Kind, NodeView, Notice, Ready, Region, Update};
 
@@ -32,9 +32,10 @@ pub fn begin(
     now: Timestamp,
 ) -> Option<Box<Update>> {
     let covers = |old: &Drain| {
-        old.cause == Cause::Command && old.is_of(region, host) && old.boot == node.boot_id
+        let is_current = old.boot == node.boot_id && !(old.silent && node.is_ready());
+        old.cause == Cause::Command && old.is_of(region, host) && is_current
     };
-    if node.cordoned && node.drain.as_deref().is_some_and(covers) {
+    if node.standing_drain().is_some_and(covers) {
         return None;
     }
     let drain = new_drain(node, cause, region, host, now);
@@ -53,39 +54,57 @@ pub fn begin(
     }))
 }
 
+/// The Node's annotation, unless it is only waiting to be cleared away.
+pub fn in_force(node: &NodeView) -> Option<&Drain> {
+    node.drain
+        .as_deref()
+        .filter(|it| node.cordoned || it.lifted)
+}
+
+/// Undoes a command's [`begin`]. `before` is what was [`in_force`] then.
+pub fn take_back(
+    node: &NodeView,
+    region: &Region,
+    host: &str,
+    before: Option<Drain>,
+    why: &str,
+) -> Option<Box<Update>> {
+    let drain = node.drain.as_deref().filter(|it| it.is_of(region, host))?;
+    if drain.cause != Cause::Command || before.as_ref() == Some(drain) {
+        return None;
+    }
+    let mut update = match &before {
+        Some(before) if !before.lifted => Box::default(),
+        _ => end(node, drain, why),
+    };
+    update.drain = Some(before);
+    Some(update)
+}
+
 /// `undrain`. The annotation of a maintenance stays, or the leader would cordon again.
 pub fn lift_by_hand(node: &NodeView, region: &Region, host: &str) -> Option<Box<Update>> {
     let drain = node.drain.as_deref().filter(|it| it.is_of(region, host))?;
     let mut update = end(node, drain, "`proxmox-ccm undrain` was run");
     if drain.cause == Cause::Maintenance {
-        update.drain = Some(Some(given_up(drain)));
+        update.drain = Some(Some(lifted(drain)));
     }
     Some(update)
 }
 
 pub fn follow(node: &NodeView, conclusion: &Conclusion, config: &Config, ages: Ages) -> Cordon {
-    if node.marks.ignore || node.terminating || matches!(conclusion.presence, Presence::Gone(_)) {
+    if node.terminating || matches!(conclusion.presence, Presence::Gone(_)) {
         return Cordon::default();
     }
-    let guest = conclusion.guest();
-    let on_maintenance = config.drain.is_some_and(|drain| drain.on_maintenance);
-    let maintained = guest.filter(|guest| {
-        let stays = guest.power == Power::Running && !is_live_migrated(guest);
-        on_maintenance && guest.host_in_maintenance && stays && !node.marks.bare_metal
-    });
+    let (guest, draining) = (conclusion.guest(), config.drain.unwrap_or_default());
+    let maintained = guest.filter(|guest| is_left_behind(node, guest, draining, ages));
     let for_maintenance = || {
-        let guest = maintained?;
-        begin(
-            node,
-            Cause::Maintenance,
-            &guest.region,
-            &guest.place.host,
-            // The time of day is filled in when the write is sent.
-            Timestamp::UNIX_EPOCH,
-        )
+        let Guest { region, place, .. } = maintained?;
+        // The time of day is filled in when the write is sent.
+        let now = Timestamp::UNIX_EPOCH;
+        begin(node, Cause::Maintenance, region, &place.host, now)
     };
     let mut cordon = Cordon {
-        evicts: maintained.is_some() && node.cordoned,
+        evicts: maintained.is_some() && node.standing_drain().is_some(),
         ..Cordon::default()
     };
     let Some(drain) = node.drain.as_deref() else {
@@ -93,7 +112,7 @@ pub fn follow(node: &NodeView, conclusion: &Conclusion, config: &Config, ages: A
         return cordon;
     };
     let holds = drain.ours && node.cordoned;
-    let over = why_over(node, drain, guest, on_maintenance, ages);
+    let over = why_over(node, drain, guest, draining, ages);
     cordon.outlived = holds && over.is_some();
     cordon.update = match over {
         Some(why) if holds && !node.is_ready() => {
@@ -101,36 +120,40 @@ pub fn follow(node: &NodeView, conclusion: &Conclusion, config: &Config, ages: A
             None
         }
         Some(why) => for_maintenance().or_else(|| Some(end(node, drain, &why))),
-        None if node.cordoned => None,
-        // Somebody has uncordoned it. The annotation is what remembers that while maintenance lasts.
-        None if drain.cause == Cause::Maintenance => drain.ours.then(|| {
-            Box::new(Update {
-                drain: Some(Some(given_up(drain))),
-                ..Update::default()
-            })
-        }),
-        None => Some(end(node, drain, "it was uncordoned")),
+        None if node.cordoned || drain.lifted => None,
+        None if drain.ours && (drain.cause == Cause::Maintenance || maintained.is_some()) => {
+            Some(give_up(drain))
+        }
+        // Somebody else's cordon has gone, so ours comes.
+        None if drain.cause == Cause::Maintenance => for_maintenance(),
+        None => for_maintenance().or_else(|| Some(end(node, drain, "it was uncordoned"))),
     };
     cordon
 }
 
-/// Whether HA moves it without a restart when it clears a host. A container is restarted.
-pub fn is_live_migrated(guest: &Guest) -> bool {
-    guest.ha_managed && guest.place.kind == Kind::Vm
+/// Whether it runs on a host in maintenance mode, and HA is not moving it away without a restart.
+fn is_left_behind(node: &NodeView, guest: &Guest, draining: Draining, ages: Ages) -> bool {
+    let is_ours = !node.marks.ignore && !node.marks.bare_metal;
+    let is_left_to_ha =
+        guest.ha_managed && guest.place.kind == Kind::Vm && ages.maintenance < draining.timeout;
+    let runs_there = guest.host_in_maintenance && guest.power == Power::Running;
+    draining.on_maintenance && is_ours && runs_there && !is_left_to_ha
 }
 
 fn why_over(
     node: &NodeView,
     drain: &Drain,
     guest: Option<&Guest>,
-    on_maintenance: bool,
+    draining: Draining,
     ages: Ages,
 ) -> Option<String> {
     if let Some(moved) = guest.filter(|guest| !drain.is_of(&guest.region, &guest.place.host)) {
         return Some(format!("its guest is now on host {}", moved.place.host));
     }
     match drain.cause {
-        Cause::Maintenance if !on_maintenance => Some("drain.on_maintenance is off".into()),
+        Cause::Maintenance if !draining.on_maintenance => {
+            Some("drain.on_maintenance is off".into())
+        }
         Cause::Maintenance => guest
             .filter(|guest| !guest.host_in_maintenance)
             .map(|_| format!("host {} has left maintenance mode", drain.host)),
@@ -155,6 +178,20 @@ fn end(node: &NodeView, drain: &Drain, why: &str) -> Box<Update> {
     })
 }
 
+/// Somebody has lifted our cordon. The annotation remembers that while maintenance lasts.
+fn give_up(drain: &Drain) -> Box<Update> {
+    let host = &drain.host;
+    let message = format!(
+        "it was uncordoned while host {host} is in maintenance mode, so it is not drained, and \
+         takes Pods again; before the host goes down, run `proxmox-ccm drain {host}`"
+    );
+    Box::new(Update {
+        drain: Some(Some(lifted(drain))),
+        announcements: vec![Notice::event(EventReason::DrainBlocked, message)],
+        ..Update::default()
+    })
+}
+
 /// A drain that begins now. It takes over a cordon of ours, and nobody else's.
 pub(super) fn new_drain(
     node: &NodeView,
@@ -175,9 +212,11 @@ pub(super) fn new_drain(
     }
 }
 
-fn given_up(drain: &Drain) -> Drain {
+fn lifted(drain: &Drain) -> Drain {
     Drain {
+        cause: Cause::Maintenance,
         ours: false,
+        lifted: true,
         ..drain.clone()
     }
 }

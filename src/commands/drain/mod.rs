@@ -1,197 +1,306 @@
 //! `proxmox-ccm drain` and `undrain`. They write as `kubectl drain` would, without the Lease.
 
-mod evacuation;
-mod events;
-mod requests;
-mod residents;
+mod reporter;
 mod shutdown;
-mod voice;
 
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use signal_hook::consts::SIGHUP;
 
-use super::host::{self, Found};
+use super::host::{self, Covered, Found};
 use super::output;
 use super::refusal::Refusal;
+use crate::backoff::retry;
 use crate::cli::{DrainArgs, Options, Output, UndrainArgs};
-use crate::config::Config;
-use crate::daemon::signals::Signals;
-use crate::kubernetes::Api;
+use crate::controller::drain::{
+    self, Emptying, Fate, HostDrain, LONGEST_WAIT, Live, Manner, PATIENCE, Room, Stopped,
+};
+use crate::daemon::signals::{Signal, Signals};
+use crate::instance::Instance;
+use crate::kubernetes::{Api, Term, patiently};
 use crate::model::text::quoted;
-use crate::model::{Cause, NodeView, PodView, Problem};
+use crate::model::{NodeView, Owner, Problem, Said};
 use crate::plan::cordon;
-use evacuation::{Evacuation, Member};
-use events::Events;
-use voice::Voice;
+use crate::proxmox::Client;
+use reporter::{Reporter, complain};
+
+type Drain = HostDrain<Live, Arc<Client>>;
+
+/// The exit status, and the lines that say why.
+struct Failed(u8, Vec<String>);
+
+impl<E: Into<Refusal>> From<E> for Failed {
+    fn from(error: E) -> Self {
+        match error.into() {
+            Refusal::Mistake(problem) => Self(2, vec![problem.to_string()]),
+            Refusal::Failure(problem) => Self(1, vec![problem.to_string()]),
+        }
+    }
+}
 
 pub async fn drain(options: &Options, args: &DrainArgs) -> ExitCode {
-    if args.on_shutdown && args.host.is_none() {
+    if args.on_shutdown && args.host.is_none() && !args.wait {
         return shutdown::run(options).await;
     }
     let mut report = json!({"dry_run": options.dry_run, "drained": false});
-    let outcome = try_drain(options, args, &mut report).await;
+    let reporter = Reporter::new(Some(args.output), options.dry_run);
+    let outcome = try_drain(options, args, &reporter, &mut report).await;
+    reporter.finish().await;
     finish(outcome, report, args.output)
 }
 
 pub async fn undrain(options: &Options, args: &UndrainArgs) -> ExitCode {
     let mut report = json!({"dry_run": options.dry_run, "uncordoned": []});
-    let outcome = try_undrain(options, args, &mut report).await;
+    let reporter = Reporter::new(Some(args.output), options.dry_run);
+    let outcome = try_undrain(options, args, &reporter, &mut report).await;
+    reporter.finish().await;
     finish(outcome, report, args.output)
 }
 
-async fn start(
-    options: &Options,
-    host: Option<&str>,
-    report: &mut Value,
-) -> Result<(Config, Found, Api), Refusal> {
-    let config = options.load_config().map_err(Refusal::Mistake)?.config;
-    options.warn_of_other_files();
-    let host = host::find(&config, host).await?;
-    (report["region"], report["host"]) = (json!(host.region), json!(*host.name));
-    Ok((config, host, options.find_kubeconfig().connect().await?))
+/// What keeps a cordoned Node from being drained. It evicts nothing.
+pub async fn in_the_way(api: &Api, node: &NodeView) -> Vec<Problem> {
+    let cluster = Live::new(api, &Term::without_end(), |_| {});
+    let mut emptying = Emptying::new(node.clone(), true);
+    emptying.pass(&cluster, &Room::anywhere()).await;
+    emptying.in_the_way()
 }
 
-async fn try_drain(options: &Options, args: &DrainArgs, report: &mut Value) -> Result<(), Refusal> {
-    let voice = Voice::Command(args.output);
+async fn try_drain(
+    options: &Options,
+    args: &DrainArgs,
+    reporter: &Reporter,
+    report: &mut Value,
+) -> Result<(), Failed> {
     if args.on_shutdown {
-        let problem = Problem::new("--on-shutdown is about this machine", "name no host");
-        return Err(Refusal::Mistake(problem));
+        let fix = "name no host, and leave out --wait";
+        let problem = Problem::new("--on-shutdown is about this machine's shutdown", fix);
+        return Err(Refusal::Mistake(problem).into());
     }
-    let (config, host, api) = start(options, args.host.as_deref(), report).await?;
-    requests::ensure_rights(&api).await?;
-    let limit = config.drain.unwrap_or_default().timeout;
-    let mut residents = residents::find(&api, &config, &host, false, limit).await?;
-    let (lost_majority, has_room) = (residents.lost_majority.take(), residents.has_room);
-    let mut evacuation = Evacuation::new(&api, &voice, residents);
-    if options.dry_run {
-        evacuation.preview().await?;
-        describe(&evacuation, report);
-    }
-    match lost_majority {
-        Some(problem) if args.force => voice.warn(&format!("Forced: {}.", problem.what)),
-        Some(Problem { what, fix }) => {
-            let fix = format!("{}, or add --force", fix.unwrap_or_default());
-            return Err(Problem::new(what, fix).into());
-        }
-        None => {}
-    }
-    if evacuation.members.is_empty() {
-        voice.say(&format!("No Node needs draining on host {}.", host.name));
-    } else if options.dry_run && !has_room {
-        voice.warn("No other Node is Ready and uncordoned, so no Pod would be evicted.");
-    }
-    if options.dry_run {
-        return Ok(());
-    }
-
-    let mut signals = Signals::new().map_err(Problem::without_fix)?;
-    let why = tokio::select! {
-        () = evacuation.run(&host, Cause::Command, Duration::MAX) => String::new(),
-        () = tokio::time::sleep(limit) => format!(" after drain.timeout, {limit:?}"),
-        _ = signals.next() => ", as the command was interrupted".into(),
+    let instances = host::instances(options).await?;
+    let patience = if args.wait {
+        LONGEST_WAIT
+    } else {
+        Duration::ZERO
     };
-    describe(&evacuation, report);
-    let (unfinished, undrain) = (evacuation.unfinished(), undrain_line(&config, &host));
-    if !unfinished.is_empty() {
-        let what = format!(
-            "host {} is not drained{why}. {}",
-            host.name,
-            unfinished.join(". ")
-        );
-        let fix =
-            format!("the cordons stay: run this again to carry on, or lift them with {undrain}");
-        return Err(Problem::new(what, fix).into());
+    let found = find(&instances, args.host.as_deref(), patience, report).await?;
+    let mut drains = Vec::from_iter(found.iter().map(|(instance, host)| {
+        let timeout = instance.config.drain.unwrap_or_default().timeout;
+        new_drain(instance, host, reporter, timeout)
+    }));
+    let manner = Manner {
+        force: args.force,
+        wait: args.wait,
+        dry_run: options.dry_run,
+    };
+    let interrupted = interruption().map_err(Problem::without_fix)?;
+    let outcome = drain::command(&mut drains, manner, interrupted).await;
+
+    let all = Vec::from_iter(found.iter().map(|(instance, _)| *instance).zip(&drains));
+    describe(&all, report);
+    let (host, undrain) = (&found[0].1.name, undrain_line(&found[0]));
+    if let Err(stopped) = outcome {
+        let mut lines = vec![format!(
+            "host {host} is not drained{}.",
+            why(stopped, &drains[0])
+        )];
+        for (instance, drain) in all {
+            let problems = problems(&instance.options.instance, drain).into_iter();
+            lines.extend(problems.map(|problem| match stopped {
+                Stopped::Away | Stopped::Denied => format!("- {}", instance.blame(problem)),
+                _ => format!("- {}{problem}", instance.prefix()),
+            }));
+        }
+        if matches!(stopped, Stopped::ControlPlane | Stopped::NoLock) {
+            lines.push("To go ahead all the same, add --force.".into());
+        }
+        if drains.iter().any(Drain::has_cordoned) {
+            lines.push(format!(
+                "The cordons stay. Run this again to carry on, or {undrain}."
+            ));
+        }
+        return Err(Failed(1, lines));
     }
-    report["drained"] = true.into();
-    if !evacuation.members.is_empty() {
-        voice.say(&format!(
-            "Host {} is drained. The cordons go once the Nodes have rebooted, or with {undrain}.",
-            host.name
-        ));
+    report["drained"] = (!options.dry_run).into();
+    if options.dry_run && args.wait {
+        reporter.say(&format!("Host {host} could be drained now."));
+    } else if drains.iter().all(|it| it.emptying.is_empty()) {
+        reporter.say(&format!("No Node needs draining on host {host}."));
+    } else if !options.dry_run {
+        let cordons = format!("The cordons go once its Nodes have rebooted, or with {undrain}.");
+        reporter.say(&format!("Host {host} is drained. {cordons}"));
     }
     Ok(())
 }
 
-fn undrain_line(config: &Config, host: &Found) -> String {
-    let name = match config.clusters.len() {
-        1 => host.name.to_string(),
-        _ => format!("{}/{}", host.region, host.name),
+/// Waits for up to `patience` while Proxmox cannot be read.
+async fn find<'a>(
+    instances: &'a [Covered],
+    typed: Option<&str>,
+    patience: Duration,
+    report: &mut Value,
+) -> Result<Vec<(&'a Covered, Found)>, Refusal> {
+    let mut said = Said::default();
+    let search = async || {
+        let found = host::each(instances, typed).await;
+        if let Err(Refusal::Failure(problem)) = &found
+            && !patience.is_zero()
+            && said.is_news((), problem)
+        {
+            complain(&format!("waiting: {problem}"));
+        }
+        found
     };
-    Problem::advice(format!("`proxmox-ccm undrain {}`", quoted(&name)))
+    let found = retry(patience, search, |it| {
+        matches!(it, Err(Refusal::Failure(_)))
+    })
+    .await?;
+    (report["region"], report["host"]) = (json!(found[0].1.region), json!(*found[0].1.name));
+    Ok(found)
 }
 
-fn describe(evacuation: &Evacuation, report: &mut Value) {
-    let names = |pods: &[PodView]| Vec::from_iter(pods.iter().map(PodView::to_string));
-    let node = |Member { node, eviction, .. }: &Member| {
-        let blocked = eviction.blocked();
-        let blocked = blocked.map(|(pod, why)| json!({"pod": pod.to_string(), "reason": why}));
-        json!({
-            "name": *node.name,
-            "state": eviction.stage.name(),
-            "pods": names(&eviction.pods),
-            "blocked": Vec::from_iter(blocked),
-            "unowned": names(&eviction.unowned),
-        })
+fn new_drain(instance: &Covered, host: &Found, reporter: &Reporter, timeout: Duration) -> Drain {
+    let cluster = reporter.cluster(&instance.api, instance.prefix());
+    let (region, name) = (host.region.clone(), host.name.clone());
+    HostDrain::new(cluster, instance.survey(host), region, name, timeout)
+}
+
+/// A hangup counts too, unless it is ignored, as under `nohup`.
+fn interruption() -> std::io::Result<impl Future<Output = ()>> {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let ignored = ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    let ignores_hangup = ignored.is_some_and(|mask| mask & 1 << (SIGHUP - 1) != 0);
+    let mut signals = Signals::new()?;
+    Ok(async move { while signals.next().await == Signal::Reload && ignores_hangup {} })
+}
+
+fn why(stopped: Stopped, drain: &Drain) -> String {
+    match stopped {
+        Stopped::OutOfTime => format!(" after drain.timeout, {:?}", drain.timeout),
+        Stopped::Interrupted => ", as the command was interrupted".into(),
+        Stopped::NoTurn => format!(" after {} minutes of waiting", LONGEST_WAIT.as_secs() / 60),
+        _ => String::new(),
+    }
+}
+
+fn problems(instance: &Instance, drain: &Drain) -> Vec<Problem> {
+    let mut problems = drain.in_the_way();
+    if !drain.lacks.is_empty() {
+        let rules = Vec::from_iter(drain.lacks.iter().map(ToString::to_string));
+        problems.push(Problem::new(
+            format!("the kubeconfig's user may not {}", rules.join(" or ")),
+            format!(
+                "add `drain: {{}}` to the config unless it has that section, and run `{}`",
+                instance.grant()
+            ),
+        ));
+    }
+    problems
+}
+
+fn undrain_line((instance, host): &(&Covered, Found)) -> String {
+    let words = match instance.config.clusters.len() {
+        1 => format!("undrain {}", quoted(&host.name)),
+        _ => format!(
+            "undrain {}",
+            quoted(&format!("{}/{}", host.region, host.name))
+        ),
     };
-    report["nodes"] = evacuation.members.iter().map(node).collect();
-    report["left_out"] = json!(evacuation.left_out);
+    match instance.is_one_of_several {
+        true => format!("`proxmox-ccm {words}`"),
+        false => format!("`{}`", instance.options.instance.command(&words)),
+    }
+}
+
+fn describe(all: &[(&Covered, &Drain)], report: &mut Value) {
+    let (mut nodes, mut left_out) = (Vec::new(), Vec::new());
+    for (instance, drain) in all {
+        let instance = instance.options.instance.name();
+        for (name, emptying) in &drain.emptying {
+            let pods = || emptying.pods.iter();
+            let to_go = pods().filter(|it| it.is_to_go && it.fate.is_pending());
+            let unowned = pods().filter(|it| it.pod.owner == Owner::Nobody);
+            let blocked = pods().filter_map(|it| match &it.fate {
+                Fate::Refused(why) => Some(json!({"pod": it.pod.to_string(), "reason": why})),
+                _ => None,
+            });
+            nodes.push(json!({
+                "name": **name,
+                "instance": instance,
+                "state": <&str>::from(&emptying.stage),
+                "pods": Vec::from_iter(to_go.map(|it| it.pod.to_string())),
+                "blocked": Vec::from_iter(blocked),
+                "unowned": Vec::from_iter(unowned.map(|it| it.pod.to_string())),
+                "volumes": emptying.volumes,
+            }));
+        }
+        left_out.extend(drain.left_out().iter().map(|it| {
+            let (name, reason) = (&*it.name, it.reason.to_string());
+            json!({"name": name, "instance": instance, "reason": reason, "in_doubt": it.in_doubt})
+        }));
+    }
+    (report["nodes"], report["left_out"]) = (nodes.into(), left_out.into());
 }
 
 /// The annotation says which Nodes were drained there, wherever their guests are now.
 async fn try_undrain(
     options: &Options,
     args: &UndrainArgs,
+    reporter: &Reporter,
     report: &mut Value,
-) -> Result<(), Refusal> {
-    let voice = Voice::Command(args.output);
-    let (_, host, api) = start(options, args.host.as_deref(), report).await?;
-    let nodes = requests::patiently(async || api.list_nodes().await).await?;
-    let lift = |node: &NodeView| cordon::lift_by_hand(node, &host.region, &host.name);
-    let (mut events, mut uncordoned, mut outcome) = (Events::new(&api), Vec::new(), Ok(()));
-    for (node, update) in nodes.values().filter_map(|node| Some((node, lift(node)?))) {
-        let name = &*node.name;
-        let notices = match options.dry_run {
-            true => Ok(update.announcements),
-            false => requests::update(&api, name, lift).await,
-        };
-        match notices.map(|mut notices| notices.pop()) {
-            Ok(None) if node.cordoned => {
-                voice.say(&format!(
-                    "Node {name}: its cordon is somebody else's, and stays"
-                ));
+) -> Result<(), Failed> {
+    let instances = host::instances(options).await?;
+    let found = find(&instances, args.host.as_deref(), Duration::ZERO, report).await?;
+    let mut listed = Vec::new();
+    for (instance, _) in &found {
+        let nodes = patiently(PATIENCE, async || instance.api.list_nodes().await).await;
+        listed.push(nodes.map_err(|error| instance.blame(error.problem()))?);
+    }
+    let (mut uncordoned, mut failures) = (Vec::new(), Vec::new());
+    for ((instance, host), nodes) in found.iter().zip(&listed) {
+        let cluster = reporter.cluster(&instance.api, instance.prefix());
+        let lift = |node: &NodeView| cordon::lift_by_hand(node, &host.region, &host.name);
+        for (node, update) in nodes.values().filter_map(|node| Some((node, lift(node)?))) {
+            let (name, lifts) = (&*node.name, update.cordon.is_some());
+            let say = |text| reporter.say(&format!("{}{name}  {text}", instance.prefix()));
+            if !options.dry_run
+                && let Err(error) = drain::write(&cluster, name, lift).await
+            {
+                failures.push(instance.blame(error.problem().within(name)).to_string());
+                continue;
             }
-            Ok(None) => {}
-            Ok(Some(_)) if options.dry_run => {
-                voice.say(&format!("Node {name}: would be uncordoned"));
-                uncordoned.push(name);
+            uncordoned.extend(lifts.then_some(name));
+            if lifts && options.dry_run {
+                say("would be uncordoned");
+            } else if !lifts && node.cordoned {
+                say("its cordon is somebody else's, and stays");
             }
-            Ok(Some(notice)) => {
-                voice.say(&format!("Node {name}: uncordoned"));
-                events.post(node, notice);
-                uncordoned.push(name);
-            }
-            Err(problem) => outcome = Err(problem.within(format_args!("Node {name}")).into()),
         }
     }
-    if uncordoned.is_empty() && outcome.is_ok() {
-        voice.say(&format!(
-            "No Node has a cordon of ours for host {}.",
-            host.name
-        ));
-    }
     report["uncordoned"] = json!(uncordoned);
-    events.finish().await;
-    outcome
+    if !failures.is_empty() {
+        return Err(Failed(1, failures));
+    }
+    if uncordoned.is_empty() {
+        let host = &found[0].1.name;
+        reporter.say(&format!("No Node has a cordon of ours for host {host}."));
+    }
+    Ok(())
 }
 
-fn finish(outcome: Result<(), Refusal>, report: Value, format: Output) -> ExitCode {
-    if let Err(refusal) = outcome {
-        return refusal.exit(format, report);
-    }
+fn finish(outcome: Result<(), Failed>, mut report: Value, format: Output) -> ExitCode {
+    let Failed(status, lines) = outcome.err().unwrap_or(Failed(0, Vec::new()));
     if format == Output::Json {
+        if status != 0 {
+            report["error"] = lines.join(" ").into();
+        }
         output::json(report);
+    } else if let Some((first, rest)) = lines.split_first() {
+        complain(&format!("proxmox-ccm: {first}"));
+        rest.iter().for_each(|line| complain(line));
     }
-    ExitCode::SUCCESS
+    ExitCode::from(status)
 }

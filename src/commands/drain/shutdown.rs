@@ -3,30 +3,22 @@
 //! The host waits for this, so every path ends in time, drained or not.
 
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use tokio::task::spawn_blocking;
-use tokio::time::{sleep, timeout, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use tracing::{info, warn};
 
-use super::evacuation::Evacuation;
-use super::requests::{self, PATIENCE};
-use super::residents;
-use super::voice::Voice;
+use super::reporter::Reporter;
+use super::{new_drain, problems, why};
 use crate::cli::Options;
-use crate::commands::host::{self, Found};
+use crate::commands::host::{self, Covered, Found};
 use crate::commands::refusal::Refusal;
 use crate::commands::systemctl;
 use crate::config::Config;
+use crate::controller::drain::{PATIENCE, answer, shutdown};
 use crate::daemon::logging;
-use crate::kubernetes::{Api, ApiError};
-use crate::model::{Cause, EventReason, HostState, Listing, Notice, Problem};
-
-const NOTHING_BUT_REFUSALS: Duration = Duration::from_secs(60);
-/// For finding the Nodes: room for one URL that hangs, and one host.
-const PLACING: Duration = Duration::from_secs(20);
-const BETWEEN_PROBES: Duration = Duration::from_secs(1);
+use crate::model::Problem;
 
 /// It ends with 0 whatever becomes of the drain: the journal has the outcome.
 pub async fn run(typed: &Options) -> ExitCode {
@@ -53,18 +45,22 @@ pub async fn run(typed: &Options) -> ExitCode {
 }
 
 async fn serve(options: Options) {
-    let voice = Voice::Unit(options.instance.name().map(String::from));
+    let reporter = Reporter::new(None, options.dry_run);
+    let name = options.instance.name();
+    let prefix = String::from_iter(name.map(|name| format!("instance {name}: ")));
+    let say = |is_warning, text: &str| reporter.line(is_warning, &format!("{prefix}{text}"));
     let outcome = match load(&options).await {
         Ok(config) if config.drain.is_none_or(|drain| !drain.on_shutdown) => return,
-        Ok(config) => drain(&options, &config, &voice).await,
+        Ok(config) => drain(options, config, &reporter, say).await,
         Err(problem) => Err(problem),
     };
-    match outcome {
-        Ok(done) => voice.say(done),
-        Err(problem) => voice.warn(&format!(
-            "the shutdown goes on without a full drain: {problem}"
-        )),
+    if let Err(problem) = outcome {
+        say(
+            true,
+            &format!("the shutdown goes on without a drain: {problem}"),
+        );
     }
+    reporter.finish().await;
 }
 
 /// A file that the config names may lie on a file system that hangs.
@@ -78,69 +74,53 @@ async fn load(options: &Options) -> Result<Config, Problem> {
     }
 }
 
-async fn drain(options: &Options, config: &Config, voice: &Voice) -> Result<&'static str, Problem> {
+/// Fails only if the drain cannot begin.
+async fn drain(
+    options: Options,
+    config: Config,
+    reporter: &Reporter,
+    say: impl Fn(bool, &str),
+) -> Result<(), Problem> {
     let limit = config.drain.unwrap_or_default().timeout;
     let deadline = Instant::now() + limit;
-    let out_of_time = || Problem::without_fix(format!("drain.timeout, {limit:?}, is over"));
-    voice.say(&format!(
-        "the host shuts down; draining its Nodes for at most {limit:?}"
-    ));
+    say(
+        false,
+        &format!("the host shuts down; draining its Nodes for at most {limit:?}"),
+    );
     let connect = async { Ok(options.find_kubeconfig().connect().await?) };
-    let start = async { tokio::try_join!(connect, find_host(config)) };
-    let (api, host) = timeout_at(deadline.into(), start)
-        .await
-        .map_err(|_| out_of_time())??;
-    ensure_quorum(&host.listing, &host)?;
-
-    let mut evacuation = None;
-    let work = async {
-        requests::ensure_rights(&api).await?;
-        let ha_migrates = ha_migrates(&host).await;
-        let mut residents = residents::find(&api, config, &host, ha_migrates, PLACING).await?;
-        let lost_majority = residents.lost_majority.take();
-        let evacuation = evacuation.insert(Evacuation::new(&api, voice, residents));
-        if options.dry_run {
-            return evacuation
-                .preview()
-                .await
-                .map(|()| "a dry run, so nothing is drained");
-        }
-        if let Some(problem) = lost_majority {
-            evacuation.warn_all(&Notice::event(
-                EventReason::ControlPlaneAtRisk,
-                problem.what,
-            ));
-        }
-        evacuation
-            .run(&host, Cause::Shutdown, NOTHING_BUT_REFUSALS)
-            .await;
-        match evacuation.unfinished().is_empty() {
-            true if evacuation.members.is_empty() => Ok("no Node needs draining"),
-            true => Ok("the host's Nodes are drained"),
-            false if evacuation.is_over() => Err(Problem::without_fix(
-                "the Nodes named above cannot be drained",
-            )),
-            false => Err(Problem::without_fix(format!(
-                "every eviction has been refused for {NOTHING_BUT_REFUSALS:?}"
-            ))),
-        }
+    let start = async { tokio::try_join!(connect, find_host(&options, &config)) };
+    let out_of_time = |_| Problem::without_fix(format!("drain.timeout, {limit:?}, is over"));
+    let (api, host) = timeout_at(deadline, start).await.map_err(out_of_time)??;
+    let instance = Covered {
+        options,
+        config,
+        api,
+        is_one_of_several: true,
     };
-    let outcome = tokio::select! {
-        outcome = work => outcome,
-        problem = kubernetes_is_lost(&api) => Err(problem),
-        problem = proxmox_is_lost(&host) => Err(problem),
-        () = tokio::time::sleep_until(deadline.into()) => Err(out_of_time()),
-    };
-    if let (Err(_), Some(evacuation)) = (&outcome, &evacuation) {
-        evacuation
-            .unfinished()
-            .iter()
-            .for_each(|line| voice.warn(line));
+    let mut drain = new_drain(&instance, &host, reporter, limit);
+    match shutdown(&mut drain, &host.client, deadline, instance.options.dry_run).await {
+        Ok(()) if instance.options.dry_run => say(false, "a dry run, so nothing is drained"),
+        Ok(()) if drain.emptying.is_empty() && drain.left_out().is_empty() => {
+            say(false, "no Node needs draining");
+        }
+        Ok(()) if drain.emptying.is_empty() => say(false, "the Nodes above are not drained"),
+        Ok(()) if drain.left_out().is_empty() => say(false, "the host's Nodes are drained"),
+        Ok(()) => say(false, "the host's other Nodes are drained"),
+        Err(stopped) => {
+            let why = why(stopped, &drain);
+            say(
+                true,
+                &format!("the shutdown goes on without a full drain{why}:"),
+            );
+            for problem in problems(&instance.options.instance, &drain) {
+                say(true, &format!("- {problem}"));
+            }
+        }
     }
-    outcome
+    Ok(())
 }
 
-async fn find_host(config: &Config) -> Result<Found, Problem> {
+async fn find_host(options: &Options, config: &Config) -> Result<Found, Problem> {
     let find = async || match host::find(config, None).await {
         Ok(host) => Ok(Ok(host)),
         // To ask again would change nothing.
@@ -148,75 +128,7 @@ async fn find_host(config: &Config) -> Result<Found, Problem> {
         Err(Refusal::Failure(problem)) => Err(problem),
     };
     // Their own remedies are to name a host, which a shutdown cannot.
+    let fix = format!("`{}` has the remedy", options.instance.command("check"));
     let found = answer("Proxmox", find).await.flatten();
-    found.map_err(|problem| Problem::new(problem.what, "`proxmox-ccm check` has the remedy"))
-}
-
-/// If that cannot be told, the HA guests are drained too.
-async fn ha_migrates(host: &Found) -> bool {
-    let (client, mut guests) = (host.client.clone(), host.listing.guests.iter());
-    guests.any(|row| row.ha_managed && row.place.host == host.name)
-        && matches!(
-            spawn_blocking(move || client.migrates_on_shutdown()).await,
-            Ok(Ok(true))
-        )
-}
-
-/// A host that lingers without quorum is reset by its watchdog, guests and all.
-fn ensure_quorum(listing: &Listing, host: &Found) -> Result<(), Problem> {
-    let is_cut_off = listing.membership.hosts.get(&host.name) == Some(&HostState::Offline);
-    match listing.has_quorum() && !is_cut_off {
-        true => Ok(()),
-        false => Err(Problem::without_fix(format!(
-            "host {} has no quorum",
-            host.name
-        ))),
-    }
-}
-
-async fn proxmox_is_lost(host: &Found) -> Problem {
-    loop {
-        sleep(BETWEEN_PROBES).await;
-        let listing = answer("Proxmox", async || {
-            let listing = crate::controller::Source::listing(&host.client).await;
-            listing.map_err(|failure| Problem::clone(&failure.problem))
-        })
-        .await;
-        if let Err(problem) = listing.and_then(|listing| ensure_quorum(&listing, host)) {
-            return problem;
-        }
-    }
-}
-
-async fn kubernetes_is_lost(api: &Api) -> Problem {
-    // Unlike /version, this needs etcd.
-    let probe = async || match api.node("proxmox-ccm-probe").await {
-        Ok(_) | Err(ApiError::NotFound) => Ok(()),
-        Err(error) => Err(error.problem()),
-    };
-    loop {
-        if let Err(problem) = answer("the API server", probe).await {
-            return problem;
-        }
-        sleep(BETWEEN_PROBES).await;
-    }
-}
-
-/// Asks until there is an answer. With the pause before it, that takes at most [`PATIENCE`].
-async fn answer<T>(
-    server: &str,
-    mut ask: impl AsyncFnMut() -> Result<T, Problem>,
-) -> Result<T, Problem> {
-    let mut last = Problem::without_fix("no reply");
-    let tries = async {
-        loop {
-            match ask().await {
-                Ok(answer) => return answer,
-                Err(problem) => last = problem,
-            }
-            sleep(BETWEEN_PROBES).await;
-        }
-    };
-    let answer = timeout(PATIENCE - BETWEEN_PROBES, tries).await;
-    answer.map_err(|_| last.within(format_args!("{PATIENCE:?} without {server}")))
+    found.map_err(|problem| Problem::new(problem.what, fix))
 }

@@ -6,7 +6,6 @@ use super::*;
 use crate::config::Draining;
 use crate::model::Cause;
 use crate::plan::cordon::{self, Cordon};
-use crate::plan::drain::lost_majority;
 
 fn at(minutes: i64) -> Timestamp {
     Timestamp::from_second(1_700_000_000 + minutes * 60).unwrap()
@@ -57,6 +56,7 @@ impl Scene {
         let presence = Presence::Present(Box::new(self.guest.clone()));
         let ages = Ages {
             drain: std::time::Duration::from_mins(minutes.unsigned_abs()),
+            maintenance: std::time::Duration::from_mins(minutes.unsigned_abs()),
             ..Ages::default()
         };
         cordon::follow(&self.node, &presence.into(), &self.config, ages)
@@ -139,6 +139,7 @@ fn an_uncordon_ends_our_claim() {
     for freed in [maintained.clone().cordoned(false), maintained.undrained()] {
         let freed = freed.led();
         assert!(!freed.node.cordoned && !freed.cordon_at(1).evicts);
+        assert!(!freed.clone().cordoned(true).led().cordon_at(1).evicts);
         let theirs = freed.clone().cordoned(true).maintenance(false);
         assert_eq!(theirs.led().standing(), (true, None));
         let next_time = freed.maintenance(false).led().maintenance(true).led();
@@ -213,25 +214,41 @@ fn a_forged_annotation_evicts_nothing() {
 }
 
 #[test]
-fn the_control_plane_needs_a_ready_majority_on_other_hosts() {
-    // One letter for each Node: on this host, Ready elsewhere, down elsewhere, or a worker.
-    let is_lost = |letters: &str| {
-        let node = |letter: char| NodeView {
-            name: letter.to_string().into(),
-            ready: if letter == 'd' {
-                Ready::Unknown
-            } else {
-                Ready::True
-            },
-            labels: (letter != 'w')
-                .then_some(("node-role.kubernetes.io/control-plane", ""))
-                .into_iter()
-                .collect(),
-            ..NodeView::default()
-        };
-        let nodes: Vec<_> = letters.chars().map(node).collect();
-        lost_majority(nodes.iter(), "pve1", |node| &*node.name == "h").is_some()
-    };
-    assert_eq!(["w", "r", "hrr", "hhrrr"].map(is_lost), [false; 4]);
-    assert_eq!(["hww", "hr", "hrd", "hhr"].map(is_lost), [true; 4]);
+fn in_maintenance_the_end_of_our_cordon_is_a_warning_and_that_of_anothers_brings_ours() {
+    let maintained = watched().maintenance(true);
+    for ours in [
+        maintained.clone().led(),
+        maintained.clone().drained_for(Cause::Command),
+    ] {
+        let freed = ours.cordoned(false);
+        assert!(freed.cordon_at(1).update.unwrap().announcements[0].warning);
+        assert!(!freed.led().node.cordoned);
+    }
+    let taken_over = maintained.cordoned(true).led().cordoned(false).led();
+    assert!(taken_over.cordon_at(1).evicts);
+    assert_eq!(taken_over.maintenance(false).led().standing(), FREE);
+}
+
+#[test]
+fn our_cordon_is_lifted_from_a_node_that_has_since_been_marked_ignore() {
+    let drained = watched().drained_for(Cause::Command);
+    let ignored = drained.with(|it| it.node.marks.ignore = true);
+    assert_eq!(ignored.rebooted().led().standing(), FREE);
+}
+
+#[test]
+fn a_command_that_gives_up_leaves_each_node_as_it_found_it() {
+    let maintained = watched().maintenance(true).led();
+    for found in [
+        watched(),
+        watched().cordoned(true),
+        watched().drained_for(Cause::Command),
+        maintained.clone().undrained(),
+        maintained,
+    ] {
+        let before = cordon::in_force(&found.node).cloned();
+        let drained = found.clone().drained_for(Cause::Command);
+        let undo = cordon::take_back(&drained.node, &found.guest.region, "pve1", before, "");
+        assert_eq!(drained.written(undo).node, found.node);
+    }
 }

@@ -1,27 +1,14 @@
 //! `proxmox-ccm drain` and `undrain`.
 
-use serde_json::{Value, json};
-use support::kubernetes::{NODES, Ready};
-use support::{Outcome, Process, REGION, config, wait_for_eq, wait_until};
+use std::process::Command;
+
+use support::kubernetes::{Node, Ready, Request};
+use support::{REGION, config, wait_for_eq, wait_until};
 
 use super::*;
 
-fn spawn(launch: &Launch, arguments: &[&str]) -> Process {
-    Process::spawn("proxmox-ccm", &mut launch.command(arguments))
-}
-
-#[track_caller]
-fn wait_for_line(process: &Process, text: &str) {
-    process.wait_while_running(text, || {
-        let said = process.stdout();
-        said.contains(text).then_some(()).ok_or(said)
-    });
-}
-
-#[track_caller]
-fn report(outcome: &Outcome, code: i32) -> Value {
-    assert_eq!(outcome.code, Some(code), "{outcome:#?}");
-    serde_json::from_str(&outcome.stdout).unwrap()
+fn is_eviction(request: &Request) -> bool {
+    request.line().contains("/eviction")
 }
 
 #[test]
@@ -38,31 +25,36 @@ fn it_ends_with_0_once_the_pods_and_volumes_are_gone_and_the_leader_uncordons_af
     k8s.set_label("spare", "proxmox-ccm/host", &this_host());
     settled(&world, Guest::vm(103, "ignored").on(&this_host()));
     k8s.set_label("ignored", "proxmox-ccm/ignore", "true");
-    let attach = |volumes: Value| {
-        let status = json!({"status": {"volumesAttached": volumes}});
-        k8s.api().patch(&format!("{NODES}/here/status"), &status);
-    };
-    attach(json!([{"name": "disk", "devicePath": ""}]));
+    let storage = Pod::new("storage-1", "here");
+    k8s.run_pod(&storage.spec("priorityClassName", json!("system-node-critical")));
+    k8s.run_pod(&Pod::new("job-1", "here").owned_by("Job"));
+    set_pod_status(&world, "job-1", json!({"phase": "Succeeded"}));
+    set_volume(&world, "here", true);
     let launch = launch(&world, "");
 
     let drain = spawn(&launch, &["drain"]);
 
-    wait_for_line(&drain, "waiting for default/cache-1, default/web-1 to end");
+    wait_for_line(&drain, "here  default/web-1  evicted");
     assert_eq!(k8s.cordoned(), ["here"]);
-    k8s.end_terminating_pods();
-    // It tolerates the cordon, say. Evicting it again would never end.
-    k8s.run_pod(&Pod::new("cache-2", "here"));
+    // The scheduler had not yet heard of the cordon.
+    k8s.run_pod(&Pod::new("web-3", "here"));
+    wait_for_line(&drain, "default/web-3  evicted");
+    // Evicting this one would never end.
+    let tolerant = json!([{"operator": "Exists"}]);
+    k8s.run_pod(&Pod::new("cache-2", "here").spec("tolerations", tolerant));
+    assert!(k8s.pods().contains(&"storage-1".into()));
+    let _kubelets = k8s.keep_ending_pods();
     wait_for_line(&drain, "waiting for its volumes");
-    attach(Value::Null);
-    let outcome = drain.finish();
-    assert_eq!(outcome.code, Some(0), "{outcome:#?}");
-    assert_has(
-        &outcome.stdout,
-        &["except for default/lone", "Node ignored: left out"],
-    );
+    set_volume(&world, "here", false);
+    let said = [
+        "default/lone  left",
+        "default/web-1  gone",
+        "ignored  not drained",
+    ];
+    assert_ended(&drain.finish(), 0, &said);
     assert_eq!(
         k8s.pods(),
-        ["agent-1", "cache-2", "etcd-here", "lone", "web-2"]
+        ["agent-1", "cache-2", "etcd-here", "job-1", "lone", "web-2"]
     );
     assert_eq!(k8s.event_reasons("here"), ["Draining", "Drained"]);
     assert_has(&launch.run(&["status"]).stdout, &["cordoned"]);
@@ -82,6 +74,13 @@ fn a_budget_is_named_and_obeyed_and_a_second_run_carries_on() {
     let (_manager, _kubelets) = (guarded_pod(&world), world.k8s.keep_ending_pods());
     let launch = launch(&world, "");
 
+    let preview = launch.run(&["drain", "--dry-run"]);
+    let said = [
+        "db-1  would be blocked by budget keep-db",
+        "web-1  would be evicted",
+    ];
+    assert_ended(&preview, 0, &said);
+
     let drain = spawn(&launch, &["drain"]);
     let event = world.k8s.wait_for_event("here", "DrainBlocked");
     assert_has(&event.message, &["default/db-1", "keep-db"]);
@@ -89,22 +88,23 @@ fn a_budget_is_named_and_obeyed_and_a_second_run_carries_on() {
     wait_for_eq(|| world.k8s.pods(), ["db-1"]);
     drain.signal("INT");
     let outcome = drain.finish();
-    assert_eq!(outcome.code, Some(1));
-    assert_has(
-        &outcome.stderr,
-        &["default/db-1", "keep-db", "proxmox-ccm undrain"],
-    );
+    assert_ended(&outcome, 1, &[]);
+    assert_eq!(outcome.stdout.matches("keep-db").count(), 1);
+    assert_has(&outcome.stderr, &["default/db-1", "keep-db", "undrain"]);
     assert_eq!(world.k8s.cordoned(), ["here"]);
 
-    let impatient = super::launch(&world, "timeout: 12s").run(&["drain", "-o", "json"]);
+    let impatient = super::launch(&world, "timeout: 5s").run(&["drain", "-o", "json"]);
     let node = report(&impatient, 1)["nodes"][0].take();
     assert_eq!(
         json!([node["state"], node["blocked"][0]["pod"]]),
         json!(["blocked", "default/db-1"])
     );
 
-    let drain = spawn(&launch, &["drain"]);
+    let (plain, mut nohup) = (launch.command(&["drain"]), Command::new("nohup"));
+    nohup.arg(plain.get_program()).args(plain.get_args());
+    let drain = Process::spawn("nohup", &mut nohup);
     wait_for_line(&drain, "keep-db");
+    drain.signal("HUP");
     world.k8s.run_pod(&Pod::new("db-2", "spare"));
     assert_eq!(drain.wait_for_exit(), Some(0));
     assert_eq!(world.k8s.pods(), ["db-2"]);
@@ -145,11 +145,12 @@ fn a_preview_and_a_refusal_write_nothing() {
     assert_eq!(preview.code, Some(0), "{preview:#?}");
     assert_has(
         &preview.stdout,
-        &["Node here: would be cordoned", "default/web-1"],
+        &["here  would be cordoned", "default/web-1"],
     );
 
     for (arguments, code, words) in [
         (["drain", "othre"], 2, "did you mean other?"),
+        (["drain", "spare"], 2, "is a Node, and runs on host other"),
         (["undrain", "nowhere/other"], 2, REGION),
         (["drain", "third"], 0, ""),
     ] {
@@ -159,8 +160,7 @@ fn a_preview_and_a_refusal_write_nothing() {
     }
 
     let no_rights = world.launch().run(&["drain"]);
-    assert_eq!(no_rights.code, Some(1));
-    assert_has(&no_rights.stderr, &["list pods", "setup kubernetes"]);
+    assert_ended(&no_rights, 1, &["list pods", "setup kubernetes"]);
 
     let twin = quick_proxmox().hosts(&[&this_host()]).start();
     let clusters = [
@@ -180,10 +180,12 @@ fn a_preview_and_a_refusal_write_nothing() {
 fn it_takes_force_to_cost_the_control_plane_its_majority() {
     let world = lab();
     let _kubelets = world.k8s.keep_ending_pods();
-    settled(&world, Guest::vm(103, "third").on("third"));
-    for node in ["here", "spare", "third"] {
-        world.k8s.set_label(node, CONTROL_PLANE, "");
-    }
+    control_plane_on_each_host(&world);
+    // The same machine, under the name that it had before.
+    let old = Node::new("old").uuid(&world.pve.guest(102).system_uuid());
+    let old = old.provider_id(&format!("proxmox://{REGION}/102"));
+    let old = old.label(CONTROL_PLANE, "").untainted();
+    world.k8s.join(&old.ready(Ready::Unknown));
     let launch = launch(&world, "");
     assert_eq!(launch.run(&["drain", "--dry-run"]).code, Some(0));
 
@@ -195,8 +197,28 @@ fn it_takes_force_to_cost_the_control_plane_its_majority() {
     }
     assert_untouched(&world);
 
-    // Either remedy will do.
+    // Kubernetes has not noticed yet.
     world.k8s.set_ready("third", Ready::True);
+    world.pve.stop(103);
+    assert_ended(&launch.run(&["drain"]), 1, &["1 of 3"]);
+    world.pve.start(103);
+    assert_ended(&launch.run(&["drain", "third"]), 0, &[]);
+    assert_ended(&launch.run(&["drain"]), 1, &["1 of 3"]);
+    assert_ended(&launch.run(&["undrain", "third"]), 0, &[]);
+
+    // The other host's drain comes between the first look and the cordon.
+    let proxy = world.proxy();
+    let cordon = proxy.hold(|request| request.is_write() && request.is_about_nodes());
+    let late = super::launch(&world, "").through(&proxy);
+    let drain = spawn(&late, &["drain"]);
+    cordon.wait();
+    assert_ended(&launch.run(&["drain", "third"]), 0, &[]);
+    cordon.release();
+    assert_ended(&drain.finish(), 1, &["1 of 3"]);
+    assert_ended(&launch.run(&["undrain", "third"]), 0, &[]);
+    assert_untouched(&world);
+
+    // Either remedy will do.
     assert_eq!(launch.run(&["drain", "--dry-run"]).code, Some(0));
     world.k8s.set_ready("third", Ready::Unknown);
     world.pve.migrate(101, "third");
@@ -217,19 +239,72 @@ fn a_silent_node_is_not_waited_for() {
 }
 
 #[test]
-fn a_node_that_cannot_be_placed_or_is_uncordoned_is_not_called_drained() {
+fn a_node_is_found_by_its_uuid_whatever_its_provider_id_says() {
     let world = lab();
+    let _kubelets = world.k8s.keep_ending_pods();
+    for (vmid, name, id) in [
+        (103, "talos", "talos://metal/192.0.2.7".into()),
+        (104, "restored", format!("proxmox://{REGION}/999")),
+    ] {
+        let node = world.boot(Guest::vm(vmid, name).on(&this_host()));
+        world.k8s.join(&node.provider_id(&id).untainted());
+        world.k8s.run_pod(&Pod::new(&format!("on-{name}"), name));
+    }
+    assert_ended(&launch(&world, "").run(&["drain"]), 0, &[]);
+    assert_eq!(world.k8s.pods(), NONE);
+
+    // A host that shows offline may only be cut off.
+    world.k8s.run_pod(&Pod::new("web-2", "spare"));
+    world.pve.kill("other");
+    let outcome = launch(&world, "timeout: 3s").run(&["drain", "other", "-o", "json"]);
+    assert_eq!(report(&outcome, 1)["drained"], false);
+}
+
+#[test]
+fn a_pod_is_evicted_only_if_another_node_would_take_it_and_a_guarded_one_is_never_given_up() {
+    let world = lab();
+    let _kubelets = world.k8s.keep_ending_pods();
+    world.k8s.add_taint("spare", "dedicated=db:NoSchedule");
+    let tolerant = json!([{"key": "dedicated", "value": "db"}]);
+    world
+        .k8s
+        .run_pod(&Pod::new("cache-1", "here").spec("tolerations", tolerant));
     let launch = launch(&world, "timeout: 15m");
+    assert_ended(&launch.run(&["drain"]), 1, &["web-1: not evicted"]);
+    assert_eq!(world.k8s.pods(), ["web-1"]);
+
+    let _manager = world.k8s.controller_manager("disruption-controller", &[]);
+    world.k8s.run_pod(&Pod::new("db-1", "here").unowned());
+    world.k8s.budget("keep-db", "db", 1);
+    let forced = super::launch(&world, "timeout: 5s").run(&["drain", "--force"]);
+    assert_ended(&forced, 1, &["db-1: guarded by budget keep-db"]);
+    assert_eq!(world.k8s.pods(), ["db-1"]);
+}
+
+#[test]
+fn an_uncordon_ends_the_evictions_and_the_promise() {
+    let world = lab();
+    let (k8s, proxy) = (&world.k8s, world.proxy());
+    settled(&world, Guest::vm(103, "early").on(&this_host()));
+    let launch = launch(&world, "timeout: 15m").through(&proxy);
     let drain = spawn(&launch, &["drain", "-o", "json"]);
-    wait_until("the eviction", || world.k8s.pods() != ["web-1"]);
-    world.k8s.set_cordon("here", false);
+    k8s.wait_for_event("early", "Drained");
+    k8s.set_cordon("early", false);
+    wait_until("the eviction", || k8s.pods() != ["web-1"]);
+    k8s.end_terminating_pods();
+    let nodes = report(&drain.finish(), 1)["nodes"].take();
     assert_eq!(
-        report(&drain.finish(), 1)["nodes"][0]["state"],
-        "uncordoned"
+        [&nodes[0]["state"], &nodes[1]["state"]],
+        ["uncordoned", "empty"]
     );
 
-    world.pve.kill("other");
-    let outcome = launch.run(&["drain", "other", "-o", "json"]);
-    assert_eq!(report(&outcome, 1)["left_out"][0]["name"], "spare");
-    assert_eq!(world.k8s.cordoned(), NONE);
+    (0..20).for_each(|number| k8s.run_pod(&Pod::new(&format!("web-{number}"), "here")));
+    let first = proxy.hold(is_eviction);
+    let drain = spawn(&launch, &["drain"]);
+    first.wait();
+    assert_ended(&launch.run(&["undrain"]), 0, &[]);
+    first.release();
+    assert_ended(&drain.finish(), 1, &["uncordon"]);
+    k8s.end_terminating_pods();
+    assert!(k8s.pods().len() >= 20 - 16);
 }

@@ -18,6 +18,7 @@ fn a_new_leader_carries_on_until_the_budget_allows_it_and_uncordons_afterwards()
     let (_manager, _kubelets) = (guarded_pod(&world), k8s.keep_ending_pods());
     settled(&world, Guest::vm(103, "migrates").on(&this_host()));
     world.pve.ha_manage(103);
+    world.pve.set_ha_migrating(103, true);
     k8s.set_label("here", CONTROL_PLANE, "");
     let first = launch(&world, ON).start();
 

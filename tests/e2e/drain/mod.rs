@@ -4,12 +4,14 @@ mod check;
 mod command;
 mod maintenance;
 mod shutdown;
+mod turns;
 
 use std::fs;
 
-use support::kubernetes::{ControlPlane, ControllerManager, Pod, Rights};
+use serde_json::{Value, json};
+use support::kubernetes::{ControlPlane, ControllerManager, NODES, PODS, Pod, Rights};
 use support::proxmox::Guest;
-use support::{Launch, World};
+use support::{Launch, Outcome, Process, World};
 
 use crate::BINARY;
 use crate::helpers::site::quick_proxmox;
@@ -62,6 +64,54 @@ fn with_systemctl(launch: Launch, verb: &str, answer: &str) -> Launch {
     std::os::unix::fs::symlink("/bin/sh", files.path("systemctl")).unwrap();
     let folder = files.root().display().to_string();
     launch.env("PATH", &folder)
+}
+
+/// Adds the Node `third`, and makes all three the control plane.
+fn control_plane_on_each_host(world: &World) {
+    settled(world, Guest::vm(103, "third").on("third"));
+    for node in ["here", "spare", "third"] {
+        world.k8s.set_label(node, CONTROL_PLANE, "");
+    }
+}
+
+fn set_pod_status(world: &World, pod: &str, status: Value) {
+    let path = format!("{PODS}/{pod}/status");
+    world.k8s.api().patch(&path, &json!({"status": status}));
+}
+
+/// Gives the Node a volume that is attached and mounted, or takes it away.
+fn set_volume(world: &World, node: &str, is_attached: bool) {
+    let attached = is_attached.then(|| json!([{"name": "disk", "devicePath": ""}]));
+    let in_use = is_attached.then_some(["disk"]);
+    let status = json!({"status": {"volumesAttached": attached, "volumesInUse": in_use}});
+    (world.k8s.api()).patch(&format!("{NODES}/{node}/status"), &status);
+}
+
+fn spawn(launch: &Launch, arguments: &[&str]) -> Process {
+    Process::spawn("proxmox-ccm", &mut launch.command(arguments))
+}
+
+#[track_caller]
+fn wait_for_line(process: &Process, text: &str) {
+    process.wait_while_running(text, || {
+        let said = process.stdout();
+        said.contains(text).then_some(()).ok_or(said)
+    });
+}
+
+#[track_caller]
+fn report(outcome: &Outcome, code: i32) -> Value {
+    assert_eq!(outcome.code, Some(code), "{outcome:#?}");
+    serde_json::from_str(&outcome.stdout).unwrap()
+}
+
+/// It ended with `code`, and said all of `parts`, in lines that are not too long.
+#[track_caller]
+fn assert_ended(outcome: &Outcome, code: i32, parts: &[&str]) {
+    assert_eq!(outcome.code, Some(code), "{outcome:#?}");
+    let said = outcome.stdout.clone() + &outcome.stderr;
+    assert!(said.lines().all(|line| line.len() <= 120), "{said}");
+    assert_has(&said.replace("\n    ", " "), parts);
 }
 
 #[track_caller]
