@@ -1,5 +1,5 @@
 # The account of proxmox-ccm, and the rights that its config needs.
-# Those of a feature that is off follow at the end, as comments.
+# Those of a feature that is off are there as comments.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -64,7 +64,9 @@ impl Style {
         let (prose, command) = text.split_at(text.find("run: ").unwrap_or(text.len()));
         let mut lines = wrap(prose.trim_end(), room, Custom(words_and_commands));
         // A backslash inside quotes would become part of the word.
-        let parts = match command.contains(['\'', '"']) || command.len() <= room {
+        let words = shlex::split(command).map(|words| words.len());
+        let has_quoted_space = words != Some(command.split(' ').count());
+        let parts = match has_quoted_space || command.len() <= room {
             true => vec![command.into()],
             false => wrap(command, room.saturating_sub(2), AsciiSpace),
         };

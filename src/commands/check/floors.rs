@@ -57,7 +57,7 @@ mod tests {
     #[test]
     fn only_a_feature_that_is_on_needs_its_version() {
         let mut config = Config::default();
-        assert_eq!(kubernetes(&config, "", "v1.20.0"), []);
+        assert!(kubernetes(&config, "", "v1.20.0").is_empty());
         config.lifecycle.out_of_service_when_fenced = true;
         config.drain = Some(Draining {
             on_maintenance: true,

@@ -1,10 +1,15 @@
-//! The API server, and who holds the Lease.
+//! The API server, our rights there, and who holds the Lease.
+
+use futures_util::future::join_all;
 
 use super::report::{Check, Finding, Report};
 use crate::cli::Options;
 use crate::commands::leader::Leader;
-use crate::config::Config;
+use crate::commands::rights;
+use crate::config::{Config, Election};
 use crate::kubernetes::{Api, ApiError, CHECK_SERVER};
+use crate::model::Problem;
+use crate::model::text::count;
 
 /// Whether it answers and takes the credentials.
 pub async fn server(api: &Api, config: &Config, report: &Report) -> bool {
@@ -36,4 +41,36 @@ pub async fn lease(api: &Api, options: &Options, report: &Report) {
         Ok(leader) => check.warning(leader.problem()),
         Err(error) => failed(check, &error),
     });
+}
+
+/// Asks about each RBAC verb that the controller uses.
+pub async fn rights(api: &Api, config: &Config, election: &Election, report: &Report) {
+    let needs = rights::needs(config, election);
+    let questions = needs.iter().map(|need| api.may(need.rule, need.name));
+    let whole = Check("kubernetes.rights", &api.server);
+    let answers: Vec<bool> = match join_all(questions).await.into_iter().collect() {
+        Ok(answers) => answers,
+        Err(error) => return report.add(failed(whole, &error)),
+    };
+    if !answers.contains(&false) {
+        let rights = count(needs.len(), "right");
+        report.add(whole.ok(format!("the kubeconfig's user has all {rights} it needs")));
+    }
+    let grant = report.instance.grant();
+    let lacks = move |rules: &[&str]| {
+        let what = format!("the kubeconfig's user may not {}", rules.join(", "));
+        Problem::new(
+            what,
+            format!("run `{grant}`. If that finds a conflict, add --force"),
+        )
+    };
+    for (need, _) in needs.iter().zip(answers).filter(|(_, met)| !met) {
+        let rule = need.rule.to_string();
+        let check = Check("kubernetes.rights", &rule);
+        let finding = match need.loss {
+            Some(loss) => check.warning(lacks(&[&format!("{rule}, so {loss}")])),
+            None => check.failure(lacks(&[&rule])),
+        };
+        report.add(finding.together("rights", lacks.clone()));
+    }
 }

@@ -10,7 +10,6 @@ mod kubernetes;
 mod nodes;
 mod proxmox;
 mod report;
-mod rights;
 
 use std::process::ExitCode;
 
@@ -22,14 +21,15 @@ use crate::kubernetes::Api;
 use report::{Level, Report};
 
 pub async fn run(options: &Options, offline: bool, output: Output) -> ExitCode {
-    let report = Report::new(&options.instance, output);
+    let report = Report::new(&options.instance);
     files::are_the_services(options, &report);
     let config = files::config(options, &report);
     let api = files::kubeconfig(options, offline, &report).await;
     if let Some(config) = config.as_ref().filter(|_| !offline) {
+        report.progress.show("Asking Proxmox and Kubernetes");
         online(options, config, api.as_ref(), &report).await;
     }
-    ExitCode::from(match report.finish() {
+    ExitCode::from(match report.finish(output) {
         _ if config.is_none() => 2,
         Level::Failure => 1,
         Level::Ok | Level::Warning => 0,
@@ -45,7 +45,7 @@ async fn online(options: &Options, config: &Config, api: Option<&Api>, report: &
             && kubernetes::server(api, config, report).await
         {
             tokio::join!(
-                rights::check(api, config, &options.election, report),
+                kubernetes::rights(api, config, &options.election, report),
                 kubernetes::lease(api, options, report),
                 nodes::check(api, config, report),
             );

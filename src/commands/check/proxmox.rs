@@ -38,7 +38,7 @@ pub async fn region(cluster: &Cluster, config: &Config, report: &Report) {
         };
         let major = probe.login(config).await?;
         let listing = probe.ask(|client| client.listing(true)).await?;
-        report.add(quorum(probe.url, &listing));
+        report.add(quorum(cluster, probe.url, &listing));
         // They are the same on every host, so the first to answer speaks for all.
         if !credentials_checked.replace(true) {
             probe.credentials(&config.features, major).await?;
@@ -62,7 +62,15 @@ impl Probe<'_> {
         let Self { url, report, .. } = *self;
         let (version, certificate) = self.ask(Client::version).await?;
         let check = Check("proxmox.connection", url);
-        report.add(check.ok(format!("{url} is Proxmox VE {version}, logged in")));
+        let runs = format!("Proxmox VE {version}, logged in");
+        let topic = format!("{} {version}", self.cluster.region);
+        report.add(
+            check
+                .ok(format!("{url} is {runs}"))
+                .together(topic, move |urls| {
+                    Problem::without_fix(format!("{} URLs are {runs}", urls.len()))
+                }),
+        );
         let major = major_version(&version).unwrap_or_default();
         if major < OLDEST_VERSION {
             report.add(Check("proxmox.version", url).warning(Problem::new(
@@ -148,9 +156,9 @@ fn distrust(url: &str, trust: &Trust, certificate: Option<Certificate>) -> Optio
     }
 }
 
-fn quorum(url: &str, listing: &Listing) -> Finding {
+fn quorum(cluster: &Cluster, url: &str, listing: &Listing) -> Finding {
     let check = Check("proxmox.quorum", url);
-    let members = &listing.membership;
+    let (region, members) = (&cluster.region, &listing.membership);
     let online = format!(
         "{} of {} online",
         members.online(),
@@ -178,14 +186,20 @@ fn quorum(url: &str, listing: &Listing) -> Finding {
         ))
     } else if offline.is_empty() {
         let guests = count(listing.guests.len(), "guest");
-        check.ok(format!("{url} {has}: {online}, {guests}"))
+        let state = format!("{region} {has}: {online}, {guests}");
+        check
+            .ok(&state)
+            .together(state.clone(), move |_| Problem::without_fix(&state))
     } else {
         let offline = offline.join(", ");
-        check.warning(Problem::new(
-            format!("{url} {has}, but cannot read the guests on {offline}"),
+        let problem = Problem::new(
+            format!("{region} {has}, but cannot read the guests on {offline}"),
             "bring every host back online. Remove one that is gone for good with `pvecm delnode \
              HOST`, and move its guests' configs out of /etc/pve/nodes/HOST",
-        ))
+        );
+        // The Nodes on an offline host have this topic too.
+        let finding = check.warning(problem.clone().within(url));
+        finding.together(format!("{region}/{offline}"), move |_| problem.clone())
     }
 }
 

@@ -1,12 +1,12 @@
-//! Findings, and how they are shown: line by line as they come, or as one JSON object at the end.
+//! Gathers the findings, and shows them: each thing once, with what needs action last.
 
 use std::cell::RefCell;
-use std::fmt::Display;
+use std::collections::BTreeMap;
 
-use serde::Serialize;
 use serde_json::json;
 
 use crate::cli::Output;
+pub use crate::commands::finding::{Check, Finding, Level};
 use crate::commands::output;
 use crate::commands::progress::Progress;
 use crate::commands::terminal::{Colour, Style};
@@ -14,140 +14,127 @@ use crate::instance::Instance;
 use crate::model::Problem;
 use crate::model::text::count;
 
+/// The order of the text within a level. Any other area follows.
+const AREAS: [&str; 5] = ["config", "kubeconfig", "proxmox", "kubernetes", "nodes"];
 /// The width of the level and the area.
 const MARGIN: usize = 18;
-/// How many findings of one kind about Nodes are printed as text.
+/// How many paragraphs of one check and level are printed.
 const MOST_ALIKE: usize = 5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Level {
-    Ok,
-    Warning,
-    Failure,
-}
-
-/// Its fields are those of `--output json`, which `docs/reference/json.md` promises.
-#[derive(Debug, PartialEq, Serialize)]
-pub struct Finding {
-    /// `area.topic`.
-    check: &'static str,
-    subject: String,
-    level: Level,
-    message: String,
-    remedy: Option<String>,
-}
-
-impl Finding {
-    fn is_like(&self, other: &Self) -> bool {
-        let is_for_each_node =
-            self.check.starts_with("nodes.") || self.check == "certificates.pending";
-        is_for_each_node && (self.check, self.level) == (other.check, other.level)
-    }
-}
-
-/// A check of one thing: a file, a URL, the Lease or a Node.
-#[derive(Clone, Copy)]
-pub struct Check<'a>(pub &'static str, pub &'a str);
-
-impl Check<'_> {
-    pub fn ok(self, message: impl Display) -> Finding {
-        self.problem(Level::Ok, Problem::without_fix(message))
-    }
-
-    pub fn warning(self, problem: Problem) -> Finding {
-        self.problem(Level::Warning, problem)
-    }
-
-    pub fn failure(self, problem: Problem) -> Finding {
-        self.problem(Level::Failure, problem)
-    }
-
-    pub fn problem(self, level: Level, problem: Problem) -> Finding {
-        let Problem { what, fix } = problem;
-        Finding {
-            check: self.0,
-            subject: self.1.into(),
-            level,
-            message: what,
-            remedy: fix,
-        }
-    }
-}
-
+#[derive(Default)]
 pub struct Report {
-    output: Output,
-    style: Style,
     pub instance: Instance,
     pub progress: Progress,
     findings: RefCell<Vec<Finding>>,
 }
 
+/// What the text says of one finding, or of several together.
+struct Paragraph {
+    level: Level,
+    check: &'static str,
+    problem: Problem,
+}
+
 impl Report {
-    pub fn new(instance: &Instance, output: Output) -> Self {
+    pub fn new(instance: &Instance) -> Self {
+        let instance = instance.clone();
         Self {
-            output,
-            instance: instance.clone(),
-            style: Style::of_stdout(),
-            progress: Progress::default(),
-            findings: RefCell::default(),
+            instance,
+            ..Self::default()
         }
     }
 
     pub fn add(&self, finding: Finding) {
-        let mut findings = self.findings.borrow_mut();
-        if self.output == Output::Text {
-            self.progress.clear();
-            let alike = findings.iter().filter(|other| other.is_like(&finding));
-            match alike.count() {
-                ..MOST_ALIKE => output::print(&self.lines(&finding)),
-                MOST_ALIKE => output::print(&format!(
-                    "{:MARGIN$}and more like these; --output json lists them all",
-                    ""
-                )),
-                _ => {}
-            }
-        }
-        findings.push(finding);
+        self.findings.borrow_mut().push(finding);
     }
 
     pub fn add_all(&self, findings: impl IntoIterator<Item = Finding>) {
         findings.into_iter().for_each(|finding| self.add(finding));
     }
 
-    fn lines(&self, finding: &Finding) -> String {
-        let level = match finding.level {
-            Level::Ok => self.style.paint(Colour::Green, "ok  "),
-            Level::Warning => self.style.paint(Colour::Yellow, "warn"),
-            Level::Failure => self.style.paint(Colour::Red, "FAIL"),
-        };
-        let area = finding.check.split('.').next().unwrap_or_default();
-        let message = self.style.paragraph(MARGIN, &finding.message);
-        let mut lines = format!("{level}  {area:10}  {message}");
-        if let Some(remedy) = &finding.remedy {
-            let remedy = self.style.paragraph(MARGIN, remedy);
-            lines += &format!("\n{:>MARGIN$}{remedy}", "fix:  ");
-        }
-        lines
-    }
-
-    /// Prints the summary or the JSON, and gives the worst level found.
-    pub fn finish(self) -> Level {
+    /// Prints it, and gives the worst level found.
+    pub fn finish(self, format: Output) -> Level {
+        self.progress.clear();
         let mut findings = self.findings.into_inner();
-        let levels = || findings.iter().map(|finding| finding.level);
-        let worst = levels().max().unwrap_or(Level::Ok);
-        let counted = |level, noun| count(levels().filter(|other| *other == level).count(), noun);
-        let failures = counted(Level::Failure, "failure");
-        let warnings = counted(Level::Warning, "warning");
-        output::print(&match (self.output, worst) {
-            (Output::Json, _) => {
-                findings.sort_by(|a, b| (a.check, &a.subject).cmp(&(b.check, &b.subject)));
-                format!("{:#}", json!({"level": worst, "findings": findings}))
-            }
-            (Output::Text, Level::Ok) => "\nEvery check passed.".into(),
-            (Output::Text, Level::Warning) => format!("\nNo failures, {warnings}."),
-            (Output::Text, Level::Failure) => format!("\n{failures}, {warnings}."),
-        });
+        findings.sort_by(|a, b| (a.check, &a.subject).cmp(&(b.check, &b.subject)));
+        let worst = findings
+            .iter()
+            .map(|it| it.level)
+            .max()
+            .unwrap_or(Level::Ok);
+        match format {
+            Output::Json => output::json(json!({"level": worst, "findings": findings})),
+            Output::Text => output::print(&text(&paragraphs(findings), Style::of_stdout())),
+        }
         worst
+    }
+}
+
+fn area(check: &str) -> &str {
+    check.split('.').next().unwrap_or_default()
+}
+
+fn paragraphs(mut findings: Vec<Finding>) -> Vec<Paragraph> {
+    let rank = |check| AREAS.iter().take_while(|it| **it != area(check)).count();
+    findings.sort_by_key(|it| (it.level, rank(it.check)));
+    let mut topics = BTreeMap::<_, Vec<&Finding>>::new();
+    let mut paragraphs = Vec::new();
+    // Backwards, so that a topic is told where its last finding stands.
+    for (place, finding) in findings.iter().enumerate().rev() {
+        let topic = finding.topic.as_ref().map(|(topic, _)| topic).ok_or(place);
+        let group = topics.entry((finding.level, topic)).or_default();
+        paragraphs.extend(group.is_empty().then_some((finding, topic)));
+        group.push(finding);
+    }
+    let paragraph = |(last, topic): (&Finding, _)| {
+        let group = &topics[&(last.level, topic)];
+        let alike = group.iter().rev().filter(|it| it.check == last.check);
+        let subjects = Vec::from_iter(alike.map(|it| it.subject.as_str()));
+        let problem = match &last.topic {
+            Some((_, words)) if group.len() > 1 => words(&subjects),
+            _ => last.problem(),
+        };
+        Paragraph {
+            level: last.level,
+            check: last.check,
+            problem,
+        }
+    };
+    paragraphs.into_iter().rev().map(paragraph).collect()
+}
+
+fn text(paragraphs: &[Paragraph], style: Style) -> String {
+    let mut text = String::new();
+    for alike in paragraphs.chunk_by(|a, b| (a.level, a.check) == (b.level, b.check)) {
+        let level = match alike[0].level {
+            Level::Ok => style.paint(Colour::Green, "ok  "),
+            Level::Warning => style.paint(Colour::Yellow, "warn"),
+            Level::Failure => style.paint(Colour::Red, "FAIL"),
+        };
+        let (shown, more) = alike.split_at(alike.len().min(MOST_ALIKE));
+        for same_fix in shown.chunk_by(|a, b| a.problem.fix == b.problem.fix) {
+            for Paragraph { check, problem, .. } in same_fix {
+                let what = style.paragraph(MARGIN, &problem.what);
+                text += &format!("{level}  {:10}  {what}\n", area(check));
+            }
+            if let Some(fix) = &same_fix[0].problem.fix {
+                text += &format!("{:>MARGIN$}{}\n", "fix:  ", style.paragraph(MARGIN, fix));
+            }
+        }
+        if let more @ 1.. = more.len() {
+            text += &format!(
+                "{:MARGIN$}and {more} more like these; --output json has all\n",
+                ""
+            );
+        }
+    }
+    let number = |level| paragraphs.iter().filter(|it| it.level == level).count();
+    match (number(Level::Failure), number(Level::Warning)) {
+        (0, 0) => text + "\nEvery check passed.",
+        (0, warnings) => format!("{text}\nNo failures, {}.", count(warnings, "warning")),
+        (failures, warnings) => {
+            let (failures, warnings) = (count(failures, "failure"), count(warnings, "warning"));
+            format!("{text}\n{failures}, {warnings}.")
+        }
     }
 }

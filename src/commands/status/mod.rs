@@ -1,16 +1,15 @@
 //! `proxmox-ccm status`: each Node, its guest, and what would happen to it. It only reads.
 
 mod certificate;
-mod drain;
-mod entry;
-mod rules;
 mod text;
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::leader::Leader;
+use super::node_report::{NodeReport, Reporter};
 use super::output;
 use super::progress::Progress;
 use super::refusal::Refusal;
@@ -19,7 +18,22 @@ use super::verdicts::Judge;
 use crate::cli::{Options, Output};
 use crate::config::spelling;
 use crate::model::{NodeView, Nodes, Problem};
-use entry::Entry;
+use certificate::PendingRequest;
+
+struct Status {
+    nodes: Vec<NodeReport>,
+    leader: Leader,
+    /// By Node.
+    requests: BTreeMap<String, PendingRequest>,
+}
+
+impl Status {
+    fn json(&self, node: &NodeReport) -> Value {
+        let mut json = json!(node);
+        json["certificate_request"] = json!(self.requests.get(&node.name));
+        json
+    }
+}
 
 pub async fn run(options: &Options, node: Option<&str>, format: Output) -> ExitCode {
     let style = Style::of_stdout();
@@ -33,7 +47,7 @@ pub async fn run(options: &Options, node: Option<&str>, format: Output) -> ExitC
         "warnings": warnings.as_slice(),
     });
     let (is_text, mut shown) = (format == Output::Text, 0);
-    let show_early = |entries: &[Entry]| {
+    let show_early = |entries: &[NodeReport]| {
         if is_text && !entries.is_empty() {
             output::print(&format!("{}\n", text::table(entries, style)));
             shown = entries.len();
@@ -47,21 +61,22 @@ pub async fn run(options: &Options, node: Option<&str>, format: Output) -> ExitC
         }
         options.warn_of_other_files();
     }
-    let (mut entries, leader) = match status {
+    let mut status = match status {
         Ok(status) => status,
         Err(refusal) => return refusal.exit(format, report),
     };
-    match (entries.as_slice(), node) {
+    match (status.nodes.as_slice(), node) {
         _ if !is_text => {
-            entries.sort_by(|a, b| a.name.cmp(&b.name));
-            (report["leader"], report["nodes"]) = (json!(leader), json!(entries));
+            status.nodes.sort_by(|a, b| a.name.cmp(&b.name));
+            report["leader"] = json!(status.leader);
+            report["nodes"] = status.nodes.iter().map(|it| status.json(it)).collect();
             output::json(report);
         }
         ([], _) => output::complain("the cluster has no Nodes"),
-        ([entry], Some(_)) => output::print(&text::story(entry, &leader, style)),
+        ([entry], Some(_)) => output::print(&text::story(entry, &status, style)),
         (all, _) => {
             output::print(&text::table(&all[shown..], style));
-            output::print(&text::footer(all, &leader, &options.instance, style));
+            output::print(&text::footer(all, &status.leader, &options.instance, style));
         }
     }
     ExitCode::SUCCESS
@@ -71,8 +86,8 @@ pub async fn run(options: &Options, node: Option<&str>, format: Output) -> ExitC
 async fn gather(
     options: &Options,
     name: Option<&str>,
-    show_early: impl FnOnce(&[Entry]),
-) -> Result<(Vec<Entry>, Leader), Refusal> {
+    show_early: impl FnOnce(&[NodeReport]),
+) -> Result<Status, Refusal> {
     let config = &options.load_config().map_err(Refusal::Mistake)?.config;
     let api = options.find_kubeconfig().connect().await?;
     let progress = Progress::default();
@@ -94,6 +109,12 @@ async fn gather(
         .await
         .unwrap_or_else(|error| Leader::idle(error.problem().within("who leads is not known")));
 
+    let reporter = Reporter {
+        config,
+        instance: &options.instance,
+        is_at_work: leader.is_at_work,
+        has_csi: nodes.values().any(|node| node.has_proxmox_csi),
+    };
     let mut judge = Judge::new(&api, config, &nodes, wanted);
     let slow = judge.finish_but_for_searches(&progress).await;
     let is_slow = |node: &NodeView| slow.contains(&node.name);
@@ -103,7 +124,7 @@ async fn gather(
             .all
             .iter()
             .filter(|it| is_named(it.node) && is_slow(it.node) == slow);
-        Vec::from_iter(chosen.map(|verdict| Entry::new(verdict, &verdicts, config, &leader)))
+        Vec::from_iter(chosen.map(|verdict| reporter.report(verdict, &verdicts)))
     };
     let mut entries = entries_of(&judge, false);
     if nodes.values().any(|node| is_slow(node) && is_named(node)) {
@@ -111,20 +132,19 @@ async fn gather(
         judge.finish(&progress).await;
         entries.extend(entries_of(&judge, true));
     }
-    match certificate::pending(&api, config, name, &progress).await {
-        Ok(mut pending) => entries
-            .iter_mut()
-            .for_each(|it| it.certificate_request = pending.remove(&it.name)),
-        Err(error) => {
-            let unknown = error
-                .problem()
-                .within("its certificate requests cannot be read");
-            entries
-                .iter_mut()
-                .for_each(|it| it.notices.push(unknown.to_string()));
-        }
-    }
-    Ok((entries, leader))
+    let requests = certificate::pending(&api, config, name, &progress).await;
+    let requests = requests.unwrap_or_else(|error| {
+        let unknown = error
+            .problem()
+            .within("its certificate requests cannot be read");
+        (entries.iter_mut()).for_each(|it| it.notices.push(unknown.to_string()));
+        BTreeMap::new()
+    });
+    Ok(Status {
+        nodes: entries,
+        leader,
+        requests,
+    })
 }
 
 fn no_such_node(name: &str, nodes: &Nodes, options: &Options) -> Problem {

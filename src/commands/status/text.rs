@@ -2,9 +2,9 @@
 
 use std::fmt::Display;
 
-use super::entry::Entry;
-use super::rules::{RuleEntry, RuleResult};
+use super::Status;
 use crate::commands::leader::Leader;
+use crate::commands::node_report::{NodeReport, RuleEntry, RuleResult};
 use crate::commands::terminal::{self, Colour, Style, WIDTH};
 use crate::instance::Instance;
 use crate::model::text::escape;
@@ -22,7 +22,7 @@ fn or_dash(value: &Option<impl Display>) -> String {
     value.as_ref().map_or("-".into(), ToString::to_string)
 }
 
-fn summary(entry: &Entry, indent: usize, style: Style) -> String {
+fn summary(entry: &NodeReport, indent: usize, style: Style) -> String {
     let summary = style.paragraph(indent, &entry.summary);
     match entry.state {
         State::Ok | State::Unmanaged => summary,
@@ -31,8 +31,8 @@ fn summary(entry: &Entry, indent: usize, style: Style) -> String {
     }
 }
 
-pub fn table(entries: &[Entry], style: Style) -> String {
-    let cells = |entry: &Entry| {
+pub fn table(entries: &[NodeReport], style: Style) -> String {
+    let cells = |entry: &NodeReport| {
         [
             entry.name.clone(),
             entry.ready.into(),
@@ -68,7 +68,7 @@ pub fn table(entries: &[Entry], style: Style) -> String {
 }
 
 /// In place of a row, where the names are too long for columns.
-fn block(entry: &Entry, style: Style) -> String {
+fn block(entry: &NodeReport, style: Style) -> String {
     let facts = format!(
         "Ready {}, region {}, VMID {}, host {}, VM {}",
         entry.ready,
@@ -81,10 +81,15 @@ fn block(entry: &Entry, style: Style) -> String {
     format!("{}\n  {facts}\n  {summary}", escape(&entry.name))
 }
 
-pub fn footer(entries: &[Entry], leader: &Leader, instance: &Instance, style: Style) -> String {
+pub fn footer(
+    entries: &[NodeReport],
+    leader: &Leader,
+    instance: &Instance,
+    style: Style,
+) -> String {
     let leader = format!("Leader: {}", leader.problem());
     let mut lines = vec![format!("\n{}", style.paragraph(0, &leader))];
-    let is_odd = |entry: &&Entry| !matches!(entry.state, State::Ok | State::Unmanaged);
+    let is_odd = |entry: &&NodeReport| !matches!(entry.state, State::Ok | State::Unmanaged);
     if let Some(odd) = entries.iter().find(is_odd).filter(|_| style.is_terminal()) {
         let command = instance.command(&format!("status {}", odd.name));
         lines.push(style.paragraph(0, &format!("For the whole reasoning, run: {command}")));
@@ -92,7 +97,7 @@ pub fn footer(entries: &[Entry], leader: &Leader, instance: &Instance, style: St
     lines.join("\n")
 }
 
-pub fn story(entry: &Entry, leader: &Leader, style: Style) -> String {
+pub fn story(entry: &NodeReport, status: &Status, style: Style) -> String {
     let field =
         |name: &str, value: &str| format!("{name:MARGIN$}{}", style.paragraph(MARGIN, value));
     let mut lines = vec![
@@ -106,7 +111,7 @@ pub fn story(entry: &Entry, leader: &Leader, style: Style) -> String {
         field("VM:", entry.guest_state),
         field("Evidence:", &entry.evidence),
         format!("{:MARGIN$}{}", "Controller:", summary(entry, MARGIN, style)),
-        field("Leader:", &leader.problem().to_string()),
+        field("Leader:", &status.leader.problem().to_string()),
     ];
     lines.extend(
         entry
@@ -114,7 +119,7 @@ pub fn story(entry: &Entry, leader: &Leader, style: Style) -> String {
             .iter()
             .map(|it| field("Drain:", &it.description)),
     );
-    let request = entry.certificate_request.iter();
+    let request = status.requests.get(&entry.name);
     lines.extend(request.map(|request| field("Certificate:", &request.to_string())));
     lines.extend(entry.notices.iter().map(|notice| field("Notice:", notice)));
     if !entry.changes.is_empty() {

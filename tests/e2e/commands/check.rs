@@ -99,19 +99,53 @@ fn a_sound_setup_passes_every_check() {
 }
 
 #[test]
-fn a_finding_appears_while_another_check_still_waits() {
-    let world = world();
-    let gate = world.pve.hold("/version");
-    let launch = world.launch();
-    let check = Process::spawn("check", &mut launch.command(&["check"]));
+fn six_hosts_fit_one_screen_and_a_dead_one_is_told_once() {
+    let hosts = ["pve1", "pve2", "pve3", "pve4", "pve5", "pve6"];
+    let pve = Proxmox::builder().hosts(&hosts).start();
+    let world = World::of(BINARY, pve, ControlPlane::pooled());
+    let mut cluster = world.cluster("cluster-1", &world.pve);
+    cluster["urls"] = json!(world.pve.urls());
+    let launch = world.launch().config(config(&[cluster]));
+    let controller = world.start();
+    for (vmid, name) in [(101, "worker-1"), (102, "worker-2")] {
+        world.initialised(Guest::vm(vmid, name).on("pve3"));
+    }
+    let shown = on_a_terminal(&launch, "check", "NO_COLOR=1");
+    assert!(shown.contains("Every check passed"), "{shown}");
+    assert!(shown.lines().count() < 20, "{shown}");
 
-    let text = check.wait_while_running("the finding about RBAC", || match check.stdout() {
-        text if text.contains("rights it needs") => Ok(text),
-        text => Err(text),
-    });
-    assert!(!text.contains(" proxmox  "), "{text}");
-    gate.release();
-    assert_eq!(check.finish().code, Some(0));
+    controller.terminate();
+    world.pve.kill("pve3");
+    for name in ["worker-1", "worker-2"] {
+        world.k8s.set_ready(name, Ready::Unknown);
+    }
+    let text = launch.run(&["check"]).stdout;
+    let warnings = text
+        .lines()
+        .filter(|it| it.starts_with("warn") && it.contains("pve3"));
+    let warnings = Vec::from_iter(warnings);
+    assert!(
+        matches!(warnings[..], [only] if only.contains("worker-1, worker-2")),
+        "{text}"
+    );
+    let levels = ["ok  ", "warn", "FAIL"];
+    let rank = |line: &str| levels.iter().position(|level| line.starts_with(level));
+    assert!(text.lines().filter_map(rank).is_sorted(), "{text}");
+}
+
+#[test]
+fn missing_rights_are_one_failure_with_one_remedy() {
+    let world = world();
+    let launch = world
+        .launch()
+        .settings("drain: {}\ncertificates: {approve: true}");
+    let text = launch.run(&["check"]).stdout;
+    assert_eq!(text.matches("user may not").count(), 1, "{text}");
+    assert!(
+        text.contains("list pods") && text.contains("approve signers"),
+        "{text}"
+    );
+    assert!(Report::of(&launch, &[]).problems("kubernetes.rights").len() > 10);
 }
 
 #[test]

@@ -10,14 +10,14 @@ use kube::api::{ApiResource, GroupVersionKind};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::commands::rights::{RbacRole, Right};
+use crate::commands::rights::{Grant, RbacRole};
 use crate::commands::setup::{Fallible, files, scalar};
 use crate::model::{Problem, Secret};
 
 pub const INSECURE: &str = "insecure-skip-tls-verify: true";
 const ACCOUNT: &str = "\
 # The account of proxmox-ccm, and the rights that its config needs.
-# Those of a feature that is off follow at the end, as comments.
+# Those of a feature that is off are there as comments.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -35,12 +35,15 @@ metadata:
     kubernetes.io/service-account.name: proxmox-ccm
 ";
 
-/// A role that is not `wanted` comes last, as a comment.
-pub fn text(roles: &[RbacRole], wanted: impl Fn(&RbacRole) -> bool) -> String {
-    let (wanted, optional): (Vec<_>, Vec<_>) = roles.iter().partition(|it| wanted(it));
-    let mut text = ACCOUNT.to_owned() + &wanted.into_iter().map(role).collect::<String>();
-    for it in optional {
-        text += &format!("\n# With `{}` in the config:\n", it.setting);
+/// A role that the config does not call for is a comment, unless `all` are wanted.
+pub fn text(roles: &[RbacRole], all: bool) -> String {
+    let mut text = ACCOUNT.to_owned();
+    for it in roles {
+        let Some(setting) = it.lacks.filter(|_| !all) else {
+            text += &role(it);
+            continue;
+        };
+        text += &format!("\n# With `{setting}` in the config:\n");
         text.extend(role(it).lines().map(|line| format!("#{line}\n")));
     }
     text
@@ -52,8 +55,7 @@ fn role(role: &RbacRole) -> String {
         Some(namespace) => ("Role", format!("\n  namespace: {}", word(namespace))),
         None => ("ClusterRole", String::new()),
     };
-    let are_alike = |a: &Right, b: &Right| (a.resource, &a.name) == (b.resource, &b.name);
-    let rules: String = role.rights.chunk_by(are_alike).map(rule).collect();
+    let rules: String = role.rules.iter().map(rule).collect();
     format!(
         "\
 ---
@@ -75,19 +77,11 @@ subjects:
     )
 }
 
-/// Of rights that differ only in their verbs.
-fn rule(rights: &[Right]) -> String {
-    let first = &rights[0];
-    let verbs: Vec<_> = rights.iter().map(|right| right.verb).collect();
-    let names = first.name.as_deref().map(word);
-    let names = names.map(|name| format!("    resourceNames: [{name}]\n"));
-    format!(
-        "  - apiGroups: [{}]\n    resources: [{}]\n{}    verbs: [{}]\n",
-        word(first.group),
-        first.resource,
-        names.unwrap_or_default(),
-        verbs.join(", ")
-    )
+fn rule((verbs, group, resource, name): &Grant) -> String {
+    let (group, verbs) = (word(group), Vec::from_iter(verbs.split(' ')).join(", "));
+    let names = name.map(|name| format!("    resourceNames: [{}]\n", word(name)));
+    let names = names.unwrap_or_default();
+    format!("  - apiGroups: [{group}]\n    resources: [{resource}]\n{names}    verbs: [{verbs}]\n")
 }
 
 /// A Kubernetes name, in quotes only if YAML could take it for a number, or for a word like `false`.

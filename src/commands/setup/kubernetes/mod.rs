@@ -28,7 +28,7 @@ pub async fn kubernetes(options: Options, args: SetupKubernetesArgs) -> ExitCode
 fn run(options: &Options, args: &SetupKubernetesArgs) -> ExitCode {
     let instance = &options.instance;
     let roles = rights::roles(&config(options), &options.election);
-    let manifest = manifest::text(&roles, |role| role.is_wanted || args.remove);
+    let manifest = manifest::text(&roles, args.remove);
     let path = args.admin_kubeconfig.as_deref();
     let path = path.filter(|path| !path.as_os_str().is_empty());
     if path.is_none() && !args.apply && !args.remove {

@@ -95,9 +95,9 @@ fn many_nodes_with_one_fault_do_not_flood_the_text() {
         world.k8s.join(&node.untainted());
     }
     let text = world.launch().run(&["check"]).stdout;
-    let times = ["no providerID", "more like these"].map(|said| text.matches(said).count());
-    assert_eq!(times, [5, 1], "{text}");
-    assert!(text.ends_with("No failures, 9 warnings.\n"), "{text}");
+    assert_eq!(text.matches("no providerID").count(), 1, "{text}");
+    assert!(text.contains("worker-101, worker-102"), "{text}");
+    assert!(text.ends_with("No failures, 2 warnings.\n"), "{text}");
 }
 
 /// Runs each `kubectl` command that a finding of this kind offers.

@@ -7,6 +7,7 @@ use crate::config::Config;
 use crate::evidence::{DeletionRule, Power, Presence, SILENCE, deletable_home};
 use crate::model::Ready;
 use crate::model::text::count;
+use crate::plan::notice::explain;
 
 const TITLES: [&str; 6] = [
     "This controller may delete it",
@@ -45,7 +46,7 @@ pub fn of(verdict: &Verdict, verdicts: &Verdicts, config: &Config) -> Option<[Ru
     let is_proven = matches!(presence, Presence::Gone(_));
     let judge = |rule, how: &str| -> Judged {
         if verdict.stopped_by == Some(rule) {
-            return Some(Err(evidence(presence)));
+            return Some(Err(evidence(verdict, config)));
         }
         (is_proven || verdict.met.contains(&rule)).then(|| Ok(how.to_owned()))
     };
@@ -86,8 +87,8 @@ pub fn of(verdict: &Verdict, verdicts: &Verdicts, config: &Config) -> Option<[Ru
     }))
 }
 
-pub fn evidence(presence: &Presence) -> String {
-    match presence {
+pub fn evidence(verdict: &Verdict, config: &Config) -> String {
+    match &verdict.presence {
         Presence::Present(guest) => {
             let power = match guest.power {
                 Power::Running => "running",
@@ -99,7 +100,7 @@ pub fn evidence(presence: &Presence) -> String {
             };
             format!("{guest} {how}, and is {power}")
         }
-        Presence::Unknown(reason) => reason.to_string(),
+        Presence::Unknown(reason) => explain(verdict.node, reason, config).to_string(),
         Presence::HostDown(proof) => proof.to_string(),
         Presence::Gone(proof) => proof.to_string(),
     }
