@@ -53,7 +53,7 @@ install: $(if $(shell command -v cargo),build)
 	DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' packaging/install $(BINARY)
 
 test: linker control-plane
-	@$(SCRIPTS)/packages.sh curl:curl openssl:openssl zsh:zsh
+	@$(SCRIPTS)/packages.sh ansible-core:ansible-playbook curl:curl openssl:openssl zsh:zsh
 	@$(SCRIPTS)/promtool.sh
 	cargo test --locked --no-fail-fast -- --test-threads=$(TEST_THREADS)
 

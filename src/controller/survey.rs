@@ -190,13 +190,18 @@ impl<S: Source> Survey<S> {
         let runs = |it: &Resident| self.focus.is_some() && it.region.may_run(it.guest);
         let is_any_lost = (hosts.unplaced()).any(|node| !hosts.guests_of(node).iter().any(runs));
         let (mut guesses, mut statuses) = (BTreeSet::new(), Vec::new());
+        // A machine that was renamed shows as one only once its UUID has been read.
+        let homeless = nodes
+            .values()
+            .filter(|it| it.system_uuid.is_some() && hosts.guest_of(it).is_none());
+        let homeless = BTreeSet::from_iter(homeless.map(|it| it.system_uuid));
         for node in nodes.values().filter(|node| node.is_ready()) {
             let guests = hosts.guests_of(node);
             for resident @ Resident { region, guest, .. } in guests {
                 if guest.power == Power::Unknown && self.is_in_focus(&region.name, &guest.place) {
                     statuses.push((region.name.clone(), guest.place.clone()));
                 }
-                if has_doubts || guests.len() > 1 {
+                if has_doubts || guests.len() > 1 || homeless.contains(&node.system_uuid) {
                     guesses.insert(id_of(resident));
                 }
             }

@@ -3,6 +3,7 @@
 
 mod churn;
 mod crowds;
+mod drains;
 mod floor;
 mod handover;
 mod joins;
@@ -22,7 +23,7 @@ use stage::Contender;
 
 type Part = (&'static str, fn(&Contender));
 
-const PARTS: [Part; 9] = [
+const PARTS: [Part; 10] = [
     ("size", size),
     ("joins", joins::measure),
     ("scale", scale::measure),
@@ -32,6 +33,7 @@ const PARTS: [Part; 9] = [
     ("crowds", crowds::measure),
     ("handover", handover::measure),
     ("reactions", reactions::measure),
+    ("drains", drains::measure),
 ];
 
 /// Measures a cloud controller manager.

@@ -9,7 +9,8 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
-use support::kubernetes::{Pod, Ready, Rights, SHUTDOWN, tool};
+use support::kubernetes::{Ready, SHUTDOWN, tool};
+use support::patching::Patching;
 use support::proxmox::Guest;
 use support::{Controller, World};
 
@@ -50,9 +51,9 @@ fn main() -> ExitCode {
     nodes_join(&world);
     let [leader, standby] = controllers_start(&world);
     the_leader_dies(&world, &leader);
-    a_host_is_patched(&world);
     a_vm_stops(&world);
     a_vm_is_destroyed(&world);
+    every_host_is_patched();
 
     heading(&format!(
         "All of that happened, in {} s.",
@@ -103,26 +104,6 @@ fn the_leader_dies(world: &World, leader: &Controller) {
     show_nodes(world);
 }
 
-fn a_host_is_patched(world: &World) {
-    heading("Host pve2 is drained for a reboot. Its Node is schedulable again by itself.");
-    let _kubelets = world.k8s.keep_ending_pods();
-    world.k8s.run_pod(&Pod::new("web-1", "worker-2"));
-    let drain = world
-        .launch()
-        .rights(Rights::Draining)
-        .run(&["drain", "pve2"]);
-    assert_eq!(drain.code, Some(0), "{drain:#?}");
-    println!("  $ proxmox-ccm drain pve2");
-    drain.stdout.lines().for_each(|line| println!("  {line}"));
-    assert_eq!(world.k8s.cordoned(), ["worker-2"]);
-    assert!(world.k8s.pods().is_empty());
-
-    world.k8s.set_boot_id("worker-2", "after-the-reboot");
-    let event = world.k8s.wait_for_event("worker-2", "Uncordoned");
-    println!("\n  Event {}: {}", event.reason, event.message);
-    assert!(world.k8s.cordoned().is_empty());
-}
-
 fn a_vm_stops(world: &World) {
     heading("VM 102 is stopped, and its Node falls silent. It is tainted, and stays.");
     world.pve.stop(102);
@@ -140,6 +121,25 @@ fn a_vm_is_destroyed(world: &World) {
     println!("  Event {}: {}\n", event.reason, event.message);
     assert_eq!(world.k8s.node_names(), ["worker-1", "worker-2", "worker-4"]);
     show_nodes(world);
+}
+
+fn every_host_is_patched() {
+    heading("A second cluster has a real scheduler, a Deployment and a StatefulSet with a budget.");
+    let stage = Patching::start(controller_binary());
+    let hosts = stage.launch("pve1").run(&["hosts"]);
+    assert_eq!(hosts.code, Some(0), "{hosts:#?}");
+    println!("  $ proxmox-ccm hosts");
+    hosts.stdout.lines().for_each(|line| println!("  {line}"));
+
+    heading("All three hosts run this at the same moment: proxmox-ccm drain --wait && reboot");
+    let start = Instant::now();
+    stage.patch_all(|host, line| println!("  {:3} s  {host} | {line}", start.elapsed().as_secs()));
+    let fewest = stage.finish();
+    println!("\n  Each host has rebooted, one at a time, and no cordon is left.");
+    println!(
+        "  At every instant, web had at least {} of 2 Pods Ready, and db {} of 3.",
+        fewest.web, fewest.db
+    );
 }
 
 fn stay_up(world: &World, controller: &Controller) {

@@ -7,6 +7,7 @@ mod drain;
 mod helpers;
 mod lifecycle;
 mod nodes;
+mod patching;
 mod remedies;
 mod rig;
 

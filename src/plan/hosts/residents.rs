@@ -16,10 +16,11 @@ pub struct Resident<'a> {
 }
 
 impl Resident<'_> {
-    /// Where it is not known whether the guest runs, its kubelet's word counts.
+    /// Its kubelet's word counts unless its host says otherwise. One that shows offline may only be
+    /// cut off.
     pub fn runs(&self) -> bool {
         self.region.may_run(self.guest)
-            || (self.guest.power == Power::Unknown && self.node.is_ready())
+            || (self.guest.power != Power::Stopped && self.node.is_ready())
     }
 
     pub fn needs_drain(&self) -> bool {

@@ -19,6 +19,7 @@ mod controller;
 mod janitor;
 pub mod kubernetes;
 pub mod manual;
+pub mod patching;
 mod port;
 mod process;
 pub mod proxmox;

@@ -117,6 +117,10 @@ impl Process {
         wait_for(&format!("{} to exit", self.name), || self.exit_status()).code()
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.exit_status().is_some()
+    }
+
     /// Waits for it to end by itself.
     #[track_caller]
     pub fn finish(self) -> Outcome {

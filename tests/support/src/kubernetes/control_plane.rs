@@ -129,12 +129,23 @@ impl ControlPlane {
         }
     }
 
+    /// Starts the real kube-scheduler.
+    pub fn scheduler(&self) -> ControllerManager {
+        let mut command = go_program("kube-scheduler", self.files());
+        let kubeconfig = format!("--kubeconfig={}", self.admin_kubeconfig());
+        command.args([&kubeconfig, "--secure-port=0", "--leader-elect=false"]);
+        ControllerManager {
+            process: Process::spawn("kube-scheduler", &mut command).quiet(),
+            _plane: self.clone(),
+        }
+    }
+
     pub(super) fn servers(&self) -> &Servers {
         &self.0.servers
     }
 }
 
-/// A running kube-controller-manager. See [`Process`] for its log, signals and exit.
+/// A running kube-controller-manager or scheduler. See [`Process`] for its log, signals and exit.
 pub struct ControllerManager {
     process: Process,
     _plane: ControlPlane,

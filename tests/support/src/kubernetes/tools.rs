@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 const CACHE: &str = "proxmox-ccm/kubernetes-1.34.3/bin";
 
-/// The path of `etcd`, `kube-apiserver`, `kube-controller-manager`, `kubectl` or `kubelet`.
+/// The path of `etcd`, or of a program of Kubernetes such as `kube-apiserver`.
 pub fn tool(name: &str) -> PathBuf {
     let folder = |variable| {
         var_os(variable)
