@@ -1,9 +1,11 @@
 //! The addresses that a guest reports, and how often it is asked.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use super::freshness::Fresh;
 use super::lookup::Lookup;
 use super::matching::Match;
+use super::progress::Progress;
 use super::stop::Stop;
 use crate::cache::{GuestId, Miss};
 use crate::model::{FailureKind, GuestAddress, InterfaceKind, Mac, NodeView};
@@ -11,6 +13,8 @@ use crate::model::{FailureKind, GuestAddress, InterfaceKind, Mac, NodeView};
 /// For this long a guest counts as booting, and its agent is asked on every poll.
 const BOOTING: Duration = Duration::from_secs(300);
 const ADDRESS_INTERVAL: Duration = Duration::from_secs(60);
+/// How long a joining Node waits for its agent's answer. Proxmox gives a silent agent 3 s.
+const JOIN_WAITS: Duration = Duration::from_secs(4);
 
 /// What the guest says of its addresses.
 #[derive(Clone, Debug, PartialEq)]
@@ -39,11 +43,15 @@ pub fn addresses(lookup: &mut Lookup, guest: &Match) -> Result<Option<AgentAddre
     if !guest.config.agent {
         return Ok(Some(AgentAddresses::NoAgent));
     }
-    let (seen, fresh) = (lookup.pace.seen, lookup.pace.fresh_since);
+    let (seen, fresh) = (lookup.since(Fresh::FirstSight), lookup.since(Fresh::Poll));
     // A Node without an address does not wait its turn, so that a remedy shows within a minute.
     let keeps_asking = network.discover || node.published_ips().next().is_none();
     let oldest = fresh.checked_sub(ADDRESS_INTERVAL).filter(|_| keeps_asking);
-    let mut answer = ask(lookup, guest, oldest.max(Some(seen)));
+    let mut answer = ask(
+        lookup,
+        guest,
+        Fresh::Since(oldest.unwrap_or(seen).max(seen)),
+    );
     let is_young = guest.row.uptime < BOOTING.as_secs();
     let is_partial = match &answer {
         Some(AgentAddresses::Reported(addresses)) => {
@@ -52,7 +60,7 @@ pub fn addresses(lookup: &mut Lookup, guest: &Match) -> Result<Option<AgentAddre
         other => *other == Some(AgentAddresses::Silent),
     };
     if is_partial && (lookup.now < seen + BOOTING || (is_young && guest.row.uptime > 0)) {
-        answer = ask(lookup, guest, Some(fresh));
+        answer = ask(lookup, guest, Fresh::Poll);
         if let Some(AgentAddresses::Reported(addresses)) = &answer
             && is_young
             && lacks_the_first(node, addresses, &guest.config.macs)
@@ -60,14 +68,22 @@ pub fn addresses(lookup: &mut Lookup, guest: &Match) -> Result<Option<AgentAddre
             answer = Some(AgentAddresses::Silent);
         }
     }
-    // Once the Node is initialised, its labels do not wait for a slow agent.
-    match answer {
-        None if node.is_uninitialized() => Err(Miss::Wait.into()),
-        answer => Ok(answer),
+    lookup.notes.awaits_agent = answer.is_none();
+    let asked = match lookup.notes.progress.take() {
+        Some(Progress::AwaitsAgent(asked)) => asked,
+        _ => lookup.now,
+    };
+    // A Node should have its addresses before it takes Pods, but the agent may wait behind others.
+    if answer.is_none() && node.is_uninitialized() {
+        lookup.notes.progress = Some(Progress::AwaitsAgent(asked));
+        if !lookup.has_come(asked + JOIN_WAITS) {
+            return Err(Miss::Wait.into());
+        }
     }
+    Ok(answer)
 }
 
-/// SLAAC, a VPN or another NIC is often quicker than DHCP.
+/// Whether it has an address by DHCP, and the Node's first. SLAAC, a VPN or another NIC is often quicker.
 fn are_complete(node: &NodeView, addresses: &[GuestAddress], macs: &[Mac]) -> bool {
     let has = |ip| addresses.iter().any(|address| address.ip == ip);
     let is_lease = |it: &GuestAddress| it.ip.is_ipv4() && it.kind(macs) < InterfaceKind::Other;
@@ -89,8 +105,8 @@ fn lacks_the_first(node: &NodeView, addresses: &[GuestAddress], macs: &[Mac]) ->
     })
 }
 
-fn ask(lookup: &mut Lookup, guest: &Match, since: Option<Instant>) -> Option<AgentAddresses> {
-    let (need, GuestId(region, vmid)) = (lookup.fresh().since(since), &guest.id);
+fn ask(lookup: &mut Lookup, guest: &Match, fresh: Fresh) -> Option<AgentAddresses> {
+    let (need, GuestId(region, vmid)) = (lookup.need(fresh), &guest.id);
     let answer = lookup
         .cache
         .region(region)

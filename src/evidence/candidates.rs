@@ -1,30 +1,43 @@
 //! The guests, in all regions, that may be a Node's.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use super::freshness::Fresh;
 use super::lookup::Lookup;
-use super::matching::{Match, has_name_of, has_uuid_of};
+use super::matching::{Match, has_name_of, has_uuid_of, uuid_keys};
 use super::reason::Reason;
 use super::stop::{Awaited, DeletionRule, Stop};
-use crate::cache::{CachedGuest, Depth, GuestId, GuestKey, Miss, ScanState};
-use crate::model::{GuestConfig, Kind, NodeView, Region, VmId};
+use crate::cache::{GuestId, GuestKey, Miss};
+use crate::model::{GuestConfig, Kind, NodeView};
 
-/// How long a Node waits for the listing of a region that it may not even be in.
+/// How long a Node waits for an answer that it may well do without.
 pub const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Which configs are read, beside those of the guests that are known by the Node's name or UUID.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Search {
+    None,
+    /// Those of guests that are new, or whose row has changed.
+    Changed,
+    /// Also all whose UUID is not known as of some time after this: a reused VMID keeps its old row
+    /// for a while.
+    Since(Instant),
+}
 
 #[derive(Default)]
 pub struct Candidates {
     pub running: Vec<Match>,
     pub stopped: Vec<Match>,
-    doubts: Vec<Rival>,
+    doubts: Vec<Doubt>,
     /// A region or a likely guest that could not be read.
     pub unread: Option<Miss>,
-    state: ScanState,
+    /// Some region's listing is late, and was not waited for.
+    lacks_a_listing: bool,
 }
 
 /// A guest with the Node's name or UUID, of which it is not known whether it is a running match.
-struct Rival {
+struct Doubt {
     why: Stop,
     has_its_name: bool,
     /// It matched when it was last read, and nothing says that it is stopped.
@@ -48,45 +61,37 @@ impl By {
 }
 
 impl Candidates {
-    /// The guests with the Node's UUID. It scans unless one with its name runs: that one would win
-    /// any tie.
-    pub fn by_uuid(lookup: &mut Lookup, depth: Depth) -> Result<Self, Stop> {
+    /// The guests with the Node's UUID. It searches unless one with its name runs: that one would
+    /// win any tie.
+    pub fn by_uuid(lookup: &mut Lookup, search: Search) -> Result<Self, Stop> {
         let node = lookup.node;
-        let Some(uuid) = node.system_uuid else {
+        if node.system_uuid.is_none() {
             return Ok(Self::default());
-        };
-        let keys = [
-            GuestKey::name(&node.name),
-            GuestKey::Uuid(uuid),
-            GuestKey::Uuid(uuid.swapped()),
-        ];
-        let mut found = Self::in_index(lookup, &keys, By::Uuid)?;
-        let is_exact = |guest: &Match| guest.config.uuid == Some(uuid);
+        }
+        let mut found = Self::in_index(lookup, By::Uuid)?;
+        let is_exact = |guest: &Match| guest.config.uuid == node.system_uuid;
         if found.running.iter().any(is_exact) {
             found.running.retain(is_exact);
         }
         let would_win = |guest: &Match| is_exact(guest) && has_name_of(node, &guest.config);
         if !found.running.iter().any(would_win) {
-            found.scan(lookup, depth)?;
+            search.run(lookup)?;
         }
         Ok(found)
     }
 
     /// The guests with the Node's name and no UUID.
     pub fn by_name(lookup: &mut Lookup) -> Result<Self, Stop> {
-        let mut found = Self::in_index(lookup, &[GuestKey::name(&lookup.node.name)], By::Name)?;
+        let found = Self::in_index(lookup, By::Name)?;
         // A guest that is too new to have a name in the listing has one in its config.
-        found.scan(lookup, Depth::Changed)?;
+        Search::Changed.run(lookup)?;
         Ok(found)
     }
 
     /// The one running match, or the only one with the Node's name.
     pub fn choose(&self, node: &NodeView) -> Result<Option<Match>, Stop> {
-        let named = Vec::from_iter(
-            self.running
-                .iter()
-                .filter(|it| has_name_of(node, &it.config)),
-        );
+        let is_named = |it: &&Match| has_name_of(node, &it.config);
+        let named = Vec::from_iter(self.running.iter().filter(is_named));
         let winner = match (self.running.as_slice(), named.as_slice()) {
             ([], _) => return Ok(None),
             ([only], _) | (_, &[only]) => only,
@@ -95,8 +100,8 @@ impl Candidates {
                 return Err(tie.under(DeletionRule::RunsNowhere));
             }
         };
-        // A rival that is slow to answer has not lost.
-        self.check_doubts(|rival| named.is_empty() || (rival.has_its_name && rival.matched))?;
+        // A guest that cannot be read has not lost.
+        self.check_doubts(|doubt| named.is_empty() || (doubt.has_its_name && doubt.matched))?;
         Ok(Some(winner.clone()))
     }
 
@@ -105,146 +110,108 @@ impl Candidates {
         self.check_doubts(|doubt| doubt.matched)
     }
 
-    /// Waits for what is overdue too. That ends in an answer or a time-out, and only then in
-    /// "cannot be read".
+    /// Waits for a late listing too. That ends in an answer or a time-out.
     pub fn check_complete(&self) -> Result<(), Stop> {
-        match self.state {
-            ScanState::Done => Ok(()),
-            _ => Err(Stop::Wait(Awaited::Answer)),
+        match self.lacks_a_listing {
+            true => Err(Miss::Wait.into()),
+            false => Ok(()),
         }
     }
 
-    fn check_doubts(&self, matters: impl Fn(&Rival) -> bool) -> Result<(), Stop> {
-        let doubt = self.doubts.iter().find(|doubt| matters(doubt));
-        doubt.map_or(Ok(()), |it| {
-            Err(it.why.clone().under(DeletionRule::RunsNowhere))
-        })
+    fn check_doubts(&self, matters: impl Fn(&Doubt) -> bool) -> Result<(), Stop> {
+        match self.doubts.iter().find(|doubt| matters(doubt)) {
+            Some(doubt) => Err(doubt.why.clone().under(DeletionRule::RunsNowhere)),
+            None => Ok(()),
+        }
     }
 
-    /// Reads the guests that the index names.
-    fn in_index(lookup: &mut Lookup, keys: &[GuestKey], by: By) -> Result<Self, Stop> {
-        let (node, mut found, mut matches) = (lookup.node, Self::default(), Vec::new());
+    /// Reads the guests that are known by the Node's name or UUID.
+    fn in_index(lookup: &mut Lookup, by: By) -> Result<Self, Stop> {
+        let (node, mut found) = (lookup.node, Self::default());
+        let (mut matches, mut waits) = (Vec::new(), false);
         for region in lookup.config.clusters.iter().map(|it| &it.region) {
-            let guests = &lookup.cache.region(region)?.guests;
-            let likely = BTreeSet::from_iter(keys.iter().flat_map(|key| guests.find(key.clone())));
-            let ids = likely.iter().map(|vmid| GuestId(region.clone(), *vmid));
-            if let Err(miss) = await_listing(lookup, region, likely.iter().copied()) {
-                found
-                    .doubts
-                    .extend(ids.filter_map(|id| Rival::about(lookup, &id, &miss, by)));
-                found.note(miss, lookup.now >= lookup.pace.fresh_since + PATIENCE);
-                continue;
+            let listed = lookup.membership(region, false).map(drop);
+            match &listed {
+                Err(Miss::Wait) => found.lacks_a_listing = true,
+                Err(miss) => found.unread = Some(miss.clone()),
+                Ok(()) => {}
             }
-            for id in ids {
-                match Match::read(lookup, id.clone()) {
-                    Ok(guest) if by.fits(node, &guest.config) => matches.push(guest),
-                    Ok(_) => {}
-                    Err(miss) => {
-                        found.doubts.extend(Rival::about(lookup, &id, &miss, by));
-                        found.note(miss, lookup.is_stalled(&id));
-                    }
+            let guests = &lookup.cache.region(region)?.guests;
+            let keys = uuid_keys(node).filter(|_| by == By::Uuid);
+            let keys = keys.chain([GuestKey::name(&node.name)]);
+            for vmid in BTreeSet::from_iter(keys.flat_map(|key| guests.find(key))) {
+                let id = GuestId(region.clone(), vmid);
+                match (listed.clone()).and_then(|()| Match::read(lookup, id.clone())) {
+                    Ok(guest) => matches.extend(by.fits(node, &guest.config).then_some(guest)),
+                    Err(Miss::Wait) if listed.is_ok() => waits = true,
+                    Err(miss) => found.note_unread(lookup, &id, miss, by),
                 }
             }
         }
         let is_tie = matches.len() > 1;
         for guest in matches {
-            found.add(lookup, guest, is_tie);
+            let has_its_name = has_name_of(node, &guest.config);
+            let read = match guest.stub_lock() {
+                Some(lock) => Err(Reason::Locked(guest.id.clone(), lock.into()).into()),
+                None => guest.with_power(lookup, is_tie).map_err(Stop::from),
+            };
+            match read {
+                Ok(guest) if guest.running => found.running.push(guest),
+                Ok(guest) => found.stopped.push(guest),
+                Err(Stop::Wait(_)) => waits = true,
+                Err(why) => found.doubts.push(Doubt {
+                    why,
+                    has_its_name,
+                    matched: true,
+                }),
+            }
         }
-        found.wait_unless_stalled(lookup, Awaited::Answer)?;
-        Ok(found)
+        waits |= found.lacks_a_listing && !lookup.has_come(lookup.since(Fresh::Poll) + PATIENCE);
+        match waits {
+            true => Err(Miss::Wait.into()),
+            false => Ok(found),
+        }
     }
 
-    fn add(&mut self, lookup: &mut Lookup, guest: Match, is_tie: bool) {
-        let is_overdue = lookup.is_stalled(&guest.id);
-        let has_its_name = has_name_of(lookup.node, &guest.config);
-        let why = match guest.stub_lock() {
-            Some(lock) => Reason::Locked(guest.id.clone(), lock.into()).into(),
-            None => match guest.with_power(lookup, is_tie) {
-                Ok(guest) if guest.running => return self.running.push(guest),
-                Ok(guest) => return self.stopped.push(guest),
-                Err(miss) => Stop::from(miss),
-            },
-        };
-        if let Stop::Wait(_) = why {
-            self.note(Miss::Wait, is_overdue);
+    /// Goes by what is left of a likely guest. Offline hosts and failed regions raise no doubt.
+    fn note_unread(&mut self, lookup: &Lookup, id: &GuestId, miss: Miss, by: By) {
+        if let (Miss::Wait | Miss::Unreadable(..), Some(guest)) = (&miss, lookup.cache.guest(id))
+            && (by == By::Name || guest.row.place.kind == Kind::Vm)
+        {
+            let last_known = GuestConfig {
+                name: guest.row.name.clone(),
+                uuid: guest.last_config().and_then(|it| it.uuid),
+                ..GuestConfig::default()
+            };
+            self.doubts.push(Doubt {
+                why: miss.clone().into(),
+                has_its_name: has_name_of(lookup.node, &last_known),
+                matched: guest.row.running && by.fits(lookup.node, &last_known),
+            });
         }
-        self.doubts.push(Rival {
-            why,
-            has_its_name,
-            matched: true,
-        });
-    }
-
-    fn note(&mut self, miss: Miss, is_overdue: bool) {
         match miss {
-            Miss::Wait if is_overdue => self.state = self.state.max(ScanState::Stalled),
-            Miss::Wait => self.state = ScanState::Busy,
+            Miss::Wait => {}
             // The mildest reason must not hide another.
             Miss::HostOffline(..) if self.unread.is_some() => {}
             miss => self.unread = Some(miss),
         }
     }
+}
 
-    fn scan(&mut self, lookup: &mut Lookup, depth: Depth) -> Result<(), Stop> {
-        let need = lookup.fresh();
+impl Search {
+    fn run(self, lookup: &mut Lookup) -> Result<(), Stop> {
+        let since = match self {
+            Self::None => return Ok(()),
+            Self::Changed => None,
+            Self::Since(since) => Some(since),
+        };
+        let (need, mut outcome) = (lookup.need(Fresh::Poll), Ok(()));
         for cluster in &lookup.config.clusters {
             let region = lookup.cache.region(&cluster.region)?;
-            if region.membership(need, false).is_ok() {
-                self.state = self.state.max(region.scan(depth, need));
+            if region.membership(need, false).is_ok() && region.search(since, need).is_err() {
+                outcome = Err(Stop::Wait(Awaited::Scan));
             }
         }
-        self.wait_unless_stalled(lookup, Awaited::Scan)
+        outcome
     }
-
-    fn wait_unless_stalled(&self, lookup: &mut Lookup, awaited: Awaited) -> Result<(), Stop> {
-        if self.state != ScanState::Done {
-            // No answer will say that an answer is overdue.
-            lookup.wake_at(lookup.now + PATIENCE);
-        }
-        match self.state {
-            ScanState::Busy => Err(Stop::Wait(awaited)),
-            _ => Ok(()),
-        }
-    }
-}
-
-impl Rival {
-    /// What is left to go by for a likely guest. Offline hosts and failed regions do not count.
-    fn about(lookup: &Lookup, id: &GuestId, miss: &Miss, by: By) -> Option<Self> {
-        let CachedGuest { row, last_uuid, .. } = lookup.cache.guest(id)?;
-        let last_known = GuestConfig {
-            name: row.name.clone(),
-            uuid: *last_uuid,
-            ..GuestConfig::default()
-        };
-        let could_fit = by == By::Name || row.place.kind == Kind::Vm;
-        (could_fit && matches!(miss, Miss::Wait | Miss::Unreadable(..))).then(|| Self {
-            why: miss.clone().into(),
-            has_its_name: has_name_of(lookup.node, &last_known),
-            matched: row.running && by.fits(lookup.node, &last_known),
-        })
-    }
-}
-
-/// Waits for this lookup's listing. Meanwhile a joining Node's likely guests are read too.
-pub fn await_listing(
-    lookup: &mut Lookup,
-    region: &Region,
-    likely: impl IntoIterator<Item = VmId>,
-) -> Result<(), Miss> {
-    let listed = lookup.membership(region, false).map(drop);
-    if lookup.is_joining() && listed == Err(Miss::Wait) {
-        let (node, need) = (lookup.node, lookup.live());
-        let region = lookup.cache.region(region)?;
-        for vmid in likely {
-            if region.guests.get(vmid).is_some_and(|it| it.row.running)
-                && region
-                    .config(vmid, need)
-                    .is_ok_and(|it| has_uuid_of(node, &it))
-            {
-                let _ = region.status(vmid, need);
-            }
-        }
-    }
-    listed
 }

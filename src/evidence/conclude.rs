@@ -1,80 +1,53 @@
 //! One lookup from the top: is the Node ours, which is its guest, and if none, is that gone?
 
-use super::absence::{Absence, Vanished};
 use super::agent::{self, AgentAddresses};
-use super::candidates::Candidates;
-use super::host_down::HostWatch;
+use super::candidates::{Candidates, Search};
+use super::freshness::Fresh;
+use super::heartbeat::HEARTBEAT_INTERVAL;
 use super::identity::{Identity, identify};
 use super::lookup::Lookup;
 use super::matching::Match;
-use super::power::power;
-use super::presence::{Guest, Presence};
+use super::power::{Power, power};
+use super::presence::{Conclusion, Guest, Presence};
+use super::progress::Progress;
 use super::reason::Reason;
 use super::stop::{Awaited, DeletionRule, Stop};
-use super::witness::LastFound;
-use crate::cache::{Depth, Miss, POLL};
+use super::{absence, host_down, moved};
+use crate::cache::{Miss, POLL};
 use crate::config::Config;
-use crate::model::{Marks, NodeView, Nodes, ProviderId, Ready};
+use crate::model::{Marks, NodeView, ProviderId, Ready};
 
-/// What one lookup leaves for the next.
-#[derive(Default)]
-pub struct Trail {
-    pub absence: Absence,
-    pub host: HostWatch,
-    last_found: LastFound,
-    /// The guest was found, and its agent's answer is on its way.
-    pub awaits_agent: bool,
-}
-
-pub fn conclude(
-    lookup: &mut Lookup,
-    nodes: &Nodes,
-    trail: &mut Trail,
-    last: Option<&Presence>,
-) -> Result<Presence, Stop> {
-    check_ours(lookup.node, lookup.config).map_err(|why| why.under(DeletionRule::Ours))?;
-    let is_unwell = lookup.is_watched() && lookup.node.ready == Ready::False;
-    if is_unwell && lookup.now >= lookup.pace.seen + POLL && lookup.pace.is_alert(lookup.now) {
-        // So that the answer is known by the time it matters.
-        let _ = lookup.listen();
-    }
-    let identity = match identify(lookup) {
-        Err(wait @ Stop::Wait(_)) => {
-            // A scan may take minutes, and the clock of a lost host runs meanwhile.
-            if wait == Stop::Wait(Awaited::Scan)
-                && let Some(home) = lookup.home().filter(|_| lookup.is_watched())
-                && let Err(Miss::HostOffline(guest, host)) = lookup.guest_config(&home)
-            {
-                let _ = trail.host.judge(lookup, guest, host);
-            }
-            return Err(wait);
-        }
-        Err(Stop::Unknown(Reason::HostOffline(guest, host, _), _)) if lookup.is_watched() => {
-            let down = trail.host.judge(lookup, guest, host)?;
-            return Ok(Presence::HostDown(Box::new(down)));
-        }
-        other => other,
-    };
-    trail.host.restart();
-    match identity? {
-        Identity::Found(guest) => describe(lookup, *guest, trail, last).map(Presence::Present),
-        Identity::Missing(why) => {
-            lookup.pace.stopped_since = None;
-            lookup.pace.matched_nothing();
-            let vanished = Vanished {
-                nodes,
-                last_found: &trail.last_found,
-                why,
+/// Fails only with a wait, or with a call to read again.
+pub fn conclude(lookup: &mut Lookup, last: Option<&Conclusion>) -> Result<Conclusion, Stop> {
+    let (outcome, unmanaged) = match check_ours(lookup.node, lookup.config) {
+        Err(why) => (Err(why.under(DeletionRule::Ours)), find_unmanaged(lookup)?),
+        Ok(()) => {
+            let identity = find(lookup)?;
+            let unmanaged = match &identity {
+                Identity::Stale(guest) if guest.running => Some(guest.clone()),
+                _ => None,
             };
-            let proven = trail.absence.prove(lookup, &vanished);
-            if let Err(Stop::Unknown(..)) = proven {
-                trail.absence = Absence::Unproven;
-                // The Node stays, and a copy that runs would be the better reason.
-                Candidates::by_uuid(lookup, Depth::Changed)?;
-            }
-            proven.map(Presence::Gone)
+            (judge(lookup, identity, last), unmanaged)
         }
-    }
+    };
+    let (presence, stopped_by) = match outcome {
+        Ok(gone @ Presence::Gone(_)) => (gone, None),
+        Ok(presence) => (presence, Some(DeletionRule::Gone)),
+        Err(Stop::Unknown(reason, rule)) => {
+            // A lost host's clock goes by its own readings, whatever holds back this Node.
+            (lookup.notes.progress).take_if(|it| !matches!(it, Progress::HostLost(_)));
+            (Presence::Unknown(reason), Some(rule))
+        }
+        Err(stop) => return Err(stop),
+    };
+    let unmanaged = unmanaged.map(|it| describe(lookup, *it, Power::Running));
+    Ok(Conclusion {
+        presence,
+        stopped_by,
+        unmanaged: Stop::unless_unknown(unmanaged.transpose())?.flatten(),
+        met: std::mem::take(&mut lookup.notes.met),
+        moved: lookup.notes.moved,
+    })
 }
 
 fn check_ours(node: &NodeView, config: &Config) -> Result<(), Reason> {
@@ -89,61 +62,126 @@ fn check_ours(node: &NodeView, config: &Config) -> Result<(), Reason> {
         ProviderId::Vm(region, _) if config.cluster(region).is_none() => {
             Err(Reason::Unconfigured(region.clone()))
         }
-        id if !id.is_proxmox() && !config.controllers.cloud_node => Err(Reason::NoProviderId),
+        id if !id.is_proxmox() && !config.controllers.cloud_node && node.record.is_none() => {
+            Err(Reason::NoProviderId)
+        }
         _ => Ok(()),
     }
 }
 
-fn describe(
-    lookup: &mut Lookup,
-    guest: Match,
-    trail: &mut Trail,
-    last: Option<&Presence>,
-) -> Result<Box<Guest>, Stop> {
-    let power = power(lookup, &guest)?;
-    let (region, host, need) = (&guest.id.0, &guest.row.place.host, lookup.fresh());
-    let membership = lookup.membership(region, false)?;
-    let host_in_maintenance = membership.maintenance.contains(host);
-    trail.last_found.note(&membership.url, need.now);
+/// The running guest of a Node that is not ours by its providerID, if anything has a use for it.
+fn find_unmanaged(lookup: &mut Lookup) -> Result<Option<Box<Match>>, Stop> {
+    let Lookup { node, config, .. } = *lookup;
+    let has_a_use = config.certificates.approve
+        || config.drain.is_some_and(|it| it.on_maintenance)
+        || node.drain.is_some()
+        || lookup.memory.confirmed_down.is_some();
+    if !has_a_use || node.terminating || node.marks.ignore || node.marks.bare_metal {
+        return Ok(None);
+    }
+    let found = Candidates::by_uuid(lookup, Search::Changed).and_then(|it| it.choose(node));
+    Ok(Stop::unless_unknown(found)?.flatten().map(Box::new))
+}
 
-    let ha_groups = match lookup.config.controllers.cloud_node {
-        false => Ok(None),
-        true => {
-            let groups = lookup
-                .cache
-                .region(region)?
-                .ha_groups(need)
-                .ok_or(Miss::Wait)?;
-            groups.as_ref().map_err(Clone::clone).map(|groups| {
-                let its_own = groups.iter().filter(|(_, hosts)| hosts.contains(&**host));
-                Some(its_own.map(|(group, _)| group.clone()).collect())
-            })
+/// Which guest is the Node's. Ends the progress that this reading does not bear out.
+fn find(lookup: &mut Lookup) -> Result<Identity, Stop> {
+    let freshness = &lookup.memory.freshness;
+    if lookup.is_watched()
+        && lookup.node.ready == Ready::False
+        && lookup.now >= freshness.since(Fresh::FirstSight) + POLL
+        && freshness.has_just_changed(lookup.now)
+    {
+        // So that the answer is known by the time it matters.
+        lookup.heartbeat(HEARTBEAT_INTERVAL);
+    }
+    let identity = identify(lookup).inspect_err(|wait| {
+        if *wait == Stop::Wait(Awaited::Scan) {
+            host_down::keep_time(lookup);
         }
+    })?;
+    let goes_on = match (&lookup.notes.progress, &identity) {
+        (Some(Progress::AwaitsAgent(_)), Identity::Found(guest)) => guest.running,
+        (Some(Progress::Stopped(_)), Identity::Found(guest)) => !guest.running,
+        (Some(Progress::Absent { .. }), Identity::Missing(_)) => true,
+        (Some(Progress::HostLost(loss)), Identity::Offline(_, host)) => loss.host == *host,
+        _ => false,
     };
-    let agent = agent::addresses(lookup, &guest)?;
-    trail.awaits_agent = agent.is_none();
+    lookup.notes.progress.take_if(|_| !goes_on);
+    lookup.notes.moved = moved::follow(lookup, &identity)?;
+    Ok(identity)
+}
+
+fn judge(
+    lookup: &mut Lookup,
+    identity: Identity,
+    last: Option<&Conclusion>,
+) -> Result<Presence, Stop> {
+    match (identity, lookup.home()) {
+        (Identity::Unknown(why, rule), _) => Err(why.under(rule)),
+        (Identity::Stale(guest), _) => {
+            Err(Reason::Stale(guest.id).under(DeletionRule::RunsNowhere))
+        }
+        (_, Some(home)) if lookup.notes.moved == Some(true) => {
+            Err(Reason::Moved(home).under(DeletionRule::RunsNowhere))
+        }
+        (Identity::Found(guest), _) => present(lookup, *guest, last),
+        (Identity::Offline(guest, host), _) => {
+            host_down::prove(lookup, guest, host).map(|it| Presence::HostDown(Box::new(it)))
+        }
+        (Identity::Missing(why), _) => {
+            lookup.notes.matches_nothing = true;
+            absence::prove(lookup, &why).map(Presence::Gone)
+        }
+    }
+}
+
+fn present(lookup: &mut Lookup, guest: Match, last: Option<&Conclusion>) -> Result<Presence, Stop> {
+    let power = power(lookup, &guest)?;
+    lookup.notes.found_through = Some(lookup.membership(&guest.id.0, false)?.url.clone());
+    let agent = agent::addresses(lookup, &guest);
+    let mut guest = describe(lookup, guest, power)?;
     // The last answer stands until the next is in, so that asking again is no change.
-    let agent = agent.unwrap_or_else(|| match last {
-        Some(Presence::Present(last)) if last.place.vmid == guest.id.1 => last.agent.clone(),
-        _ => AgentAddresses::NotAsked,
-    });
+    let last = last.and_then(Conclusion::guest);
+    let last = last.filter(|last| last.place.vmid == guest.place.vmid);
+    if let Some(agent) = agent?.or_else(|| Some(last?.agent.clone())) {
+        guest.agent = agent;
+    }
+    Ok(Presence::Present(guest))
+}
+
+fn describe(lookup: &mut Lookup, guest: Match, power: Power) -> Result<Box<Guest>, Stop> {
     let Match {
         id, row, config, ..
     } = guest;
+    let (host, need) = (&row.place.host, lookup.need(Fresh::Poll));
+    let host_in_maintenance = lookup.membership(&id.0, false)?.maintenance.contains(host);
+    let mut ha_groups = Ok(None);
+    if lookup.config.controllers.cloud_node {
+        let groups = lookup.cache.region(&id.0)?.ha_groups(need);
+        ha_groups = groups
+            .ok_or(Miss::Wait)?
+            .as_ref()
+            .map_err(Clone::clone)
+            .map(|groups| {
+                let its_own = groups.iter().filter(|(_, hosts)| hosts.contains(&**host));
+                Some(its_own.map(|(group, _)| group.clone()).collect())
+            });
+    }
     Ok(Box::new(Guest {
         region: id.0,
-        place: row.place,
         uuid: config.uuid,
         power,
         sku: config.sku,
         cpus: config.cpus.unwrap_or(row.cpus),
         memory_mib: config.memory_mib,
-        tags: row.tags,
         ha_groups,
         ha_managed: row.ha_managed,
+        migrating: row.ha_migrating || row.lock.as_deref() == Some("migrate"),
         host_in_maintenance,
-        agent,
+        agent: AgentAddresses::NotAsked,
         macs: config.macs,
         static_addresses: config.static_addresses,
+        tags: row.tags,
+        place: row.place,
     }))
 }

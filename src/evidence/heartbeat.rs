@@ -1,4 +1,5 @@
-//! Rule 2: is the kubelet silent? For a Node with Ready=False, only its Lease tells.
+//! What a kubelet's Lease shows. Ready cannot tell: `False` may be a living kubelet's word or its
+//! last, and `True` outlasts a dead one by most of a minute.
 
 use std::time::{Duration, Instant};
 
@@ -14,32 +15,36 @@ pub type Heartbeat = Result<Option<String>, String>;
 
 pub struct HeartbeatWatch {
     last: Heartbeat,
-    asked: Instant,
+    pub asked: Instant,
     unchanged_since: Instant,
-    has_changed: bool,
+    /// The last heartbeat came after this time, by two readings that differ.
+    pub renewed_after: Option<Instant>,
 }
 
 impl HeartbeatWatch {
     pub fn after(before: Option<&Self>, last: Heartbeat, asked: Instant, now: Instant) -> Self {
-        let (unchanged_since, has_changed) = match before {
-            Some(before) if before.last == last => (before.unchanged_since, before.has_changed),
-            _ => (now, before.is_some_and(|before| before.last.is_ok())),
+        let (unchanged_since, renewed_after) = match before {
+            Some(before) if before.last == last => (before.unchanged_since, before.renewed_after),
+            Some(before) if before.last.is_ok() && matches!(last, Ok(Some(_))) => {
+                (now, Some(before.asked))
+            }
+            _ => (now, None),
         };
         Self {
             last,
             asked,
             unchanged_since,
-            has_changed,
+            renewed_after,
         }
     }
 
-    /// `None` if the Lease has to be read again first.
-    pub fn check_silent(&self, now: Instant) -> Option<Result<(), Stop>> {
-        (now < self.asked + HEARTBEAT_INTERVAL).then(|| match &self.last {
-            Err(why) => Err(Reason::NoHeartbeat(why.clone()).under(DeletionRule::Silent)),
-            Ok(_) if self.asked >= self.unchanged_since + SILENCE => Ok(()),
-            Ok(_) if self.has_changed => Err(Reason::KubeletAlive.under(DeletionRule::Silent)),
-            Ok(_) => Err(Stop::Wait(Awaited::Heartbeat)),
-        })
+    pub fn check_silent(&self) -> Result<(), Stop> {
+        let why = match &self.last {
+            Err(why) => Reason::NoHeartbeat(why.clone()),
+            Ok(_) if self.asked >= self.unchanged_since + SILENCE => return Ok(()),
+            Ok(_) if self.renewed_after.is_some() => Reason::KubeletAlive,
+            Ok(_) => return Err(Stop::Wait(Awaited::Heartbeat)),
+        };
+        Err(why.under(DeletionRule::Silent))
     }
 }

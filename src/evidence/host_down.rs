@@ -1,40 +1,28 @@
 //! Is a guest on an offline host certain to be off? Proxmox's "offline" does not say so: a host
 //! that is merely cut off looks the same, and its guests go on writing.
 //!
-//! The rules are numbered as in `docs/internals/proofs.md`. The first four are in `fence`.
+//! It takes the proof in `fence`, or an administrator's word. Any sign of life outranks both.
 
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::copies::check_runs_nowhere;
-use super::fence::{Fenced, Halt, Loss};
+use super::confirm::confirm;
+use super::fence::{self, Fenced, Stranded};
+use super::freshness::{Fresh, REPLY_LASTS};
 use super::lookup::Lookup;
+use super::matching::known_with_uuid;
 use super::obstacle::Obstacle;
-use super::reason::Reason;
-use super::stop::Stop;
-use crate::cache::{GuestId, Miss, OfflineReply, POLL};
-use crate::model::{Host, Taint};
-
-/// For how long the lost host's silence counts.
-const REPLY_LASTS: Duration = Duration::from_secs(30);
+use super::stop::{DeletionRule, Stop};
+use crate::cache::{GuestId, Miss, OfflineReply};
+use crate::model::{Host, NodeView, Ready, Taint, VmId};
 
 /// Only `evidence` can make one, and no Node on an offline host is tainted without one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct HostDown {
-    guest: GuestId,
-    host: Host,
+    pub guest: GuestId,
+    pub host: Host,
     /// `None` where an administrator has confirmed it.
     fenced: Option<Fenced>,
-}
-
-impl HostDown {
-    pub fn guest(&self) -> &GuestId {
-        &self.guest
-    }
-
-    pub fn host(&self) -> &Host {
-        &self.host
-    }
 }
 
 impl fmt::Display for HostDown {
@@ -47,126 +35,149 @@ impl fmt::Display for HostDown {
     }
 }
 
-/// What is remembered of a Node's offline host.
-#[derive(Default)]
-pub struct HostWatch {
-    loss: Option<Box<Loss>>,
-    /// The host that `confirm-down` was run for.
-    pub confirmed: Option<Host>,
-}
-
-impl HostWatch {
-    /// Any reading that does not show the host offline starts the clock again.
-    pub fn restart(&mut self) {
-        self.loss = None;
+/// For a Node whose guest the latest listing has on this offline host, be it still Ready.
+pub fn prove(lookup: &mut Lookup, guest: GuestId, host: Host) -> Result<HostDown, Stop> {
+    let stranded = Stranded { guest, host };
+    let (fenced, due) = if lookup.memory.confirmed_down.as_ref() == Some(&stranded.host) {
+        if !lookup.membership(&stranded.guest.0, true)?.has_quorum() {
+            return Err(stranded.held_back(Obstacle::NoQuorum));
+        }
+        let asked = lookup.since(Fresh::FirstSight);
+        ask_host(lookup, &stranded, None, asked)?;
+        check_eligible(lookup, &stranded)?;
+        (None, asked)
+    } else {
+        let checked = check_fence_wanted(lookup, &stranded);
+        lookup.notes.progress.take_if(|_| checked.is_err());
+        let fenced = checked.and_then(|()| fence::prove(lookup, &stranded))?;
+        let due = fenced.due;
+        (Some(fenced), due)
+    };
+    if let Some((alive, _)) = nodes_on(lookup, &stranded).find(|(it, _)| is_alive(it, lookup)) {
+        return Err(stranded.held_back(Obstacle::NodeAlive(alive.name.clone())));
     }
-
-    /// For a watched Node whose guest the latest listing has on this offline host.
-    pub fn judge(
-        &mut self,
-        lookup: &mut Lookup,
-        guest: GuestId,
-        host: Host,
-    ) -> Result<HostDown, Stop> {
-        let is_asked_for =
-            lookup.config.lifecycle.out_of_service_when_fenced || self.confirmed.is_some();
-        let outcome = match is_asked_for && !lookup.node.has_taint(Taint::OUT_OF_SERVICE) {
-            true => self.check(lookup, &guest, &host),
-            false => {
-                self.restart();
-                Err(Halt::NotYet)
-            }
-        };
-        match outcome {
-            Ok(fenced) => Ok(HostDown {
-                guest,
-                host,
-                fenced,
-            }),
-            Err(Halt::NotYet) => Err(Reason::HostOffline(guest, host, None).into()),
-            Err(Halt::Obstacle(it)) => Err(Reason::HostOffline(guest, host, Some(it)).into()),
-            Err(Halt::Stop(stop)) => Err(stop),
-        }
+    let absence = fenced.as_ref().and_then(|it| it.last_word);
+    let ask = |lookup: &mut Lookup| ask_host(lookup, &stranded, absence, due);
+    // A dead host takes seconds to give no answer, which can pass during the search for a copy.
+    if let Err(sign_of_life @ Stop::Unknown(..)) = ask(lookup) {
+        return Err(sign_of_life);
     }
-
-    fn check(
-        &mut self,
-        lookup: &mut Lookup,
-        guest: &GuestId,
-        host: &Host,
-    ) -> Result<Option<Fenced>, Halt> {
-        check_eligible(lookup, guest).inspect_err(|_| self.restart())?;
-        let fenced = match self.confirmed.as_ref() == Some(host) {
-            true if lookup.membership(&guest.0, true)?.has_quorum() => None,
-            true => return Err(Obstacle::NoQuorum.into()),
-            false => Some(Loss::prove(&mut self.loss, lookup, guest, host)?),
-        };
-        let due = fenced.as_ref().map_or(lookup.pace.seen, |it| it.due);
-        match lookup.check_silent() {
-            Err(Stop::Unknown(..)) => return Err(Obstacle::KubeletAlive.into()),
-            other => other?,
+    match confirm(lookup, due, |lookup| Ok(((), ask(lookup)?))) {
+        Err(Stop::Unknown(_, DeletionRule::Silent)) => {
+            Err(stranded.held_back(Obstacle::KubeletAlive))
         }
-        check_runs_nowhere(lookup, due)?;
-        let silent_until = ask_host(
-            lookup,
-            guest,
-            fenced.as_ref().and_then(|it| it.last_word),
-            due,
-        )?;
-        // A scan and a silence take time, and the silence may have been that of our own URL.
-        let live_since = lookup.pace.live_since;
-        if lookup.now > live_since + POLL || silent_until > Some(live_since) {
-            return Err(lookup.read_all_again().into());
-        }
-        Ok(fenced)
+        other => other.map(|()| HostDown {
+            guest: stranded.guest,
+            host: stranded.host,
+            fenced,
+        }),
     }
 }
 
-/// What rules 5 and 6 can tell from the Node and the listing.
-fn check_eligible(lookup: &Lookup, guest: &GuestId) -> Result<(), Halt> {
-    let (node, cached) = (lookup.node, lookup.cache.guest(guest));
-    let cached = cached.ok_or(Miss::NotListed(guest.clone()))?;
-    let row = &cached.row;
-    // Its config cannot be read now, and a name alone may have led to it. One from before its row
-    // changed may be another guest's.
-    let is_current = cached
-        .config
-        .as_ref()
-        .is_some_and(|it| it.asked >= cached.changed);
-    let is_its_own = match (node.system_uuid, cached.last_uuid.filter(|_| is_current)) {
+/// Starts the clock of a lost host while the Node waits for a search, which may take minutes.
+pub fn keep_time(lookup: &mut Lookup) {
+    if let Some(home) = lookup.home().filter(|_| !lookup.is_joining())
+        && let Err(Miss::HostOffline(guest, host)) = lookup.guest_config(&home)
+        && let stranded = (Stranded { guest, host })
+        && check_fence_wanted(lookup, &stranded).is_ok()
+    {
+        let _ = fence::observe(lookup, &stranded);
+    }
+}
+
+fn check_fence_wanted(lookup: &Lookup, stranded: &Stranded) -> Result<(), Stop> {
+    let config = lookup.config;
+    match config.controllers.lifecycle && config.lifecycle.out_of_service_when_fenced {
+        true => check_eligible(lookup, stranded),
+        false => Err(stranded.held_back(None)),
+    }
+}
+
+/// What the Node and the listing have against the taint.
+fn check_eligible(lookup: &Lookup, stranded: &Stranded) -> Result<(), Stop> {
+    let (node, guest) = (lookup.node, &stranded.guest);
+    let cached = lookup.cache.guest(guest);
+    let cached = cached.ok_or_else(|| Miss::NotListed(guest.clone()))?;
+    // Its config cannot be read now, and a name alone may have led to it.
+    let is_its_own = match (
+        node.system_uuid,
+        cached.current_config().and_then(|it| it.uuid),
+    ) {
         (Some(own), Some(its)) => own.same_machine(its),
         (own, _) => {
             lookup.home().as_ref() == Some(guest) && (own.is_some() || node.home_record().is_some())
         }
     };
-    match &row.lock {
-        _ if node.marks.keep => Err(Obstacle::Kept.into()),
-        _ if !is_its_own => Err(Obstacle::NeverMatched.into()),
-        _ if row.ha_managed => Err(Obstacle::HaGuest.into()),
+    Err(stranded.held_back(match &cached.row.lock {
+        _ if node.has_taint(Taint::OUT_OF_SERVICE) => None,
+        _ if node.marks.keep => Some(Obstacle::Kept),
+        _ if cached.row.ha_managed => Some(Obstacle::HaGuest),
+        _ if !is_its_own => Some(Obstacle::NeverMatched),
         // A hibernated VM resumes with its mounts, and one that was migrating may have arrived.
-        Some(lock) => Err(Obstacle::Locked(lock.clone()).into()),
-        None => Ok(()),
-    }
+        Some(lock) => Some(Obstacle::Locked(lock.clone())),
+        None => return Ok(()),
+    }))
 }
 
-/// The end of rule 5. If the host did not answer, returns when that was given up.
+/// Each Node that has its guest on the host, by its UUID, providerID or record, and runs nowhere else.
+fn nodes_on<'a>(
+    lookup: &'a Lookup,
+    stranded: &'a Stranded,
+) -> impl Iterator<Item = (&'a NodeView, VmId)> {
+    let cache = &*lookup.cache;
+    let is_there = move |id: &GuestId| {
+        id.0 == stranded.guest.0
+            && (cache.guest(id)).is_some_and(|it| it.row.place.host == stranded.host)
+    };
+    let nodes = lookup.nodes.values();
+    let nodes = nodes.filter(|node| !node.marks.bare_metal && !node.has_moved());
+    nodes.filter_map(move |node| {
+        let home = node.home().map(|(region, vmid)| GuestId(region, vmid));
+        let mut there = home.filter(is_there);
+        for (id, is_running) in known_with_uuid(cache, node) {
+            if is_running {
+                return None;
+            }
+            there = there.or(Some(id).filter(is_there));
+        }
+        Some((node, there?.1))
+    })
+}
+
+/// Kubernetes calls every silent Node `Unknown` within a minute. Of its own, the Lease tells sooner.
+fn is_alive(node: &NodeView, lookup: &Lookup) -> bool {
+    node.is_ready() || (node.ready == Ready::False && node.name != lookup.node.name)
+}
+
+/// Asks the host itself about the guests of all its Nodes, at every URL. Gives the time at which its
+/// silence ended: that may have been the silence of our own URL, so a newer listing has to follow.
 fn ask_host(
     lookup: &mut Lookup,
-    guest: &GuestId,
+    stranded: &Stranded,
     absence: Option<u64>,
-    due: Instant,
-) -> Result<Option<Instant>, Halt> {
-    let need = lookup
-        .fresh()
-        .since(lookup.now.checked_sub(REPLY_LASTS).max(Some(due)));
-    match lookup
-        .cache
-        .region(&guest.0)?
-        .ask_offline_host(guest.1, absence, need)?
-    {
-        OfflineReply::Runs(vmid) => Err(Obstacle::StillRuns(vmid).into()),
-        OfflineReply::NotRunning { lock: Some(lock) } => Err(Obstacle::Locked(lock).into()),
-        OfflineReply::NotRunning { lock: None } => Ok(None),
-        OfflineReply::Silence(until) => Ok(Some(until)),
+    since: Instant,
+) -> Result<Instant, Stop> {
+    let GuestId(region, own) = &stranded.guest;
+    let need = lookup.need(lookup.within(REPLY_LASTS, since));
+    let others = Vec::from_iter(nodes_on(lookup, stranded).map(|(_, vmid)| vmid));
+    let (cache, mut ended, mut waits) = (lookup.cache.region(region)?, since, false);
+    // All at once, so that one guest that hangs does not pass for the host's silence.
+    for vmid in others.into_iter().chain([*own]) {
+        match cache.ask_offline_host(vmid, absence, need) {
+            Ok(OfflineReply::Runs(vmid)) => {
+                return Err(stranded.held_back(Obstacle::StillRuns(vmid)));
+            }
+            Ok(OfflineReply::NotRunning { lock: Some(lock) }) if vmid == *own && !waits => {
+                return Err(stranded.held_back(Obstacle::Locked(lock)));
+            }
+            Ok(OfflineReply::NotRunning { .. }) => {}
+            Ok(OfflineReply::Silence(until)) => ended = ended.max(until),
+            Err(Miss::Wait) => waits = true,
+            Err(miss) => return Err(miss.into()),
+        }
+    }
+    match waits {
+        true => Err(Miss::Wait.into()),
+        false => Ok(ended),
     }
 }

@@ -1,20 +1,37 @@
 //! Which guest is this Node? The UUID decides; a name only says where to look first.
 
-use super::candidates::{Candidates, await_listing};
+use super::candidates::{Candidates, Search};
+use super::freshness::Fresh;
 use super::lookup::Lookup;
 use super::matching::{Match, has_name_of, has_uuid_of};
 use super::reason::Reason;
 use super::stop::{DeletionRule, Stop};
-use crate::cache::{Depth, GuestId, Miss};
-use crate::model::{NodeView, ProviderId};
+use crate::cache::{GuestId, Miss};
+use crate::model::{Host, NodeView, ProviderId};
 
 pub enum Identity {
     Found(Box<Match>),
     /// Its home does not hold its guest, and no guest that has been read runs with its UUID.
     Missing(Reason),
+    /// Its guest, which is not the one that its providerID names.
+    Stale(Box<Match>),
+    /// Its guest is listed on an offline host, and no other runs with its UUID.
+    Offline(GuestId, Host),
+    Unknown(Reason, DeletionRule),
 }
 
+/// Fails only with a wait.
 pub fn identify(lookup: &mut Lookup) -> Result<Identity, Stop> {
+    match find(lookup) {
+        Err(Stop::Unknown(Reason::HostOffline(guest, host, _), _)) => {
+            Ok(Identity::Offline(guest, host))
+        }
+        Err(Stop::Unknown(why, rule)) => Ok(Identity::Unknown(why, rule)),
+        other => other,
+    }
+}
+
+fn find(lookup: &mut Lookup) -> Result<Identity, Stop> {
     let node = lookup.node;
     let home = match read_home(lookup) {
         // Its backup may have been restored on another host.
@@ -30,17 +47,17 @@ pub fn identify(lookup: &mut Lookup) -> Result<Identity, Stop> {
         return agreeing(node, guest);
     }
 
-    // A proof has to scan after its first reading, so it does not scan before as well.
+    // A proof has to search after its first reading, so it does not search before as well.
     let is_vacated =
         own.is_none() && home.is_ok() && whole.is_none_or(|it| it.config.uuid.is_some());
     let may_be_gone =
         is_vacated && lookup.is_watched() && !lookup.is_joining() && lookup.home().is_some();
-    let depth = if may_be_gone {
-        Depth::Index
+    let search = if may_be_gone {
+        Search::None
     } else {
-        Depth::Changed
+        Search::Changed
     };
-    let mut candidates = Candidates::by_uuid(lookup, depth)?;
+    let mut candidates = Candidates::by_uuid(lookup, search)?;
     if candidates.running.is_empty() {
         if let Some(stopped) = own {
             candidates.check_sure()?;
@@ -51,9 +68,8 @@ pub fn identify(lookup: &mut Lookup) -> Result<Identity, Stop> {
             return agreeing(node, guest.clone().with_power(lookup, false)?);
         }
         if lookup.is_joining() {
-            lookup.pace.matched_nothing();
-            let since = lookup.pace.scan_since;
-            candidates = Candidates::by_uuid(lookup, Depth::All { since })?;
+            lookup.notes.matches_nothing = true;
+            candidates = Candidates::by_uuid(lookup, Search::Since(lookup.since(Fresh::Search)))?;
         }
     }
     match candidates.choose(node)? {
@@ -68,7 +84,7 @@ fn read_home(lookup: &mut Lookup) -> Result<Option<Match>, Miss> {
     let Some(home) = lookup.home().filter(|_| counts) else {
         return Ok(None);
     };
-    await_listing(lookup, &home.0, [home.1])?;
+    lookup.membership(&home.0, false)?;
     match Match::read(lookup, home) {
         Err(Miss::NotListed(_)) => Ok(None),
         other => other.map(Some),
@@ -79,13 +95,13 @@ fn was_matched_by_uuid(node: &NodeView) -> bool {
     node.record.as_ref().is_some_and(|it| it.uuid.is_some())
 }
 
-fn is_its_own_without_uuid(lookup: &Lookup, Match { config, .. }: &Match) -> bool {
-    let node = lookup.node;
+fn is_its_own_without_uuid(lookup: &Lookup, guest: &Match) -> bool {
+    let (node, config) = (lookup.node, &guest.config);
     let by_id = matches!(node.provider_id, ProviderId::Vm(..))
         // The ID of a dead Node that we never matched may name a stranger by now.
         && (node.is_ready() || lookup.is_joining() || node.home_record().is_some());
     let by_name = has_name_of(node, config) && !matches!(node.provider_id, ProviderId::Uuid(_));
-    config.uuid.is_none() && !config.template && !was_matched_by_uuid(node) && (by_id || by_name)
+    guest.may_be_anyones() && !was_matched_by_uuid(node) && (by_id || by_name)
 }
 
 /// The match, unless the Node's providerID names another guest.
@@ -96,7 +112,7 @@ fn agreeing(node: &NodeView, guest: Match) -> Result<Identity, Stop> {
         _ => true,
     };
     if !agrees {
-        return Err(Reason::Stale(guest.id).under(DeletionRule::RunsNowhere));
+        return Ok(Identity::Stale(Box::new(guest)));
     }
     if !guest.running && !node.provider_id.is_proxmox() {
         return Err(Reason::NotRunning(guest.id).into());

@@ -1,25 +1,55 @@
-//! What every step of a lookup has to hand: the Node, and the cache as fresh as that Node needs it.
+//! What every step of a lookup has to hand: the Node, what is remembered of it, and the cache.
 
 use std::time::{Duration, Instant};
 
+use super::freshness::{Fresh, Freshness};
 use super::heartbeat::{HEARTBEAT_INTERVAL, HeartbeatWatch};
-use super::pace::Pace;
+use super::progress::{Departure, LastFound, Progress};
 use super::reason::Reason;
 use super::stop::{Awaited, DeletionRule, Stop};
-use crate::cache::{Cache, GuestId, Membership, Miss, Need, Priority};
+use crate::cache::{Cache, GuestId, Miss, Need, Priority};
 use crate::config::Config;
-use crate::model::{GuestConfig, LiveStatus, NodeView, ProviderId, Ready, Region, Taint, label};
+use crate::model::{
+    GuestConfig, Host, LiveStatus, Membership, NodeView, Nodes, ProviderId, Ready, Region, Taint,
+    Url, label,
+};
 
 pub struct Lookup<'a> {
     pub node: &'a NodeView,
+    pub nodes: &'a Nodes,
     pub config: &'a Config,
+    /// Asking it for a fact that it lacks queues a request.
     pub cache: &'a mut Cache,
-    pub pace: &'a mut Pace,
-    pub heartbeat: Option<&'a HeartbeatWatch>,
+    pub memory: &'a Remembered,
     pub now: Instant,
-    pub wishes: Wishes,
+    pub notes: Notes,
+}
+
+/// What a lookup knows of earlier ones.
+pub struct Remembered {
+    pub freshness: Freshness,
+    pub heartbeat: Option<Box<HeartbeatWatch>>,
+    pub last_found: LastFound,
+    /// An administrator says that this host is powered off.
+    pub confirmed_down: Option<Host>,
+    /// It is on the last step of a proof, which goes before other Nodes' requests.
+    pub is_ending: bool,
+}
+
+/// What a lookup gives beside its outcome.
+#[derive(Default)]
+pub struct Notes {
+    /// These two begin as the last lookup left them.
+    pub progress: Option<Progress>,
+    pub departure: Option<Departure>,
+    /// What the record is to say of a move, where that is known.
+    pub moved: Option<bool>,
     /// The rules of deletion that were seen to hold.
     pub met: Vec<DeletionRule>,
+    pub found_through: Option<Url>,
+    pub matches_nothing: bool,
+    pub awaits_agent: bool,
+    pub wishes: Wishes,
 }
 
 /// What a lookup asks of its caller. What it asks of Proxmox is in the cache's queue.
@@ -40,20 +70,12 @@ pub fn is_joining(node: &NodeView, config: &Config) -> bool {
         }
 }
 
-/// The host that its guest was last known to be on. The Go controller left that in the zone.
-pub fn last_host(node: &NodeView) -> Option<&str> {
-    match &node.record {
-        Some(record) => record.host.as_deref(),
-        None => node.labels.get(label::PROXMOX_ZONE),
-    }
-}
-
 impl<'a> Lookup<'a> {
     pub fn is_joining(&self) -> bool {
         is_joining(self.node, self.config)
     }
 
-    /// Whether the lifecycle controller has a say, and so needs live facts.
+    /// Whether it may be deleted or tainted for what became of its guest, and so needs live facts.
     pub fn is_watched(&self) -> bool {
         self.config.controllers.lifecycle
             && self.node.provider_id.is_proxmox()
@@ -62,9 +84,7 @@ impl<'a> Lookup<'a> {
 
     /// The period, for a Node that could still get the taint.
     pub fn out_of_service_after(&self) -> Option<Duration> {
-        let could = self.is_watched()
-            && !self.node.marks.keep
-            && !self.node.has_taint(Taint::OUT_OF_SERVICE);
+        let could = !self.node.marks.keep && !self.node.has_taint(Taint::OUT_OF_SERVICE);
         self.config.lifecycle.out_of_service_after.filter(|_| could)
     }
 
@@ -75,88 +95,95 @@ impl<'a> Lookup<'a> {
     }
 
     pub fn wake_at(&mut self, time: Instant) {
-        self.wishes.wake_at = Some(self.wishes.wake_at.map_or(time, |it| it.min(time)));
+        let wake_at = &mut self.notes.wishes.wake_at;
+        *wake_at = Some(wake_at.map_or(time, |it| it.min(time)));
     }
 
-    /// Ends this lookup, for one at once in which everything is read again, ahead of other Nodes.
-    pub fn read_all_again(&mut self) -> Stop {
-        self.pace.refresh(self.now);
-        self.pace.is_proving = true;
-        self.wake_at(self.now);
-        Stop::Wait(Awaited::Answer)
+    /// If that time has yet to come, the Node is looked up again then.
+    pub fn has_come(&mut self, time: Instant) -> bool {
+        if self.now < time {
+            self.wake_at(time);
+        }
+        self.now >= time
     }
 
-    /// For facts as new as the last poll.
-    pub fn fresh(&self) -> Need<'a> {
+    pub fn since(&self, fresh: Fresh) -> Instant {
+        self.memory.freshness.since(fresh)
+    }
+
+    /// No older than `age`, and from `earliest` on.
+    pub fn within(&self, age: Duration, earliest: Instant) -> Fresh {
+        Fresh::Since(self.now.checked_sub(age).unwrap_or(earliest).max(earliest))
+    }
+
+    pub fn need(&self, fresh: Fresh) -> Need<'a> {
+        let is_absent = matches!(self.notes.progress, Some(Progress::Absent { .. }));
         Need {
             node: Some(&self.node.name),
             priority: match () {
                 () if self.is_joining() => Priority::Join,
-                () if self.pace.is_proving => Priority::Proof,
+                () if self.memory.is_ending || is_absent => Priority::Proof,
                 () if self.is_watched() => Priority::NotReady,
                 () => Priority::Upkeep,
             },
-            began: self.pace.waiting_since.unwrap_or(self.now),
-            since: Some(self.pace.fresh_since),
-            retry_since: self.pace.live_since,
+            began: self.memory.freshness.waiting_since.unwrap_or(self.now),
+            since: Some(self.since(fresh)),
+            retry_since: self.since(Fresh::Live),
             now: self.now,
         }
     }
 
-    /// For facts about single guests, which are read at the Node's pace.
-    pub fn live(&self) -> Need<'a> {
-        self.fresh().since(self.pace.live_since)
-    }
-
     pub fn membership(&mut self, region: &Region, ask_quorum: bool) -> Result<&Membership, Miss> {
-        let need = self.fresh();
+        let need = self.need(Fresh::Poll);
         self.cache.region(region)?.membership(need, ask_quorum)
     }
 
-    /// Whether the last listing speaks for the cluster about this Node's guest.
-    pub fn is_quorate(&self, region: &Region) -> bool {
-        let region = self.cache.get(region);
-        region.is_some_and(|it| it.listings.is_quorate(last_host(self.node)))
+    /// The host that its guest was last known to be on. The Go controller left that in the zone.
+    pub fn last_host(&self) -> Option<&'a str> {
+        match &self.node.record {
+            Some(record) => record.host.as_deref(),
+            None => self.node.labels.get(label::PROXMOX_ZONE),
+        }
     }
 
-    /// Read once for a healthy Node, and again when the listing prompts it or the guest has been
-    /// missing for a while.
+    /// Whether the last listing speaks for the cluster about a guest on that host.
+    pub fn is_quorate(&self, region: &Region, host: Option<&str>) -> bool {
+        self.cache.get(region).is_some_and(|region| {
+            let membership = region.listings.membership();
+            membership.is_some_and(|it| it.is_quorate(host, &region.listings.seen_hosts))
+        })
+    }
+
     pub fn guest_config(&mut self, GuestId(region, vmid): &GuestId) -> Result<GuestConfig, Miss> {
-        let need = match self.is_joining() || self.is_watched() {
-            true => self.live(),
-            false => self.fresh().since(self.pace.scan_since),
-        };
+        let need = self.need(match self.is_joining() || self.is_watched() {
+            true => Fresh::Live,
+            false => Fresh::Search,
+        });
         self.cache.region(region)?.config(*vmid, need)
     }
 
-    pub fn guest_status(&mut self, GuestId(region, vmid): &GuestId) -> Result<LiveStatus, Miss> {
-        let need = self.live();
-        self.cache.region(region)?.status(*vmid, need)
+    pub fn guest_status(&mut self, guest: &GuestId, fresh: Fresh) -> Result<LiveStatus, Miss> {
+        let need = self.need(fresh);
+        self.cache.region(&guest.0)?.status(guest.1, need)
     }
 
-    /// Whether an answer about this guest is overdue.
-    pub fn is_stalled(&self, GuestId(region, vmid): &GuestId) -> bool {
-        self.cache
-            .get(region)
-            .is_some_and(|it| it.is_stalled(*vmid, self.now))
+    /// What the kubelet's Lease has shown, or `None` until it has been read within `age`.
+    pub fn heartbeat(&mut self, age: Duration) -> Option<&'a HeartbeatWatch> {
+        let watch = self.memory.heartbeat.as_deref();
+        let watch = watch.filter(|it| self.now < it.asked + age);
+        self.notes.wishes.read_heartbeat |= watch.is_none();
+        watch
     }
 
-    /// Has the kubelet's Lease read, unless that has just been done.
-    pub fn listen(&mut self) -> Result<(), Stop> {
-        let heard = self.heartbeat.and_then(|it| it.check_silent(self.now));
-        self.wishes.read_heartbeat |= heard.is_none();
-        heard.unwrap_or(Err(Stop::Wait(Awaited::Heartbeat)))
-    }
-
-    /// Rule 2.
     pub fn check_silent(&mut self) -> Result<(), Stop> {
         let silence = match self.node.ready {
             Ready::True => Err(Reason::KubeletAlive.under(DeletionRule::Silent)),
-            Ready::False => self.listen(),
+            Ready::False => (self.heartbeat(HEARTBEAT_INTERVAL))
+                .map_or(Err(Stop::Wait(Awaited::Heartbeat)), |it| it.check_silent()),
             Ready::Unknown => Ok(()),
         };
         match silence {
-            Ok(()) => self.met.push(DeletionRule::Silent),
+            Ok(()) => self.notes.met.push(DeletionRule::Silent),
             Err(_) => self.wake_at(self.now + HEARTBEAT_INTERVAL),
         }
         silence

@@ -1,7 +1,8 @@
 //! One guest held against one Node: does it fit, and does it run?
 
+use super::freshness::Fresh;
 use super::lookup::Lookup;
-use crate::cache::{GuestId, Miss};
+use crate::cache::{Cache, GuestId, GuestKey, Miss};
 use crate::model::{GuestConfig, NodeView, Row, Uuid};
 
 /// A guest that may be the Node's.
@@ -17,11 +18,8 @@ pub struct Match {
 impl Match {
     pub fn read(lookup: &mut Lookup, id: GuestId) -> Result<Self, Miss> {
         let config = lookup.guest_config(&id)?;
-        let guest = lookup.cache.guest(&id);
-        let row = guest
-            .ok_or_else(|| Miss::NotListed(id.clone()))?
-            .row
-            .clone();
+        let row = lookup.cache.guest(&id).map(|it| it.row.clone());
+        let row = row.ok_or_else(|| Miss::NotListed(id.clone()))?;
         Ok(Self {
             id,
             row,
@@ -32,16 +30,14 @@ impl Match {
 
     /// The statistics lag, so they are believed only about a Node that nothing hangs on.
     pub fn with_power(self, lookup: &mut Lookup, is_tie: bool) -> Result<Self, Miss> {
-        let GuestId(region, vmid) = &self.id;
-        let is_calm = self.row.running && !is_tie && !lookup.is_joining() && !lookup.is_watched();
-        let running = if !is_calm {
-            lookup.guest_status(&self.id)?.running
-        } else if lookup.is_quorate(region) {
-            true
+        let matters =
+            is_tie || lookup.is_joining() || lookup.is_watched() || lookup.node.has_moved();
+        let running = if matters || !self.row.running {
+            lookup.guest_status(&self.id, Fresh::Live)?.running
         } else {
-            // A frozen listing may show it on a host that it has left. Ask that host, once.
-            let need = lookup.live().since(lookup.pace.seen);
-            lookup.cache.region(region)?.status(*vmid, need)?.running
+            // A frozen listing may show it on a host that it has left. That host is asked, once.
+            lookup.is_quorate(&self.id.0, lookup.last_host())
+                || lookup.guest_status(&self.id, Fresh::FirstSight)?.running
         };
         Ok(Self { running, ..self })
     }
@@ -51,6 +47,30 @@ impl Match {
         let lock = self.config.lock.as_deref();
         lock.filter(|lock| ["create", "clone", "destroyed"].contains(lock))
     }
+
+    /// A whole guest that has no UUID to tell it by.
+    pub fn may_be_anyones(&self) -> bool {
+        self.config.uuid.is_none() && !self.config.template && self.stub_lock().is_none()
+    }
+}
+
+/// What to look for in the cache's index. A guest may report its UUID with the bytes swapped.
+pub fn uuid_keys(node: &NodeView) -> impl Iterator<Item = GuestKey> {
+    let uuids = node.system_uuid.into_iter();
+    uuids.flat_map(|it| [it, it.swapped()]).map(GuestKey::Uuid)
+}
+
+/// The guests that had the Node's UUID when they were last read, each with whether it is listed as
+/// running on a host that is not offline.
+pub fn known_with_uuid(cache: &Cache, node: &NodeView) -> impl Iterator<Item = (GuestId, bool)> {
+    cache.iter().flat_map(move |region| {
+        let vmids = uuid_keys(node).flat_map(|key| region.guests.find(key));
+        vmids.filter_map(move |vmid| {
+            let guest = region.guests.get(vmid)?;
+            let runs = guest.row.running && !region.listings.is_offline(&guest.row.place.host);
+            has_uuid_of(node, guest.last_config()?).then(|| (region.id(vmid), runs))
+        })
+    })
 }
 
 pub fn has_uuid_of(node: &NodeView, config: &GuestConfig) -> bool {

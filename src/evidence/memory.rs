@@ -1,29 +1,31 @@
-//! What is remembered of one Node between lookups. Losing it only makes the controller wait.
+//! What is remembered of one Node between lookups. All of it changes here, and nowhere else.
 
 use std::time::{Duration, Instant};
 
-use super::absence::{Absence, deletable_home};
-use super::conclude::{Trail, conclude};
+use super::absence::deletable_home;
+use super::conclude::conclude;
+use super::freshness::{Fresh, Freshness, Reread};
 use super::heartbeat::{Heartbeat, HeartbeatWatch};
-use super::lookup::{Lookup, Wishes};
-use super::pace::Pace;
+use super::lookup::{Lookup, Notes, Remembered, Wishes};
 use super::power::Power;
 use super::presence::{Conclusion, Presence};
-use super::stop::{Awaited, DeletionRule, Stop};
+use super::progress::{Departure, LastFound, Progress};
+use super::stop::{Awaited, Stop};
 use crate::cache::{Cache, RegionCache};
 use crate::config::Config;
 use crate::model::{Host, NodeView, Nodes, Ready};
 
 /// Longer than any proof should take.
 const OVERDUE: Duration = Duration::from_secs(120);
-
 /// Statistics that have not moved in two polls stand still.
 const STATISTICS_STALL: Duration = Duration::from_secs(25);
 
 pub struct NodeMemory {
-    pace: Pace,
-    heartbeat: Option<Box<HeartbeatWatch>>,
-    trail: Trail,
+    known: Remembered,
+    progress: Option<Progress>,
+    departure: Option<Departure>,
+    matches_nothing: bool,
+    awaits_agent: bool,
     last: Option<Conclusion>,
     awaited: Option<Awaited>,
 }
@@ -31,9 +33,17 @@ pub struct NodeMemory {
 impl NodeMemory {
     pub fn new(now: Instant) -> Self {
         Self {
-            pace: Pace::new(now),
-            heartbeat: None,
-            trail: Trail::default(),
+            known: Remembered {
+                freshness: Freshness::new(now),
+                heartbeat: None,
+                last_found: LastFound::default(),
+                confirmed_down: None,
+                is_ending: false,
+            },
+            progress: None,
+            departure: None,
+            matches_nothing: false,
+            awaits_agent: false,
             last: None,
             awaited: Some(Awaited::Answer),
         }
@@ -48,67 +58,73 @@ impl NodeMemory {
         cache: &mut Cache,
         now: Instant,
     ) -> Wishes {
-        let is_stale = self.pace.live_since < self.pace.fresh_since;
         let mut lookup = Lookup {
             node,
+            nodes,
             config,
             cache,
-            pace: &mut self.pace,
-            heartbeat: self.heartbeat.as_deref(),
+            memory: &self.known,
             now,
-            wishes: Wishes::default(),
-            met: Vec::new(),
+            notes: Notes {
+                progress: self.progress.take(),
+                departure: self.departure,
+                ..Notes::default()
+            },
         };
-        self.trail.awaits_agent = false;
-        let last = self.last.as_ref().map(|it| &it.presence);
-        let outcome = conclude(&mut lookup, nodes, &mut self.trail, last);
-        let Lookup {
-            mut wishes, met, ..
-        } = lookup;
-        let (presence, stopped_by) = match outcome {
+        let outcome = conclude(&mut lookup, self.last.as_ref());
+        let mut wishes = self.take_notes(lookup.notes, now);
+        let freshness = &mut self.known.freshness;
+        self.awaited = match outcome {
+            Ok(conclusion) => self.take_conclusion(conclusion, now),
             Err(Stop::Wait(awaited)) => {
+                freshness.waiting_since.get_or_insert(now);
                 self.awaited = Some(awaited);
-                self.pace.waiting_since.get_or_insert(now);
                 return wishes;
             }
-            Err(Stop::Unknown(reason, rule)) => {
-                self.pace.stopped_since = None;
-                (Presence::Unknown(reason), Some(rule))
+            Err(_) => {
+                freshness.waiting_since.get_or_insert(now);
+                freshness.read_again(now);
+                self.known.is_ending = true;
+                Some(Awaited::Answer)
             }
-            Ok(gone @ Presence::Gone(_)) => (gone, None),
-            Ok(present) => (present, Some(DeletionRule::Gone)),
         };
-        if stopped_by.is_some() {
-            self.discard_proof();
-        }
-        if self.last.as_ref().is_none_or(|it| it.presence != presence) {
-            // Facts that were read at a slow pace can only confirm the last conclusion.
-            self.pace.stir(now);
-            if is_stale {
-                self.pace.live_since = self.pace.fresh_since;
-                self.awaited = Some(Awaited::Answer);
-                wishes.wake_at = Some(now);
-                return wishes;
-            }
-        }
-        self.awaited = None;
-        self.pace.waiting_since = None;
-        self.pace.is_proving = false;
-        self.last = Some(Conclusion {
-            presence,
-            met,
-            stopped_by,
-            unmanaged: None,
-        });
+        wishes.wake_at = self.awaited.map(|_| now).or(wishes.wake_at);
         wishes
     }
 
-    /// What the latest lookup came to. Only this may be acted on.
-    pub fn conclusion(&self) -> Result<&Conclusion, Awaited> {
-        match (self.awaited, &self.last) {
-            (None, Some(conclusion)) => Ok(conclusion),
-            (awaited, _) => Err(awaited.unwrap_or(Awaited::Answer)),
+    fn take_notes(&mut self, notes: Notes, now: Instant) -> Wishes {
+        (self.progress, self.departure) = (notes.progress, notes.departure);
+        (self.matches_nothing, self.awaits_agent) = (notes.matches_nothing, notes.awaits_agent);
+        if let Some(url) = notes.found_through {
+            let LastFound { at, through } = &mut self.known.last_found;
+            *at = Some(now);
+            if !through.contains(&url) {
+                through.reserve_exact(1);
+                through.push(url);
+            }
         }
+        notes.wishes
+    }
+
+    /// Gives what is awaited, if the conclusion is new and rests on facts that were read too rarely.
+    fn take_conclusion(&mut self, new: Conclusion, now: Instant) -> Option<Awaited> {
+        let freshness = &mut self.known.freshness;
+        if (self.last.as_ref()).is_none_or(|last| last.presence != new.presence) {
+            let is_allowed = freshness.allows_a_change();
+            freshness.note_change(now);
+            if !is_allowed {
+                return Some(Awaited::Answer);
+            }
+        }
+        freshness.waiting_since = None;
+        self.known.is_ending = false;
+        self.last = Some(new);
+        None
+    }
+
+    /// What the latest lookup came to. Only this may be acted on.
+    pub fn conclusion(&self) -> Option<&Conclusion> {
+        self.last.as_ref().filter(|_| self.awaited.is_none())
     }
 
     /// The last conclusion about this machine, though a new lookup may be under way.
@@ -118,79 +134,80 @@ impl NodeMemory {
 
     /// What it waits for, be that only the guest's agent.
     pub fn awaited(&self) -> Option<Awaited> {
-        let agent = self.trail.awaits_agent.then_some(Awaited::Answer);
-        self.conclusion().err().or(agent)
+        (self.awaited).or(self.awaits_agent.then_some(Awaited::Answer))
     }
 
     /// Whether a silent Node has waited too long to hear what became of its guest.
     pub fn is_overdue(&self, node: &NodeView, config: &Config, now: Instant) -> bool {
-        self.pace
-            .waiting_since
-            .is_some_and(|since| now >= since + OVERDUE)
+        (self.known.freshness.waiting_since).is_some_and(|since| now >= since + OVERDUE)
             && node.ready == Ready::Unknown
             && !node.is_uninitialized()
             && deletable_home(node, config).is_ok()
     }
 
-    pub fn seen(&self) -> Instant {
-        self.pace.seen
+    pub fn first_seen(&self) -> Instant {
+        self.known.freshness.since(Fresh::FirstSight)
     }
 
-    /// For a change that may bear on the Node, such as a new config.
-    pub fn stir(&mut self, now: Instant) {
-        self.pace.stir(now);
+    pub fn config_changed(&mut self, now: Instant) {
+        self.known.freshness.note_change(now);
     }
 
     /// An administrator says that this host is powered off.
     pub fn confirm_down(&mut self, host: &Host) {
-        self.trail.host.confirmed = Some(host.clone());
+        self.known.confirmed_down = Some(host.clone());
     }
 
+    /// The proof that its guest is gone has to begin anew.
     pub fn discard_proof(&mut self) {
-        self.trail.absence = Absence::Unproven;
+        (self.progress).take_if(|it| matches!(it, Progress::Absent { .. }));
     }
 
     pub fn node_changed(&mut self, old: &NodeView, new: &NodeView, now: Instant) {
-        self.pace.stir(now);
         let joined_again = new.is_uninitialized() && !old.is_uninitialized();
         if old.system_uuid != new.system_uuid || joined_again {
-            *self = Self::new(now);
-        } else if old.ready != new.ready {
-            self.heartbeat = None;
-            self.discard_proof();
-            match new.is_ready() {
-                true => self.pace.stopped_since = None,
-                false => self.pace.refresh(now),
-            }
+            return *self = Self::new(now);
         }
-        if old.home() != new.home() {
+        self.known.freshness.note_change(now);
+        let ready_changed = old.ready != new.ready;
+        if ready_changed {
+            self.known.heartbeat = None;
+            (self.progress).take_if(|it| new.is_ready() && matches!(it, Progress::Stopped(_)));
+        }
+        if ready_changed || old.home() != new.home() {
             self.discard_proof();
         }
-        // An older listing may have the guest on another host, which would end the drain at once.
-        if new.drain.is_some() && old.drain != new.drain {
-            self.pace.refresh(now);
+        // An older listing may have the guest on another host, which would end a new drain at once.
+        let has_new_drain = new.drain.is_some() && old.drain != new.drain;
+        if (ready_changed && !new.is_ready()) || has_new_drain {
+            self.known.freshness.read_again(now);
         }
     }
 
     /// The listing of the poll that began then has come.
     pub fn polled(&mut self, region: &RegionCache, poll: Instant) {
-        let runs_on = match self.last.as_ref().map(|it| &it.presence) {
-            Some(Presence::Present(guest)) if guest.power == Power::Running => {
-                let cached = region.guests.get(guest.place.vmid);
-                let since = poll.checked_sub(STATISTICS_STALL).unwrap_or(poll);
-                guest.region == region.name
-                    && cached.is_some_and(|it| it.is_same_process_since(since))
+        let since = poll.checked_sub(STATISTICS_STALL).unwrap_or(poll);
+        let reread = match self.last.as_ref().map(|it| &it.presence) {
+            _ if matches!(self.progress, Some(Progress::Stopped(_))) => Reread::OnEveryPoll,
+            Some(Presence::Present(guest))
+                if guest.power == Power::Running
+                    && guest.region == region.name
+                    && (region.guests.get(guest.place.vmid))
+                        .is_some_and(|it| it.is_same_process_since(since)) =>
+            {
+                Reread::Never
             }
-            _ => false,
+            _ => Reread::EverMoreRarely,
         };
-        self.pace.polled(poll, runs_on);
+        let freshness = &mut self.known.freshness;
+        freshness.polled(poll, reread, self.matches_nothing);
         if let Some(changed) = region.listings.changed {
-            self.pace.stir(changed);
+            freshness.note_change(changed);
         }
     }
 
     pub fn heartbeat_read(&mut self, heartbeat: Heartbeat, asked: Instant, now: Instant) {
-        let watch = HeartbeatWatch::after(self.heartbeat.as_deref(), heartbeat, asked, now);
-        self.heartbeat = Some(Box::new(watch));
+        let watch = HeartbeatWatch::after(self.known.heartbeat.as_deref(), heartbeat, asked, now);
+        self.known.heartbeat = Some(Box::new(watch));
     }
 }

@@ -1,31 +1,34 @@
 //! Which guest is this Node, and is it stopped or gone?
 //!
-//! No I/O and no clock. [`NodeMemory::look_up`] reads top to bottom as plain code. Where the cache
-//! lacks a fact it ends in a wait, and the caller runs it again when the answer is in.
+//! No I/O and no clock. A lookup, which begins in `conclude`, reads top to bottom as plain code.
+//! Where the cache lacks a fact it ends in a wait, and is run again when the answer is in. It changes
+//! nothing that is remembered of the Node: [`NodeMemory`] does that afterwards.
 
 mod absence;
 mod agent;
 mod candidates;
 mod conclude;
-mod copies;
+mod confirm;
 mod fence;
+mod freshness;
 mod heartbeat;
 mod host_down;
 mod identity;
 mod lookup;
 mod matching;
 mod memory;
+mod moved;
 mod obstacle;
-mod pace;
 mod power;
 mod presence;
-mod proof;
+mod progress;
 mod reason;
 mod stop;
 mod witness;
 
-pub use absence::deletable_home;
+pub use absence::{Proof, deletable_home};
 pub use agent::AgentAddresses;
+pub use freshness::BETWEEN_READINGS;
 pub use heartbeat::{Heartbeat, SILENCE};
 pub use host_down::HostDown;
 pub use lookup::is_joining;
@@ -33,6 +36,5 @@ pub use memory::NodeMemory;
 pub use obstacle::Obstacle;
 pub use power::Power;
 pub use presence::{Conclusion, Guest, Presence};
-pub use proof::{BETWEEN_READINGS, Proof};
 pub use reason::Reason;
 pub use stop::{Awaited, DeletionRule};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::model::{Failure, Marks, VmId};
+use crate::model::{Failure, Marks, NodeName, VmId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Obstacle {
@@ -21,6 +21,8 @@ pub enum Obstacle {
     HaGuest,
     Locked(Box<str>),
     KubeletAlive,
+    /// This Node of the host, which may be another, is not silent.
+    NodeAlive(NodeName),
     StillRuns(VmId),
 }
 
@@ -49,6 +51,7 @@ impl fmt::Display for Obstacle {
             Self::HaGuest => "HA manages its guest, and is to start it on another host",
             Self::Locked(lock) => return write!(f, "its guest is locked ({lock}), and may yet go on from where it was"),
             Self::KubeletAlive => "its kubelet may still be sending heartbeats",
+            Self::NodeAlive(node) => return write!(f, "Node {node} on that host still sends heartbeats, as far as Kubernetes knows"),
             Self::StillRuns(vmid) => return write!(f, "the host has answered that it still runs guest {vmid}"),
         })
     }

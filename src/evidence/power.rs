@@ -1,13 +1,12 @@
 //! Does the Node's guest run, and if not, is that certain enough to taint the Node?
 
-use std::time::Instant;
-
-use super::copies::{check_no_namesake, check_runs_nowhere};
+use super::confirm::{check_no_namesake, confirm};
+use super::freshness::Fresh;
 use super::lookup::Lookup;
 use super::matching::Match;
+use super::progress::Progress;
 use super::reason::Reason;
 use super::stop::Stop;
-use crate::cache::POLL;
 use crate::model::{Region, Taint};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,70 +20,48 @@ pub enum Power {
 
 pub fn power(lookup: &mut Lookup, guest: &Match) -> Result<Power, Stop> {
     if guest.running {
-        lookup.pace.stopped_since = None;
         return Ok(Power::Running);
     }
-    let status = lookup.guest_status(&guest.id)?;
-    let lock = [&status.lock, &guest.config.lock, &guest.row.lock]
-        .into_iter()
-        .flatten()
-        .next();
+    let status = lookup.guest_status(&guest.id, Fresh::Live)?;
+    let locks = [&status.lock, &guest.config.lock, &guest.row.lock];
+    let lock = locks.into_iter().flatten().next();
     // A backup, a migration or a restore stops a guest only to start it again.
     if let Some(lock) = lock.filter(|lock| &***lock != "suspended") {
         return Err(Reason::Locked(guest.id.clone(), lock.clone()).into());
     }
     // A hibernated VM resumes with its volumes mounted.
-    let period = lookup.out_of_service_after().filter(|_| lock.is_none());
+    let period = (lookup.out_of_service_after()).filter(|_| lookup.is_watched() && lock.is_none());
+    lookup.notes.progress.take_if(|_| period.is_none());
     // Else the period would run again and again, only to end at the same copy.
     if period.is_some() && lookup.node.has_taint(Taint::SHUTDOWN) {
         check_no_namesake(lookup)?;
     }
     check_quorum(lookup, &guest.id.0, period.is_some())?;
     let Some(period) = period else {
-        lookup.pace.stopped_since = None;
         return Ok(Power::Stopped);
     };
-    let since = *lookup.pace.stopped_since.get_or_insert(lookup.now);
-    let Some(due) = since.checked_add(period) else {
-        return Ok(Power::Stopped);
+    let since = match lookup.notes.progress {
+        Some(Progress::Stopped(since)) => since,
+        _ => lookup.now,
     };
-    // Every reading of the period counts, so none is left out.
-    lookup.pace.stir(lookup.now);
-    Ok(match is_out_of_service(lookup, due)? {
-        true => Power::OutOfService,
-        false => Power::Stopped,
-    })
+    lookup.notes.progress = Some(Progress::Stopped(since));
+    match since.checked_add(period) {
+        Some(due) if lookup.has_come(due) && lookup.check_silent().is_ok() => {
+            confirm(lookup, due, |_| Ok((Power::OutOfService, due)))
+        }
+        _ => Ok(Power::Stopped),
+    }
 }
 
 /// A host that is cut off calls a guest stopped that HA has started elsewhere.
-fn check_quorum(
-    lookup: &mut Lookup,
-    region: &Region,
-    may_go_out_of_service: bool,
-) -> Result<(), Stop> {
+fn check_quorum(lookup: &mut Lookup, region: &Region, may_be_freed: bool) -> Result<(), Stop> {
     let will_taint =
-        lookup.is_watched() && (!lookup.node.has_taint(Taint::SHUTDOWN) || may_go_out_of_service);
+        lookup.is_watched() && (!lookup.node.has_taint(Taint::SHUTDOWN) || may_be_freed);
     for ask_quorum in [will_taint, true] {
         lookup.membership(region, ask_quorum)?;
-        if lookup.is_quorate(region) {
+        if lookup.is_quorate(region, lookup.last_host()) {
             return Ok(());
         }
     }
     Err(Reason::NoQuorum(region.clone()).into())
-}
-
-fn is_out_of_service(lookup: &mut Lookup, due: Instant) -> Result<bool, Stop> {
-    if lookup.now < due {
-        lookup.wake_at(due);
-        return Ok(false);
-    }
-    if lookup.check_silent().is_err() {
-        return Ok(false);
-    }
-    check_runs_nowhere(lookup, due)?;
-    // Last, since the scan may take long.
-    if lookup.pace.live_since < due || lookup.now > lookup.pace.live_since + POLL {
-        return Err(lookup.read_all_again());
-    }
-    Ok(true)
 }

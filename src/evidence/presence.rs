@@ -3,10 +3,10 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use super::absence::Proof;
 use super::agent::AgentAddresses;
 use super::host_down::HostDown;
 use super::power::Power;
-use super::proof::Proof;
 use super::reason::Reason;
 use super::stop::DeletionRule;
 use crate::model::{Failure, Kind, Mac, Place, Region, Uuid};
@@ -31,6 +31,8 @@ pub struct Conclusion {
     pub stopped_by: Option<DeletionRule>,
     /// The running guest with its UUID, where its providerID keeps it from being `Present`.
     pub unmanaged: Option<Box<Guest>>,
+    /// Whether its machine has moved to another Proxmox cluster. `None` leaves the record as it is.
+    pub moved: Option<bool>,
 }
 
 impl Conclusion {
@@ -50,6 +52,7 @@ impl From<Presence> for Conclusion {
             met: Vec::new(),
             stopped_by: None,
             unmanaged: None,
+            moved: None,
         }
     }
 }
@@ -69,6 +72,8 @@ pub struct Guest {
     /// The groups that its host is in, sorted. `Ok(None)` when nobody has asked.
     pub ha_groups: Result<Option<Vec<String>>, Failure>,
     pub ha_managed: bool,
+    /// It is on its way to another host.
+    pub migrating: bool,
     pub host_in_maintenance: bool,
     pub agent: AgentAddresses,
     /// Of its `netN`.

@@ -50,6 +50,10 @@ pub enum Reason {
     Hidden(GuestId),
     Rebuilt(GuestId),
     Namesake(GuestId),
+    /// A guest with its UUID that is not known to run.
+    StoppedCopy(GuestId),
+    /// Its kubelet has outlived this guest.
+    Moved(GuestId),
     Contradicts(Region),
     NoWitness(Region),
 }
@@ -171,6 +175,14 @@ impl Reason {
                 ),
                 "if it is another machine, rename it",
             ),
+            Self::StoppedCopy(guest) => Problem::new(
+                format!("{guest} has its UUID, so its machine may be about to start there"),
+                "start that guest, or destroy it if it is only left over",
+            ),
+            Self::Moved(guest) => plain(format!(
+                "its kubelet went on sending heartbeats after {guest} was gone or stopped, so \
+                     its machine runs elsewhere, as after `qm remote-migrate`"
+            )),
             Self::Contradicts(region) => Problem::new(
                 format!("{region} calls a VMID free that it also lists, as a restarting host does"),
                 "if this lasts, see `systemctl status pve-cluster` on the host of its URL",

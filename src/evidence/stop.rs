@@ -25,6 +25,8 @@ pub enum Awaited {
 pub enum Stop {
     /// No conclusion yet. The lookup starts from the top when the wait is over.
     Wait(Awaited),
+    /// No conclusion yet. The lookup starts from the top at once, and reads everything anew.
+    ReadAgain,
     /// With the rule that this keeps from being met.
     Unknown(Reason, DeletionRule),
 }
@@ -34,6 +36,14 @@ impl Stop {
         match self {
             Self::Unknown(reason, _) => Self::Unknown(reason, rule),
             wait => wait,
+        }
+    }
+
+    /// For a step that may fail without ending the lookup. It is still waited for.
+    pub fn unless_unknown<T>(outcome: Result<T, Self>) -> Result<Option<T>, Self> {
+        match outcome {
+            Err(Self::Unknown(..)) => Ok(None),
+            other => other.map(Some),
         }
     }
 }

@@ -1,32 +1,17 @@
-//! Rule 5: does the URL lead to the right Proxmox cluster? Any other one calls the Node's VMID
-//! free too.
+//! Does the URL lead to the right Proxmox cluster? Any other one calls the Node's VMID free too.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::candidates::PATIENCE;
+use super::freshness::Fresh;
 use super::lookup::Lookup;
 use super::matching::{has_name_of, has_uuid_of, was_matched_without_uuid};
+use super::progress::LastFound;
 use super::reason::Reason;
 use super::stop::{DeletionRule, Stop};
 use crate::cache::{GuestId, Miss, ProbeResult};
-use crate::model::{GuestConfig, NodeView, Nodes, Region, Url, VmId};
-
-/// When this process last found the Node's own guest, and through which URLs it ever has.
-#[derive(Default)]
-pub struct LastFound {
-    at: Option<Instant>,
-    through: Vec<Url>,
-}
-
-impl LastFound {
-    pub fn note(&mut self, url: &Url, now: Instant) {
-        self.at = Some(now);
-        if !self.through.contains(url) {
-            self.through.reserve_exact(1);
-            self.through.push(url.clone());
-        }
-    }
-}
+use crate::model::{GuestConfig, NodeView, Region, VmId};
 
 /// A guest that is known to exist in the right cluster.
 pub struct Witness<'a> {
@@ -41,52 +26,50 @@ pub fn no_witness(region: &Region) -> Stop {
 }
 
 impl<'a> Witness<'a> {
-    pub fn find(
-        lookup: &mut Lookup,
-        nodes: &'a Nodes,
-        home: &GuestId,
-        found: &LastFound,
-    ) -> Result<Self, Stop> {
+    /// By what was read of the other Nodes' guests since then. The reading checks it once more.
+    pub fn find(lookup: &mut Lookup<'a>, home: &GuestId, since: Instant) -> Result<Self, Stop> {
         let GuestId(region, own) = home;
-        let neighbours = nodes.values().filter_map(|node| {
+        let neighbours = lookup.nodes.values().filter_map(|node| {
             let (its_region, vmid) = node.home()?;
             (its_region == *region && vmid != *own).then_some((node, GuestId(its_region, vmid)))
         });
-        let (mut by_name, mut unreadable, mut overdue, mut alive_unseen) =
-            (None, false, false, false);
+        let (mut by_name, mut unreadable, mut alive_unseen) = (None, false, false);
+        let mut awaited_hosts = BTreeSet::new();
         for (node, id) in neighbours {
+            let host = lookup.cache.guest(&id).map(|it| it.row.place.host.clone());
+            if awaited_hosts.contains(&host) {
+                continue;
+            }
             let witness = Self {
                 vmid: id.1,
                 node: Some(node),
             };
-            match read_guest_of(lookup, node, &id) {
+            match read_guest_of(lookup, node, &id, since) {
                 Ok(Some(config)) if config.uuid.is_some() => return Ok(witness),
                 Ok(Some(_)) => by_name = by_name.or(Some(witness)),
                 // A Ready Node whose guest is not here is just what the wrong cluster looks like.
                 Ok(None) | Err(Miss::NotListed(_)) => alive_unseen |= node.is_ready(),
-                Err(Miss::Wait) if lookup.is_stalled(&id) => overdue = true,
+                // Its host may hang, so one guest on each of the others is tried before long.
                 Err(Miss::Wait) => {
-                    lookup.wake_at(lookup.now + PATIENCE);
-                    return Err(Miss::Wait.into());
+                    awaited_hosts.insert(host);
+                    if !lookup.has_come(lookup.since(Fresh::Poll) + PATIENCE) {
+                        break;
+                    }
                 }
                 Err(_) => unreadable = true,
             }
         }
         let witness = match by_name {
-            _ if overdue => return Err(Miss::Wait.into()),
+            _ if !awaited_hosts.is_empty() => return Err(Miss::Wait.into()),
             _ if alive_unseen => None,
-            None if !unreadable => Self::from_memory(lookup, home, found),
+            None if !unreadable => Self::from_memory(lookup, home),
             by_name => by_name,
         };
         witness.ok_or_else(|| no_witness(region))
     }
 
-    fn from_memory(
-        lookup: &Lookup,
-        GuestId(region, own): &GuestId,
-        found: &LastFound,
-    ) -> Option<Self> {
-        let found_at = found.at?;
+    pub fn from_memory(lookup: &Lookup, GuestId(region, own): &GuestId) -> Option<Self> {
+        let found_at = lookup.memory.last_found.at?;
         let neighbour = lookup.cache.get(region)?.guests.iter().find(|it| {
             it.row.place.vmid != *own && it.row.name.is_some() && it.listed_since <= found_at
         })?;
@@ -97,7 +80,7 @@ impl<'a> Witness<'a> {
     }
 
     /// Whether the host that answered the probe is one that the witness speaks for.
-    pub fn vouches_for(&self, result: &ProbeResult, found: &LastFound) -> bool {
+    pub fn is_in(&self, result: &ProbeResult, found: &LastFound) -> bool {
         match self.node {
             Some(node) => result
                 .witness
@@ -120,8 +103,9 @@ fn read_guest_of(
     lookup: &mut Lookup,
     node: &NodeView,
     GuestId(region, vmid): &GuestId,
+    since: Instant,
 ) -> Result<Option<GuestConfig>, Miss> {
-    let need = lookup.live();
+    let need = lookup.need(Fresh::Since(since));
     let region = lookup.cache.region(region)?;
     let config = region.config(*vmid, need)?;
     let listed_running = region.guests.get(*vmid).is_some_and(|it| it.row.running);

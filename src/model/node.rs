@@ -89,6 +89,17 @@ impl NodeView {
         self.taints.iter().any(|taint| taint.key == key)
     }
 
+    /// Whether it has the out-of-service taint, and its record says that we set it.
+    pub fn has_our_out_of_service_taint(&self) -> bool {
+        let claims = |it: &Record| it.taints.contains(&Taint::out_of_service().id().into());
+        self.has_taint(Taint::OUT_OF_SERVICE) && self.record.as_ref().is_some_and(claims)
+    }
+
+    /// Whether its record says that its machine runs in another Proxmox cluster.
+    pub fn has_moved(&self) -> bool {
+        self.record.as_ref().is_some_and(|it| it.moved)
+    }
+
     pub fn is_uninitialized(&self) -> bool {
         self.has_taint(Taint::UNINITIALIZED)
     }

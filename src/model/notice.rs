@@ -18,6 +18,7 @@ pub enum EventReason {
     Synced,
     DeletingNode,
     GuestStopped,
+    GuestMoved,
     JoinedWithoutCloudProvider,
     OutOfService,
     OutOfServiceHeldBack,

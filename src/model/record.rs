@@ -29,6 +29,9 @@ pub struct Record {
     /// Whether they are the static ones in the guest's config, and so follow it.
     #[serde(default, rename = "static", skip_serializing_if = "std::ops::Not::not")]
     pub from_config: bool,
+    /// Whether its kubelet has outlived this guest, so that its machine runs somewhere else.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub moved: bool,
     /// Our labels' keys. A standard label stands for its beta twin too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub labels: Vec<RecordKey>,
@@ -45,6 +48,23 @@ impl Record {
     pub const ANNOTATION: &str = "proxmox-ccm/record";
     pub const VERSION: u8 = 1;
     const MAX_BYTES: usize = 32 * 1024;
+
+    /// One that claims nothing.
+    pub fn bare(region: Region, vmid: VmId, host: Option<&str>, addresses: bool) -> Self {
+        Self {
+            version: Self::VERSION,
+            region,
+            vmid,
+            uuid: None,
+            host: host.map(Box::from),
+            addresses,
+            from_config: false,
+            moved: false,
+            labels: Vec::new(),
+            taints: Vec::new(),
+            others: Vec::new(),
+        }
+    }
 
     /// An unreadable record counts as absent.
     pub fn parse(text: &str) -> Option<Self> {

@@ -22,7 +22,7 @@ use crate::cache::GuestId;
 use crate::config::{Config, Provider};
 use crate::evidence::{Conclusion, Guest, HostDown, Power, Presence, Reason, is_joining};
 use crate::model::{
-    EventReason, NodeView, Notice, Problem, ProviderId, Ready, Record, RecordKey, Update,
+    Cause, EventReason, NodeView, Notice, Problem, ProviderId, Ready, Record, Update, label,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,7 +38,10 @@ pub struct Plan {
 }
 
 pub fn plan(node: &NodeView, conclusion: &Conclusion, config: &Config, ages: Ages) -> Plan {
-    let mut plan = for_presence(node, &conclusion.presence, config);
+    let mut plan = for_guest(node, conclusion, config);
+    if is_rebooting(node, ages) && notice::comes_with_a_reboot(&conclusion.presence, node) {
+        plan.notices.clear();
+    }
     plan.cordon = cordon::follow(node, conclusion, config, ages);
     // First, so that no Pod is scheduled on a Node that joins during a drain.
     let update = plan.cordon.update.clone();
@@ -47,7 +50,20 @@ pub fn plan(node: &NodeView, conclusion: &Conclusion, config: &Config, ages: Age
     plan
 }
 
-fn for_presence(node: &NodeView, presence: &Presence, config: &Config) -> Plan {
+/// Whether its host may be down on purpose, so that the Node's silence is no news.
+fn is_rebooting(node: &NodeView, ages: Ages) -> bool {
+    node.carried_drain().is_some_and(|drain| {
+        // The other drains may come long before their reboot.
+        let is_shutdown = drain.cause == Cause::Shutdown;
+        (if is_shutdown {
+            ages.drain
+        } else {
+            ages.not_ready
+        }) < cordon::LONGEST_SHUTDOWN
+    })
+}
+
+fn for_guest(node: &NodeView, conclusion: &Conclusion, config: &Config) -> Plan {
     let nothing = |state| Plan {
         state,
         ..Plan::default()
@@ -61,10 +77,17 @@ fn for_presence(node: &NodeView, presence: &Presence, config: &Config) -> Plan {
     if node.marks.bare_metal {
         return for_bare_metal(node, config);
     }
-    match presence {
+    match &conclusion.presence {
         Presence::Present(guest) => for_present(node, guest, config),
-        Presence::Unknown(reason) => for_unknown(node, Some(reason), config),
-        Presence::HostDown(proof) => for_host_down(node, proof),
+        Presence::Unknown(reason) => {
+            let mut update = Update::of(node);
+            note_move(node, conclusion, config, &mut update);
+            for_unknown(node, Some(reason), config, update)
+        }
+        Presence::HostDown(proof) => Plan {
+            actions: vec![Action::Update(Box::new(free(node, proof)))],
+            ..nothing(State::HeldBack)
+        },
         Presence::Gone(proof) => Plan {
             actions: vec![Action::Delete(proof.clone())],
             ..nothing(State::Gone)
@@ -78,11 +101,7 @@ fn for_bare_metal(node: &NodeView, config: &Config) -> Plan {
         update.initialize("initialised as bare metal".into());
     }
     Plan {
-        actions: update
-            .finish(node)
-            .map(Action::Update)
-            .into_iter()
-            .collect(),
+        actions: Vec::from_iter(update.finish(node).map(Action::Update)),
         state: State::Unmanaged,
         ..Plan::default()
     }
@@ -114,9 +133,8 @@ fn for_present(node: &NodeView, guest: &Guest, config: &Config) -> Plan {
         identify(node, guest, config, joining, &mut update);
     }
     let is_ours = node.provider_id.is_proxmox() || update.provider_id.is_some();
-    if is_ours {
-        taints::return_to_service(node, Some(guest), &mut update, &mut record.taints);
-    }
+    let is_back = node.is_ready() || guest.power == Power::Running;
+    taints::return_to_service(node, is_back, &mut update, &mut record.taints);
     if config.controllers.lifecycle && is_ours {
         taints::follow_power(node, Some(guest), &mut update, &mut record.taints);
         if node.ready == Ready::Unknown && guest.power == Power::Running {
@@ -164,20 +182,14 @@ fn plan_addresses(
 
 /// This match, with the claims of the last one.
 fn renewed_record(node: &NodeView, guest: &Guest) -> Record {
-    let old = node.record.as_ref();
-    let claims = |list: fn(&Record) -> &[RecordKey]| old.map(list).unwrap_or_default().to_vec();
-    Record {
-        version: Record::VERSION,
-        region: guest.region.clone(),
-        vmid: guest.place.vmid,
-        uuid: guest.uuid,
-        host: Some((*guest.place.host).into()),
-        addresses: node.takes_addresses(),
-        from_config: old.is_some_and(|old| old.from_config),
-        labels: claims(|old| &old.labels),
-        taints: claims(|old| &old.taints),
-        others: claims(|old| &old.others),
+    let (host, addresses) = (Some(&*guest.place.host), node.takes_addresses());
+    let mut record = Record::bare(guest.region.clone(), guest.place.vmid, host, addresses);
+    record.uuid = guest.uuid;
+    if let Some(old) = node.record.clone() {
+        (record.labels, record.taints, record.others) = (old.labels, old.taints, old.others);
+        record.from_config = old.from_config;
     }
+    record
 }
 
 fn obstacle_to_joining(node: &NodeView, guest: &Guest, config: &Config) -> Option<Problem> {
@@ -216,42 +228,55 @@ fn identify(node: &NodeView, guest: &Guest, config: &Config, joining: bool, upda
     }
 }
 
-fn for_host_down(node: &NodeView, proof: &HostDown) -> Plan {
-    let GuestId(region, vmid) = proof.guest().clone();
+/// The write that takes a Node out of service, as its host is off.
+pub fn free(node: &NodeView, proof: &HostDown) -> Update {
+    let GuestId(region, vmid) = proof.guest.clone();
+    let bare = || Record::bare(region, vmid, Some(&proof.host), node.takes_addresses());
     // The record is what makes the taint ours, also to an earlier release.
-    let mut record = node.record.clone().unwrap_or_else(|| Record {
-        version: Record::VERSION,
-        region,
-        vmid,
-        uuid: None,
-        host: Some((**proof.host()).into()),
-        addresses: node.takes_addresses(),
-        from_config: false,
-        labels: Vec::new(),
-        taints: Vec::new(),
-        others: Vec::new(),
-    });
+    let mut record = node.record.clone().unwrap_or_else(bare);
     let mut update = Update::of(node);
     taints::take_out_of_service(&proof.to_string(), &mut update, &mut record.taints);
     record.taints.sort();
     record.taints.dedup();
     update.record = Some(record);
-    Plan {
-        actions: Vec::from_iter(update.finish(node).map(Action::Update)),
-        state: State::HeldBack,
-        ..Plan::default()
+    update
+}
+
+/// Keeps in the record that its machine has moved to another cluster, or that it is back.
+fn note_move(node: &NodeView, conclusion: &Conclusion, config: &Config, update: &mut Update) {
+    let change = conclusion.moved.filter(|moved| *moved != node.has_moved());
+    let Some((moved, (region, vmid))) = change.zip(node.home()) else {
+        return;
+    };
+    if moved {
+        let reason = Reason::Moved(GuestId(region.clone(), vmid));
+        update
+            .announcements
+            .push(notice::moved(node, &reason, config));
     }
+    let last_host = node.labels.get(label::PROXMOX_ZONE);
+    let bare = || Record::bare(region, vmid, last_host, node.takes_addresses());
+    let mut record = node.record.clone().unwrap_or_else(bare);
+    record.moved = moved;
+    // Without one it would pass for the record of a match by name.
+    record.uuid = record.uuid.or(conclusion.guest().and_then(|it| it.uuid));
+    update.record = Some(record);
 }
 
 /// All that can be done while a lookup waits for an answer.
 pub fn while_waiting(node: &NodeView, config: &Config) -> Plan {
     match node.terminating {
-        true => for_presence(node, &Presence::Unknown(Reason::Terminating), config),
-        false => for_unknown(node, None, config),
+        true => for_guest(node, &Presence::Unknown(Reason::Terminating).into(), config),
+        false => for_unknown(node, None, config, Update::of(node)),
     }
 }
 
-fn for_unknown(node: &NodeView, reason: Option<&Reason>, config: &Config) -> Plan {
+fn for_unknown(
+    node: &NodeView,
+    reason: Option<&Reason>,
+    config: &Config,
+    mut update: Update,
+) -> Plan {
     let not_ours = matches!(
         reason,
         Some(
@@ -261,21 +286,16 @@ fn for_unknown(node: &NodeView, reason: Option<&Reason>, config: &Config) -> Pla
                 | Reason::NoProviderId
         )
     );
-    let is_ours = node.provider_id.is_proxmox() && !not_ours;
-    let watched = config.controllers.lifecycle && is_ours;
-    let mut update = Update::of(node);
-    if is_ours {
-        // Being Ready is the kubelet's word, and needs none from Proxmox.
-        let mut record = node.record.clone();
-        let mut unrecorded = Vec::new();
-        let ours = record
-            .as_mut()
-            .map_or(&mut unrecorded, |record| &mut record.taints);
-        taints::return_to_service(node, None, &mut update, ours);
-        if watched {
-            taints::follow_power(node, None, &mut update, ours);
-        }
-        update.record = record;
+    let watched = config.controllers.lifecycle && node.provider_id.is_proxmox() && !not_ours;
+    // Being Ready is the kubelet's word, and needs none from Proxmox.
+    if watched {
+        taints::follow_power(node, None, &mut update, &mut Vec::new());
+    }
+    let record = update.record.take().or_else(|| node.record.clone());
+    if let Some(mut record) = record.filter(|_| !not_ours) {
+        let is_back = node.is_ready() || record.moved;
+        taints::return_to_service(node, is_back, &mut update, &mut record.taints);
+        update.record = Some(record);
     }
     let joining = config.controllers.cloud_node && node.is_uninitialized();
     let state = match reason {
@@ -292,11 +312,7 @@ fn for_unknown(node: &NodeView, reason: Option<&Reason>, config: &Config) -> Pla
         notice::about_unknown(node, it, config, joining, watched)
     });
     Plan {
-        actions: update
-            .finish(node)
-            .map(Action::Update)
-            .into_iter()
-            .collect(),
+        actions: Vec::from_iter(update.finish(node).map(Action::Update)),
         notices,
         state,
         ..Plan::default()

@@ -1,7 +1,7 @@
 //! The words for what becomes of a Node.
 
 use crate::config::{Config, spelling};
-use crate::evidence::{Guest, Obstacle, Reason};
+use crate::evidence::{Guest, Obstacle, Presence, Reason};
 use crate::model::{
     EventReason, Marks, NodeView, Notice, Problem, ProviderId, Ready, Region, Taint,
 };
@@ -32,6 +32,23 @@ pub(super) fn cannot_initialize(why: Problem) -> Notice {
     )
 }
 
+pub(super) fn moved(node: &NodeView, reason: &Reason, config: &Config) -> Notice {
+    let problem = explain(node, reason, config).within("is neither deleted nor freed from now on");
+    Notice::about(EventReason::GuestMoved, problem)
+}
+
+/// Whether this is what a host's reboot makes of its Nodes' guests.
+pub(super) fn comes_with_a_reboot(presence: &Presence, node: &NodeView) -> bool {
+    use Reason::{HostOffline, NoQuorum, NotRunning, Region, Unreadable};
+    match presence {
+        Presence::Unknown(why) => matches!(
+            why,
+            HostOffline(..) | Region(..) | Unreadable(..) | NoQuorum(_) | NotRunning(_)
+        ),
+        _ => node.ready == Ready::Unknown,
+    }
+}
+
 /// The reason, with the remedy that fits this Node and this config.
 pub fn explain(node: &NodeView, reason: &Reason, config: &Config) -> Problem {
     match reason {
@@ -39,6 +56,14 @@ pub fn explain(node: &NodeView, reason: &Reason, config: &Config) -> Problem {
             "correct any --provider-id of its kubelet, {}",
             register_anew(node)
         )),
+        Reason::Moved(_) => reason.problem().or_fix(format_args!(
+            "move the VM back, or add its new cluster to the config, {}",
+            register_anew(node)
+        )),
+        Reason::HostOffline(..) if node.has_taint(Taint::OUT_OF_SERVICE) => Problem::new(
+            format_args!("{}, and its Pods have been freed", reason.problem().what),
+            "bring that host back",
+        ),
         Reason::Unconfigured(region) => unconfigured(node, region, reason.problem(), config),
         Reason::NoGuest(_) => {
             let (name, mark) = (&node.name, Marks::BARE_METAL);

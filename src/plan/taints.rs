@@ -84,13 +84,12 @@ pub fn take_out_of_service(why: &str, update: &mut Update, ours: &mut Vec<Record
 /// it by hand too, and then only they take it off.
 pub fn return_to_service(
     node: &NodeView,
-    guest: Option<&Guest>,
+    is_back: bool,
     update: &mut Update,
     ours: &mut Vec<RecordKey>,
 ) {
     let out_of_service = Taint::out_of_service();
     let id = out_of_service.id();
-    let is_back = node.is_ready() || guest.is_some_and(|guest| guest.power == Power::Running);
     let is_on = node.has_taint(Taint::OUT_OF_SERVICE);
     if (is_back || !is_on) && ours.extract_if(.., |own| **own == *id).count() > 0 {
         update.untaint(|taint| taint.id() == id && taint.value == out_of_service.value);

@@ -121,6 +121,9 @@ impl World {
 
     fn check_stopped(&self, node: &Node, guest: &Guest) -> Verdict {
         let view = &node.view;
+        if view.has_moved() {
+            return Ok(SETTLED);
+        }
         require(
             view.has_taint(Taint::SHUTDOWN),
             "it lacks the shutdown taint",
@@ -222,6 +225,11 @@ impl World {
                     && (guest.running || !other.view.is_ready())
             })
         };
-        !view.marks.keep && is_vacant && is_traceable && self.store.nodes.values().any(is_witness)
+        !view.marks.keep
+            && !view.has_moved()
+            && !self.guests().any(|(_, it)| node.owns(it) && it.has_uuid())
+            && is_vacant
+            && is_traceable
+            && self.store.nodes.values().any(is_witness)
     }
 }

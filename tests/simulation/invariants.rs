@@ -92,6 +92,9 @@ impl World {
         let mut verdicts = vec![self.may_touch(node)];
         match &write.action {
             Action::SetAddresses(addresses) => verdicts.push(self.are_its_own(node, addresses)),
+            Action::Delete(_) if !node.view.provider_id.is_proxmox() => {
+                verdicts.push(Err("it is not ours to delete".into()));
+            }
             Action::Delete(_) => verdicts.extend([
                 self.is_ours_and_silent(node),
                 self.is_gone(node),
@@ -162,7 +165,7 @@ impl World {
 
     fn is_ours_and_silent(&self, node: &Node) -> Verdict {
         let view = &node.view;
-        if !view.provider_id.is_proxmox() || view.marks.keep || view.marks.bare_metal {
+        if view.marks.keep || view.marks.bare_metal {
             Err("it is not ours to remove".into())
         } else if view.is_ready() {
             Err("it is Ready".into())

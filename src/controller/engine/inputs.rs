@@ -154,7 +154,7 @@ impl Engine {
             Outcome::Patched(node) => {
                 if matches!(&action, Action::Update(update) if update.initializes) {
                     self.tasks.push(Task::Initialized(
-                        now.saturating_duration_since(tracked.memory.seen()),
+                        now.saturating_duration_since(tracked.memory.first_seen()),
                     ));
                 }
                 self.node_changed(*node, now);

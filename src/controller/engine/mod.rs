@@ -87,7 +87,7 @@ impl Engine {
     pub fn configure(&mut self, config: Arc<Config>, now: Instant) {
         let moved = self.cache.configure(&config, now);
         for tracked in self.tracked.values_mut() {
-            tracked.memory.stir(now);
+            tracked.memory.config_changed(now);
             if moved {
                 tracked.memory.discard_proof();
             }
@@ -113,6 +113,11 @@ impl Engine {
         &self.cache
     }
 
+    /// See [`Cache::read_all_configs`].
+    pub fn read_all_configs(&mut self, max_age: Duration, now: Instant) -> bool {
+        self.cache.read_all_configs(max_age, now)
+    }
+
     /// The last one about this Node, though a new lookup may be under way.
     pub fn conclusion(&self, name: &str) -> Option<&Conclusion> {
         self.tracked.get(name)?.memory.last_conclusion()
@@ -120,7 +125,7 @@ impl Engine {
 
     /// The same, unless a new lookup is under way. Only this may be acted on.
     pub fn current_conclusion(&self, name: &str) -> Option<&Conclusion> {
-        self.tracked.get(name)?.memory.conclusion().ok()
+        self.tracked.get(name)?.memory.conclusion()
     }
 
     pub fn memory(&self, name: &str) -> Option<&NodeMemory> {
@@ -246,7 +251,7 @@ impl Engine {
         let (Some(node), Some(tracked)) = (self.nodes.get(name), self.tracked.get_mut(name)) else {
             return;
         };
-        let conclusion = tracked.memory.conclusion().ok();
+        let conclusion = tracked.memory.conclusion();
         let mut plan = match conclusion {
             Some(conclusion) => plan(node, conclusion, &self.config, tracked.ages(now)),
             None => while_waiting(node, &self.config),

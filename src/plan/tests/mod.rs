@@ -71,6 +71,7 @@ fn joining() -> Scene {
             tags: [].into(),
             ha_groups: Ok(Some(Vec::new())),
             ha_managed: false,
+            migrating: false,
             host_in_maintenance: false,
             agent: AgentAddresses::NotAsked,
             macs: [[0; 6], [1; 6]].into(),
@@ -173,6 +174,7 @@ impl Scene {
         let claims: Vec<_> = claims.iter().map(|it| it.to_string().into()).collect();
         let record = renewed_record(&self.node, &self.guest);
         self.node.record = Some(Record {
+            moved: false,
             labels: claims.clone(),
             taints: claims,
             ..record
@@ -229,11 +231,11 @@ impl Scene {
 impl Scene {
     fn plan(&self) -> Plan {
         let presence = Presence::Present(Box::new(self.guest.clone()));
-        for_presence(&self.node, &presence, &self.config)
+        for_guest(&self.node, &presence.into(), &self.config)
     }
 
     fn plan_unknown(&self, reason: Reason) -> Plan {
-        for_presence(&self.node, &Presence::Unknown(reason), &self.config)
+        for_guest(&self.node, &Presence::Unknown(reason).into(), &self.config)
     }
 
     fn apply(mut self, action: &Action) -> Self {

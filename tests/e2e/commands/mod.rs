@@ -4,7 +4,7 @@ mod check;
 mod completion;
 mod hosts;
 mod in_use;
-mod machine;
+pub mod machine;
 mod manual;
 mod remedies;
 mod setup;

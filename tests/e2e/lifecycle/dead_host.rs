@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use support::kubernetes::{ControlPlane, ControllerManager, OUT_OF_SERVICE, Ready};
 use support::proxmox::{Guest, Proxmox};
-use support::{Launch, World, wait_for};
+use support::{Launch, Process, World, wait_for};
 
 use super::out_of_service::{POD, out_of_service, stateful_set};
+use crate::commands::machine::Machine;
 use crate::{BINARY, world};
 
 const SETTINGS: &str = "lifecycle: {out_of_service_when_fenced: true}";
@@ -154,8 +155,8 @@ fn an_administrators_word_frees_a_pod_and_any_controller_lifts_the_taint() {
         world.k8s.set_ready(name, Ready::Unknown);
     }
     let launch = world.launch().flag("--controllers=cloud-node");
-    let results = |db, late| {
-        let results = [db, "left_alone", "left_alone", "left_alone", late];
+    let results = |freed| {
+        let results = [freed, "left_alone", "left_alone", "left_alone", freed];
         Vec::from_iter(
             names
                 .iter()
@@ -164,27 +165,22 @@ fn an_administrators_word_frees_a_pod_and_any_controller_lifts_the_taint() {
         )
     };
 
-    let preview = launch.run(&["confirm-down", "pve2"]);
-    assert!(preview.stdout.contains("two writers"), "{preview:#?}");
-    assert_eq!(
-        confirm(&launch, &["pve2"]),
-        (0, results("would_taint", "unfinished"))
-    );
-    assert_eq!(out_of_service(&world), [""; 0]);
-
+    // It waits for Kubernetes to miss the last kubelet, and marks no Node before that.
     let apply = ["cluster-1/pve2", "--apply"];
-    assert_eq!(
-        confirm(&launch, &apply),
-        (1, results("tainted", "unfinished"))
-    );
+    let command = launch.command(&[&["confirm-down"][..], &apply].concat());
+    let waiting = Process::spawn("confirm-down", &mut { command });
+    waiting.wait_for_log("to miss Node late");
+    assert_eq!(out_of_service(&world), [""; 0]);
+    world.k8s.set_ready("late", Ready::Unknown);
+    // The hibernated VM's Node is not freed, and nobody has asked for that.
+    assert_eq!(waiting.finish().code, Some(1));
     let event = world.k8s.wait_for_event("db", "OutOfService");
     assert!(event.message.contains("administrator"), "{event:?}");
     wait_for("a new Pod", || pod_uid(&world).filter(|uid| *uid != stuck));
-    world.k8s.set_ready("late", Ready::Unknown);
-    assert_eq!(
-        confirm(&launch, &apply),
-        (0, results("already_tainted", "tainted"))
-    );
+    world
+        .k8s
+        .set_label("hibernated", "proxmox-ccm/keep", "true");
+    assert_eq!(confirm(&launch, &apply), (0, results("already_tainted")));
     world.settle();
     assert_eq!(out_of_service(&world), ["db", "late"]);
 
@@ -217,6 +213,13 @@ fn the_word_is_refused_for_a_host_that_may_be_running() {
     assert_refused(&launch, "pve2", 1, "online");
     world.pve.cut_off("pve2");
     assert_refused(&launch, "pve2", 1, "guest 102 is running");
+    // Its neighbours no longer reach it, and it answers at its own URL.
+    world.pve.isolate("pve2");
+    let mut cluster = world.cluster("cluster-1", &world.pve);
+    cluster.as_object_mut().unwrap().remove("url");
+    cluster["urls"] = json!(world.pve.urls());
+    let with_all_urls = world.launch().config(support::config(&[cluster]));
+    assert_refused(&with_all_urls, "pve2", 1, "guest 102 is running");
     world.pve.kill("pve2");
     world.pve.kill("pve3");
     assert_refused(&launch, "pve2", 1, "quorum");
@@ -239,7 +242,7 @@ fn the_word_serves_two_hosts_and_spares_a_node_that_runs_as_a_copy() {
     let (code, results) = confirm(&world.launch(), &["pve2", "--apply"]);
     assert_eq!(
         (code, json!(results)),
-        (0, json!(["copied left_alone", "worker tainted"]))
+        (1, json!(["copied left_alone", "worker tainted"]))
     );
 
     let _controller = world.start();
@@ -249,6 +252,80 @@ fn the_word_serves_two_hosts_and_spares_a_node_that_runs_as_a_copy() {
     world
         .k8s
         .wait_for_node("worker", |node| !node.has_taint(OUT_OF_SERVICE));
+}
+
+#[test]
+fn the_word_frees_a_node_by_its_record_and_says_what_to_run_for_one_without() {
+    let world = world();
+    let _controller = world.start();
+    let ids = [
+        ("k3s", "k3s://k3s"),
+        ("plain", ""),
+        ("talos", "talos://metal/10.0.0.3"),
+    ];
+    for (vmid, (name, id)) in (101..).zip(ids) {
+        let node = world.boot(Guest::vm(vmid, name).on("pve2")).untainted();
+        world.k8s.join(&node.provider_id(id));
+    }
+    for name in ["k3s", "plain"] {
+        world.k8s.wait_for_label(name, "proxmox-ccm/host", "pve2");
+    }
+    world.pve.kill("pve2");
+    for (name, _) in ids {
+        world.k8s.set_ready(name, Ready::Unknown);
+    }
+
+    let preview = world.launch().run(&["confirm-down", "pve2"]);
+    for words in [
+        "two writers",
+        "kubectl taint node talos",
+        "out-of-service-`",
+    ] {
+        assert!(preview.stdout.contains(words), "{preview:#?}");
+    }
+    assert_eq!(out_of_service(&world), [""; 0]);
+    let (code, results) = confirm(&world.launch(), &["pve2", "--apply"]);
+    let expected = json!(["k3s tainted", "plain tainted", "talos left_alone"]);
+    assert_eq!((code, json!(results)), (1, expected));
+
+    world.pve.migrate(101, "pve1");
+    world.k8s.set_ready("plain", Ready::True);
+    wait_for("their return", || {
+        out_of_service(&world).is_empty().then_some(())
+    });
+}
+
+#[test]
+fn the_word_covers_every_instance_and_a_sign_of_life_in_one_refuses_for_all() {
+    let (main, prod, machine) = (world(), world(), Machine::new());
+    for (world, folder, vmid) in [(&main, "", 101), (&prod, "prod/", 102)] {
+        let config = support::config(&[main.cluster("cluster-1", &main.pve)]);
+        let kubeconfig = std::fs::read(world.launch().files().path("kubeconfig")).unwrap();
+        machine
+            .files
+            .write(&format!("etc/proxmox-ccm/{folder}config.yaml"), config);
+        machine
+            .files
+            .write(&format!("etc/proxmox-ccm/{folder}kubeconfig"), kubeconfig);
+        let node = main.boot(Guest::vm(vmid, &format!("n{vmid}")).on("pve2"));
+        let node = node.provider_id(&format!("proxmox://cluster-1/{vmid}"));
+        world.k8s.join(&node.untainted().ready(Ready::Unknown));
+    }
+    let line = "proxmox-ccm confirm-down pve2 --apply -o json";
+    main.pve.stop(101);
+    main.pve.cut_off("pve2");
+    assert_eq!(machine.run(line).code, Some(1));
+    assert_eq!(out_of_service(&main), [""; 0]);
+
+    main.pve.kill("pve2");
+    let outcome = machine.run(line);
+    let report: Value = serde_json::from_str(&outcome.stdout).unwrap();
+    let instances = [0, 1].map(|index| report["nodes"][index]["instance"].clone());
+    assert_eq!(
+        (outcome.code, json!(instances)),
+        (Some(0), json!([null, "prod"]))
+    );
+    assert_eq!([&main, &prod].map(out_of_service), [["n101"], ["n102"]]);
 }
 
 #[test]

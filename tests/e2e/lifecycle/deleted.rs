@@ -44,7 +44,7 @@ fn assert_only_witnesses_are_left(world: &World, sites: usize) {
 fn the_node_goes_whatever_became_of_its_vmid_its_backup_and_the_other_hosts() {
     type End = fn(&Proxmox);
     let world = world();
-    let ends: [(&str, &str, End); 9] = [
+    let ends: [(&str, &str, End); 8] = [
         ("destroyed", FREE, |pve| pve.destroy(VM)),
         ("reused-by-a-vm", "is now another VM", |pve| {
             pve.replace(Guest::vm(VM, "newcomer").on("pve2"));
@@ -55,10 +55,6 @@ fn the_node_goes_whatever_became_of_its_vmid_its_backup_and_the_other_hosts() {
         }),
         ("reused-by-a-container", "is now a container", |pve| {
             pve.replace(Guest::container(VM, "newcomer"));
-        }),
-        ("stopped-copy", FREE, |pve| {
-            pve.restore_copy(VM, 201);
-            pve.destroy(VM);
         }),
         ("other-host-off", FREE, |pve| {
             pve.create(Guest::vm(301, "unrelated").on("pve3"));

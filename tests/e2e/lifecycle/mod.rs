@@ -3,6 +3,7 @@
 mod crowds;
 mod dead_host;
 mod deleted;
+mod lives_on;
 mod not_deleted;
 mod out_of_service;
 mod stop_and_destroy;

@@ -1,22 +1,45 @@
-//! Rule 4: the guest runs nowhere else.
+//! A copy of its guest keeps a Node.
 
 use super::*;
 use crate::cluster::Condition;
 
 #[test]
-fn rule_4_a_running_copy_keeps_the_node_and_a_stopped_one_does_not() {
+fn a_copy_keeps_the_node_running_or_not() {
     for at in [COPY, At(WEST, 101)] {
         lab()
             .at_once(copy(at, Health::Silent))
             .after([Rename(at, "other".into()), Destroy(WORKER)])
             .assert_kept(is!(Stale(_)))
             .after([Stop(at)])
+            .assert_kept(is!(StoppedCopy(_)))
+            .after([MakeTemplate(at)])
             .assert_deleted("is free");
     }
 }
 
 #[test]
-fn rule_4_finds_a_copy_behind_the_unchanged_row_of_a_reused_vmid() {
+fn a_copy_that_was_never_started_is_found_and_is_not_forgotten_with_its_host() {
+    let mut world = lab();
+    world.after([Restore(WORKER, COPY, 2), Rename(COPY, "other".into())]);
+    world.after([Destroy(WORKER), NewLeader]);
+    world.assert_kept(is!(StoppedCopy(guest) if *guest == id(COPY)));
+    world.come_to_rest();
+    world.after([SetHost(EAST, 2, Condition::Dead)]);
+    world.assert_kept(is!(StoppedCopy(_)));
+    world.after([SetHost(EAST, 2, Condition::Up), Destroy(COPY)]);
+    world.assert_deleted("is free");
+}
+
+#[test]
+fn beside_its_own_guest_a_stopped_copy_holds_off_no_taint() {
+    let mut world = lab();
+    world.config.lifecycle.out_of_service_after = Some(seconds(30));
+    world.after([Reload, Restore(WORKER, COPY, 2), Stop(WORKER)]);
+    assert_eq!(world.taints(), [Taint::SHUTDOWN, Taint::OUT_OF_SERVICE]);
+}
+
+#[test]
+fn the_proof_finds_a_copy_behind_the_unchanged_row_of_a_reused_vmid() {
     let mut world = lab();
     world.after([bystander(COPY, "other", Make::Vm), SILENCE]);
     // A search, for a Node that matches nothing, reads the bystander.
@@ -28,7 +51,7 @@ fn rule_4_finds_a_copy_behind_the_unchanged_row_of_a_reused_vmid() {
 }
 
 #[test]
-fn rule_4_waits_for_no_host_or_region_that_cannot_be_read() {
+fn the_proof_waits_for_no_host_or_region_that_cannot_be_read() {
     lab()
         .after([bystander(COPY, "other", Make::Vm)])
         .at_once([
@@ -40,7 +63,7 @@ fn rule_4_waits_for_no_host_or_region_that_cannot_be_read() {
 }
 
 #[test]
-fn rule_4_a_host_that_fails_slowly_for_each_guest_holds_up_no_proof() {
+fn a_host_that_fails_slowly_for_each_guest_holds_up_no_proof() {
     let mut world = silent();
     world.after((200..220).map(|vmid| bystander(At(EAST, vmid), "other", Make::Vm)));
     world.at_once([Ail(EAST, 2, true), Destroy(WORKER), NewLeader]);
@@ -49,7 +72,7 @@ fn rule_4_a_host_that_fails_slowly_for_each_guest_holds_up_no_proof() {
 }
 
 #[test]
-fn rule_4_a_copy_that_was_seen_running_is_not_forgotten_when_it_cannot_be_read() {
+fn a_copy_that_was_seen_running_is_not_forgotten_when_it_cannot_be_read() {
     for fault in [SetHost(EAST, 2, Condition::Hanging), Ail(EAST, 2, true)] {
         for (make, name) in [(Make::Vm, "other"), (Make::Container, "worker")] {
             lab_with(make, Joins::Tainted)
@@ -57,14 +80,18 @@ fn rule_4_a_copy_that_was_seen_running_is_not_forgotten_when_it_cannot_be_read()
                 .after([Rename(COPY, name.into()), Destroy(WORKER)])
                 .after([fault.clone()])
                 .assert_kept(is!(Unreadable(guest, _) if *guest == id(COPY)))
-                .after([SetHost(EAST, 2, Condition::Dead)])
+                .after([
+                    SetHost(EAST, 2, Condition::Up),
+                    Ail(EAST, 2, false),
+                    Destroy(COPY),
+                ])
                 .assert_deleted("is free");
         }
     }
 }
 
 #[test]
-fn rule_4_a_copy_that_is_being_restored_live_runs() {
+fn a_copy_that_is_being_restored_live_runs() {
     let mut world = lab();
     world
         .at_once([Restore(WORKER, COPY, 2), SetKubelet(COPY, Health::Silent)])
@@ -75,7 +102,7 @@ fn rule_4_a_copy_that_is_being_restored_live_runs() {
 }
 
 #[test]
-fn rule_4_without_a_uuid_a_running_namesake_may_be_a_copy() {
+fn without_a_uuid_a_running_namesake_may_be_a_copy() {
     for make in [Make::Container, Make::WithoutUuid] {
         let mut world = lab_with(make, Joins::Tainted);
         world.at_once(copy(COPY, Health::Silent));
@@ -99,7 +126,7 @@ fn a_stopped_guest_with_a_running_namesake_stays_in_service_and_comes_to_rest() 
 }
 
 #[test]
-fn rule_4_a_record_of_another_machine_does_not_rule_out_a_namesake() {
+fn a_record_of_another_machine_does_not_rule_out_a_namesake() {
     lab()
         .after([
             Create(COPY, 2, "worker".into(), Make::Container, Joins::Tainted),
@@ -110,7 +137,7 @@ fn rule_4_a_record_of_another_machine_does_not_rule_out_a_namesake() {
 }
 
 #[test]
-fn rule_4_a_node_with_no_uuid_goes_only_if_its_guest_had_none() {
+fn a_node_with_no_uuid_goes_only_if_its_guest_had_none() {
     lab_with(Make::WithoutUuid, Joins::Tainted)
         .after([Destroy(WORKER)])
         .assert_deleted("is free");
@@ -121,7 +148,7 @@ fn rule_4_a_node_with_no_uuid_goes_only_if_its_guest_had_none() {
 }
 
 #[test]
-fn rule_4_a_later_deletion_finds_a_copy_that_took_a_vmid_between_two_listings() {
+fn a_later_deletion_finds_a_copy_that_took_a_vmid_between_two_listings() {
     let faults = [
         Reload,
         StallHost(EAST, 2, true),

@@ -1,4 +1,4 @@
-//! The rules of deletion, by their numbers in `docs/safety.md`. Rule 4 is in `copies`, and 5 in `witness`.
+//! The rules of deletion, in the order of `docs/safety.md`. Two more are in `copies` and `witness`.
 
 use proxmox_ccm::model::{Labels, Marks, ProviderId, Ready};
 
@@ -48,7 +48,7 @@ fn not_knowing_changes_nothing() {
 }
 
 #[test]
-fn rule_1_a_node_that_is_not_ours_stays() {
+fn a_node_that_is_not_ours_stays() {
     for (joins, why) in [
         (Joins::Untainted, is!(NoGuest(_))),
         (Joins::As("k3s://worker"), is!(NoGuest(_))),
@@ -64,7 +64,7 @@ fn rule_1_a_node_that_is_not_ours_stays() {
 }
 
 #[test]
-fn rule_1_a_marked_node_stays_until_the_mark_goes() {
+fn a_marked_node_stays_until_the_mark_goes() {
     for marked in [
         mark(|marks| marks.keep = true),
         mark(|marks| marks.ignore = true),
@@ -78,7 +78,7 @@ fn rule_1_a_marked_node_stays_until_the_mark_goes() {
 }
 
 #[test]
-fn rule_1_no_node_goes_with_deletion_or_the_lifecycle_controller_off() {
+fn no_node_goes_with_deletion_or_the_lifecycle_controller_off() {
     let mut world = lab();
     world.config.lifecycle.delete_nodes = false;
     world.after([Reload, Destroy(WORKER)]);
@@ -89,7 +89,7 @@ fn rule_1_no_node_goes_with_deletion_or_the_lifecycle_controller_off() {
 }
 
 #[test]
-fn rule_1_a_uuid_id_needs_the_record_or_the_go_controllers_annotation() {
+fn a_uuid_id_needs_the_record_or_the_go_controllers_annotation() {
     let mut world = lab_with(Make::Vm, Joins::WithUuid);
     world.after([Destroy(WORKER), drop_record(), NewLeader]);
     world.assert_deleted("is free");
@@ -101,7 +101,7 @@ fn rule_1_a_uuid_id_needs_the_record_or_the_go_controllers_annotation() {
 }
 
 #[test]
-fn rule_1_a_uuid_id_that_the_kubelet_contradicts_stays() {
+fn a_uuid_id_that_the_kubelet_contradicts_stays() {
     let mut world = lab_with(Make::Vm, Joins::WithUuid);
     let other = ProviderId::Uuid(crate::cluster::uuid(99));
     world.store.edit("worker", |node| node.provider_id = other);
@@ -114,17 +114,21 @@ fn rule_1_a_uuid_id_that_the_kubelet_contradicts_stays() {
 fn alive_elsewhere(health: Health) -> World {
     let mut world = lab();
     world.at_once(copy(COPY, health));
-    world.after([Hide(COPY, true), Destroy(WORKER)]);
+    world.after([Hide(COPY, true)]);
+    world.at_once([Destroy(WORKER)]).run(seconds(25));
     world
 }
 
 #[test]
-fn rule_2_a_ready_node_stays() {
-    alive_elsewhere(Health::Ready).assert_kept(is!(NotListed(_)));
+fn a_ready_node_stays() {
+    alive_elsewhere(Health::Ready)
+        .assert_kept(is!(NotListed(_)))
+        .after([])
+        .assert_kept(is!(Moved(_)));
 }
 
 #[test]
-fn rule_2_a_node_that_is_not_ready_stays_while_its_lease_changes() {
+fn a_node_that_is_not_ready_stays_while_its_lease_changes() {
     let mut world = alive_elsewhere(Health::NotReady);
     world.assert_kept(is!(KubeletAlive));
 
@@ -137,7 +141,7 @@ fn rule_2_a_node_that_is_not_ready_stays_while_its_lease_changes() {
 }
 
 #[test]
-fn rule_2_a_lease_that_cannot_be_read_is_not_silence() {
+fn a_lease_that_cannot_be_read_is_not_silence() {
     let mut world = lab();
     world.delays.grace = seconds(3600);
     world.leases_unreadable = true;
@@ -157,7 +161,7 @@ fn split(condition: Condition, rights: Rights) -> World {
 }
 
 #[test]
-fn rule_3_a_host_without_quorum_proves_nothing() {
+fn a_host_without_quorum_proves_nothing() {
     use Condition::{CutOff, ForcedQuorum, LooksStandalone};
     for condition in [CutOff, LooksStandalone, ForcedQuorum] {
         for rights in BOTH_TOKENS {
@@ -169,7 +173,7 @@ fn rule_3_a_host_without_quorum_proves_nothing() {
 }
 
 #[test]
-fn rule_3_a_lone_host_is_not_believed_once_others_have_been_seen() {
+fn a_lone_host_is_not_believed_once_others_have_been_seen() {
     let mut world = split(Condition::LooksStandalone, Rights::VmAudit);
     world.after([SetRoute(EAST, 0, Route::Host(0))]);
     let forget_its_host = |node: &mut NodeView| node.labels = Labels::default();
@@ -178,7 +182,7 @@ fn rule_3_a_lone_host_is_not_believed_once_others_have_been_seen() {
 }
 
 #[test]
-fn rule_3_a_lone_host_is_not_believed_about_a_node_that_was_never_initialised() {
+fn a_lone_host_is_not_believed_about_a_node_that_was_never_initialised() {
     let mut world = empty();
     world.after([vm(WITNESS, 0, "witness")]);
     world.at_once([StopController, SetHost(EAST, 0, Condition::LooksStandalone)]);
@@ -189,7 +193,7 @@ fn rule_3_a_lone_host_is_not_believed_about_a_node_that_was_never_initialised() 
 }
 
 #[test]
-fn rule_3_a_balancer_that_spreads_one_connection_gets_every_host_asked() {
+fn a_balancer_that_spreads_one_connection_gets_every_host_asked() {
     let mut world = silent();
     world.apply(Migrate(WITNESS, 2));
     world.at_once([Destroy(WORKER), SetHost(EAST, 0, Condition::CutOff)]);
@@ -206,7 +210,7 @@ fn rule_3_a_balancer_that_spreads_one_connection_gets_every_host_asked() {
 }
 
 #[test]
-fn rule_3_a_standalone_host_and_a_majority_have_quorum() {
+fn a_standalone_host_and_a_majority_have_quorum() {
     lab()
         .after([SetHost(EAST, 2, Condition::Dead), Destroy(WORKER)])
         .assert_deleted("is free");
@@ -218,7 +222,7 @@ fn rule_3_a_standalone_host_and_a_majority_have_quorum() {
 }
 
 #[test]
-fn rule_3_one_reading_is_not_enough_and_any_other_starts_the_proof_again() {
+fn one_reading_is_not_enough_and_any_other_starts_the_proof_again() {
     let mut world = silent();
     for _ in 0..3 {
         world.at_once([Destroy(WORKER), Reload]);
@@ -229,7 +233,7 @@ fn rule_3_one_reading_is_not_enough_and_any_other_starts_the_proof_again() {
 }
 
 #[test]
-fn rule_3_free_counts_only_if_the_witnesss_vmid_is_then_taken() {
+fn free_counts_only_if_the_witnesss_vmid_is_then_taken() {
     let mut world = silent();
     world.apply(Hide(WORKER, true));
     for _ in 0..60 {
@@ -237,11 +241,13 @@ fn rule_3_free_counts_only_if_the_witnesss_vmid_is_then_taken() {
         world.ambush = Some((3, RestartPmxcfs(EAST, 0, Duration::from_millis(3))));
         world.run(seconds(1));
     }
-    world.assert_kept(is!(Contradicts(_)));
+    // A restart may fall on a listing too.
+    world.assert_kept(is!(Contradicts(_) | NoQuorum(_)));
+    world.assert_said(&Reason::Contradicts(id(WORKER).0).problem().what);
 }
 
 #[test]
-fn rule_3_a_reused_vmid_proves_it_though_the_statistics_are_the_old_guests() {
+fn a_reused_vmid_proves_it_though_the_statistics_are_the_old_guests() {
     let reuse = |make| vec![Destroy(WORKER), bystander(WORKER, "other", make)];
     for (changes, proof) in [
         (reuse(Make::Vm), "is now another VM"),
@@ -256,7 +262,7 @@ fn rule_3_a_reused_vmid_proves_it_though_the_statistics_are_the_old_guests() {
 }
 
 #[test]
-fn rule_3_a_reused_vmid_proves_nothing_without_a_record_of_a_match_by_uuid() {
+fn a_reused_vmid_proves_nothing_without_a_record_of_a_match_by_uuid() {
     lab()
         .at_once([Destroy(WORKER), bystander(WORKER, "other", Make::Vm)])
         .after([drop_record(), NewLeader])
@@ -264,7 +270,7 @@ fn rule_3_a_reused_vmid_proves_nothing_without_a_record_of_a_match_by_uuid() {
 }
 
 #[test]
-fn rule_3_a_vm_without_a_uuid_or_with_a_lock_is_not_another_vm() {
+fn a_vm_without_a_uuid_or_with_a_lock_is_not_another_vm() {
     lab()
         .after([
             Destroy(WORKER),
@@ -278,7 +284,7 @@ fn rule_3_a_vm_without_a_uuid_or_with_a_lock_is_not_another_vm() {
 }
 
 #[test]
-fn rule_3_a_vm_rebuilt_under_the_same_name_keeps_its_node() {
+fn a_vm_rebuilt_under_the_same_name_keeps_its_node() {
     lab()
         .after([Destroy(WORKER), vm(WORKER, 1, "worker"), SILENCE])
         .assert_kept(is!(Rebuilt(_)))
@@ -287,7 +293,7 @@ fn rule_3_a_vm_rebuilt_under_the_same_name_keeps_its_node() {
 }
 
 #[test]
-fn rule_6_thirty_nodes_go_at_the_configured_pace() {
+fn thirty_nodes_go_at_the_configured_pace() {
     let mut world = lab();
     let doomed = || (200..230).map(|vmid| At(EAST, vmid));
     world.after(doomed().map(|at| vm(at, 2, &format!("doomed-{}", at.1))));
@@ -301,18 +307,16 @@ fn rule_6_thirty_nodes_go_at_the_configured_pace() {
 }
 
 #[test]
-fn rule_6_a_node_that_registers_again_unseen_survives() {
+fn a_node_that_registers_again_unseen_survives() {
     let mut world = silent();
     world.at_once([Destroy(WORKER), Reload]).run(seconds(4));
     world.delays.watch = seconds(3600);
     world.at_once(copy(COPY, Health::Ready));
-    world
-        .after([Hide(COPY, true)])
-        .assert_kept(is!(NotListed(_)));
+    world.after([Hide(COPY, true)]).assert_kept(is!(Moved(_)));
 }
 
 #[test]
-fn rule_6_a_node_that_has_waited_its_turn_is_proven_gone_anew() {
+fn a_node_that_has_waited_its_turn_is_proven_gone_anew() {
     let mut world = silent();
     world.config.lifecycle.max_deletions_per_minute = 1;
     world.after([Reload, vm(COPY, 2, "first")]);

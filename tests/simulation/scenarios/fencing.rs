@@ -1,9 +1,9 @@
 //! The out-of-service taint for the Nodes of a host that HA has fenced, rule by rule.
 
-use proxmox_ccm::model::{EventReason, Marks, ProviderId};
+use proxmox_ccm::model::{Drain, EventReason, Marks, ProviderId};
 
 use super::*;
-use crate::cluster::Condition::{self, CutOff, Dead, Unplugged};
+use crate::cluster::Condition::{self, CutOff, Dead, Isolated, Unplugged};
 use crate::ha::Order::{self, *};
 
 /// Arms pve1, the host of `worker`.
@@ -76,6 +76,83 @@ fn an_armed_hosts_node_is_freed_after_two_minutes_and_within_150_seconds() {
 }
 
 #[test]
+fn the_two_minutes_begin_with_the_hosts_loss_and_not_with_the_nodes_silence() {
+    let mut world = armed();
+    world.after([SetKubelet(WORKER, Health::Ready)]);
+    world.at_once([pve1(Dead)]).run(seconds(119));
+    assert!(!world.is_freed());
+    world.run(seconds(24));
+    assert!(world.is_freed());
+}
+
+#[test]
+fn a_node_without_our_provider_id_is_freed_and_returns_to_service() {
+    for joins in [Joins::As("k3s://other"), Joins::Untainted] {
+        let mut world = armed();
+        world.after([Create(COPY, 1, "other".into(), Make::Vm, joins)]);
+        let is_freed = |world: &World| {
+            world.store.nodes["other"]
+                .view
+                .has_taint(Taint::OUT_OF_SERVICE)
+        };
+        assert!(is_freed(world.much_later([pve1(Dead)])), "{joins:?}");
+        assert!(is_freed(world.after([pve1(Condition::Up)])));
+        world.after([SetKubelet(COPY, Health::Silent), Start(COPY)]);
+        assert!(!is_freed(&world));
+    }
+}
+
+#[test]
+fn another_node_that_is_alive_there_refuses_for_all() {
+    for health in [Health::Ready, Health::NotReady] {
+        let mut world = armed();
+        world
+            .after([vm(COPY, 1, "other")])
+            .after([SetKubelet(COPY, health)]);
+        world.much_later([ha(BreakWatchdog(1)), pve1(Unplugged)]);
+        assert!(!world.is_freed());
+        world.assert_said("Node other on that host");
+    }
+}
+
+#[test]
+fn a_node_that_is_ready_in_a_copy_elsewhere_is_no_sign_of_life() {
+    let (mut world, restored) = (armed(), At(EAST, 103));
+    world.after([vm(COPY, 1, "other")]);
+    world.at_once([pve1(Dead), Restore(COPY, restored, 2), Start(restored)]);
+    assert!(world.much_later([]).is_freed());
+}
+
+#[test]
+fn a_running_guest_of_another_node_refuses_for_all_also_at_the_hosts_own_url() {
+    let mut world = armed();
+    world.clusters[EAST].routes.push(Route::Host(1));
+    let keep = Marks {
+        keep: true,
+        ..Marks::default()
+    };
+    world.after([vm(COPY, 1, "other"), Stop(WORKER)]);
+    world.after([SetKubelet(COPY, Health::Silent), Mark("other".into(), keep)]);
+    world.much_later([ha(BreakWatchdog(1)), pve1(Isolated)]);
+    world.assert_lacks("still runs guest 102");
+}
+
+#[test]
+fn a_planned_reboot_is_no_news_until_it_has_taken_too_long() {
+    let mut world = lab();
+    world.store.edit("worker", |node| {
+        let drain =
+            r#"{"boot":"","cause":"shutdown","host":"pve1","ours":true,"region":"east","since":1}"#;
+        (node.cordoned, node.drain) = (true, Drain::parse(drain).map(Box::new));
+    });
+    world.after([]).said.clear();
+    let warnings = |world: &World| world.said.iter().filter(|it| it.1.warning).count();
+    assert_eq!(warnings(world.much_later([pve1(Dead)])), 0);
+    world.run(seconds(25 * 60));
+    assert_eq!(world.events(EventReason::DeletionHeldBack).len(), 1);
+}
+
+#[test]
 fn a_leader_that_starts_after_the_loss_needs_no_longer() {
     for without_record in [false, true] {
         let mut world = armed();
@@ -133,7 +210,7 @@ fn a_longer_out_of_service_after_is_the_period() {
 }
 
 #[test]
-fn rule_1_wants_quorum_and_a_manager_that_works_and_is_armed() {
+fn the_proof_wants_quorum_and_a_manager_that_works_and_is_armed() {
     for (change, lack) in [
         (SetHost(EAST, 2, Dead), "quorum"),
         (ha(StallManager(true)), "manager"),
@@ -150,7 +227,7 @@ fn rule_1_wants_quorum_and_a_manager_that_works_and_is_armed() {
 }
 
 #[test]
-fn rule_1_does_not_take_a_minoritys_word() {
+fn the_proof_does_not_take_a_minoritys_word() {
     let mut world = armed();
     world.much_later([StopController, pve1(Dead)]);
     world.at_once([SetHost(EAST, 0, Condition::ForcedQuorum), NewLeader]);
@@ -158,7 +235,7 @@ fn rule_1_does_not_take_a_minoritys_word() {
 }
 
 #[test]
-fn rule_2_an_idle_host_is_never_reset_though_ha_calls_it_fenced() {
+fn an_idle_host_is_never_reset_though_ha_calls_it_fenced() {
     let mut world = idle();
     world.after([ha(KeepStopped(ANCHOR.1))]);
     world.after([pve1(Dead), pve1(Condition::Up), Start(WORKER)]);
@@ -175,7 +252,7 @@ fn rule_2_an_idle_host_is_never_reset_though_ha_calls_it_fenced() {
 }
 
 #[test]
-fn rule_2_a_host_that_went_idle_keeps_its_last_result() {
+fn a_host_that_went_idle_keeps_its_last_result() {
     let mut world = armed();
     world.much_later([ha(Unmanage(ANCHOR.1))]).after([]);
     world.after([Migrate(ANCHOR, 2), ha(Manage(ANCHOR.1))]);
@@ -185,7 +262,7 @@ fn rule_2_a_host_that_went_idle_keeps_its_last_result() {
 }
 
 #[test]
-fn rule_2_an_upgrade_and_maintenance_disarm_a_host() {
+fn an_upgrade_and_maintenance_disarm_a_host() {
     for order in [StopLrm(1), Maintenance(1, true)] {
         let mut world = armed();
         world.after([ha(order)]);
@@ -197,7 +274,7 @@ fn rule_2_an_upgrade_and_maintenance_disarm_a_host() {
 }
 
 #[test]
-fn rule_3_an_lrm_with_nothing_to_run_can_be_stopped_without_a_trace() {
+fn an_lrm_with_nothing_to_run_can_be_stopped_without_a_trace() {
     let mut world = armed();
     world.after([ha(Unmanage(ANCHOR.1))]);
     world.much_later([pve1(Unplugged), ha(StopLrm(1))]);
@@ -214,7 +291,7 @@ fn armed_for_a_moved_guest() -> World {
 }
 
 #[test]
-fn rule_4_gives_the_watchdog_its_time() {
+fn the_proof_gives_the_watchdog_its_time() {
     let mut world = armed_for_a_moved_guest();
     world.at_once([pve1(Unplugged)]).run(seconds(55));
     assert!(world.guest(WORKER).unwrap().running && !world.is_freed());
@@ -222,7 +299,7 @@ fn rule_4_gives_the_watchdog_its_time() {
 }
 
 #[test]
-fn rule_4_a_host_that_rejoins_between_two_readings_starts_the_clock_again() {
+fn a_host_that_rejoins_between_two_readings_starts_the_clock_again() {
     let mut world = armed_for_a_moved_guest();
     for _ in 0..4 {
         world.at_once([pve1(Unplugged)]).run(seconds(50));
@@ -234,7 +311,7 @@ fn rule_4_a_host_that_rejoins_between_two_readings_starts_the_clock_again() {
 }
 
 #[test]
-fn rule_4_a_failed_reading_or_a_new_leader_starts_the_clock_again() {
+fn a_failed_reading_or_a_new_leader_starts_the_clock_again() {
     let rights = |rights| SetRights(EAST, rights);
     for (begin, end) in [
         (rights(Rights::VmAudit), rights(Rights::SysAudit)),
@@ -253,7 +330,7 @@ fn rule_4_a_failed_reading_or_a_new_leader_starts_the_clock_again() {
 }
 
 #[test]
-fn rule_5_a_guest_that_may_survive_its_host_is_left_alone() {
+fn a_guest_that_may_survive_its_host_is_left_alone() {
     for (changes, lack) in [
         (vec![Hibernate(WORKER)], "suspended"),
         (vec![Lock(WORKER, "migrate")], "migrate"),
@@ -267,7 +344,7 @@ fn rule_5_a_guest_that_may_survive_its_host_is_left_alone() {
 }
 
 #[test]
-fn rule_5_finds_a_copy_behind_the_unchanged_row_of_a_reused_vmid() {
+fn the_proof_finds_a_copy_behind_the_unchanged_row_of_a_reused_vmid() {
     let mut world = armed();
     world.after([bystander(COPY, "other", Make::Vm)]);
     world.at_once([StallHost(EAST, 2, true), pve1(Dead)]);
@@ -279,14 +356,14 @@ fn rule_5_finds_a_copy_behind_the_unchanged_row_of_a_reused_vmid() {
 }
 
 #[test]
-fn rule_5_an_ha_guest_is_left_to_proxmox() {
+fn an_ha_guest_is_left_to_proxmox() {
     let mut world = armed();
     world.after([ha(Manage(WORKER.1)), ha(Pin(WORKER.1))]);
     assert!(!world.much_later([pve1(Dead)]).is_freed());
 }
 
 #[test]
-fn rule_5_a_host_that_says_running_is_believed_also_once_it_is_silent() {
+fn a_host_that_says_running_is_believed_also_once_it_is_silent() {
     let mut world = armed();
     world.much_later([ha(BreakWatchdog(1)), pve1(CutOff)]);
     world.assert_lacks("still runs");
@@ -296,7 +373,7 @@ fn rule_5_a_host_that_says_running_is_believed_also_once_it_is_silent() {
 }
 
 #[test]
-fn rule_5_one_silence_stands_for_every_guest_of_the_host() {
+fn one_silence_stands_for_every_guest_of_the_host() {
     let mut world = armed();
     world.after((110..130).map(|vmid| vm(At(EAST, vmid), 1, &format!("n{vmid}"))));
     world.at_once([pve1(Dead)]).run(seconds(45 + 150));
@@ -306,7 +383,7 @@ fn rule_5_one_silence_stands_for_every_guest_of_the_host() {
 }
 
 #[test]
-fn rule_6_a_node_that_is_kept_or_whose_lease_changes_is_left_alone() {
+fn a_node_that_is_kept_or_whose_lease_changes_is_left_alone() {
     let keep = Marks {
         keep: true,
         ..Marks::default()

@@ -131,7 +131,7 @@ fn a_name_does_not_count_while_a_vm_that_cannot_be_read_may_have_the_uuid() {
 }
 
 #[test]
-fn a_uuid_match_waits_for_no_other_host_or_region() {
+fn a_uuid_match_waits_for_no_other_region_and_for_one_time_out_of_a_host() {
     let mut world = joining();
     world.after([
         bystander(COPY, "other", Make::Vm),
@@ -140,7 +140,7 @@ fn a_uuid_match_waits_for_no_other_host_or_region() {
     ]);
     let hang = |cluster, host| SetHost(cluster, host, Condition::Hanging);
     world.at_once([hang(EAST, 2), hang(WEST, 0), NewLeader]);
-    world.run(seconds(4));
+    world.run(seconds(8));
     world.assert_initialised_as(WORKER);
 }
 

@@ -18,6 +18,7 @@ mod identity;
 mod limits;
 mod liveness;
 mod load;
+mod moves;
 mod power;
 mod witness;
 

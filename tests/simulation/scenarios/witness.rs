@@ -1,4 +1,4 @@
-//! Rule 5: any other Proxmox cluster calls a Node's VMID free too.
+//! Any other Proxmox cluster calls a Node's VMID free too.
 
 use super::*;
 use crate::cluster::{Condition, STRANGER};
