@@ -70,18 +70,16 @@ impl Style {
             true => vec![command.into()],
             false => wrap(command, room.saturating_sub(2), AsciiSpace),
         };
-        let rest = parts.join(&format!(" \\\n{:indent$}", ""));
-        match lines.last_mut() {
-            _ if rest.is_empty() => {}
-            Some(last) if last.is_empty() => *last = rest,
-            Some(last) if last.len() + rest.len() < room => *last += &format!(" {rest}"),
-            _ => lines.push(rest),
+        match (lines.last_mut(), &parts[..]) {
+            _ if command.is_empty() => {}
+            (Some(last), [whole]) if !prose.is_empty() && last.len() + whole.len() < room => {
+                *last += &format!(" {whole}");
+            }
+            _ => lines.extend(parts.join(" \\\n").lines().map(String::from)),
         }
+        lines.retain(|line| !line.is_empty());
         // What cannot be broken starts further left, rather than run past the edge.
-        let margin = |line: &str| match line.contains('\n') {
-            true => indent,
-            false => indent.min(WIDTH.saturating_sub(display_width(line))),
-        };
+        let margin = |line: &str| indent.min(WIDTH.saturating_sub(display_width(line)));
         let mut text = String::new();
         for (number, line) in lines.iter().enumerate() {
             if number > 0 || margin(line) < indent {

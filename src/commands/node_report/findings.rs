@@ -64,10 +64,18 @@ pub fn identity(verdict: &Verdict, config: &Config, explanation: &str) -> Option
         return Some(finding);
     };
     let what = format!("host {host} in {} is offline, and with it", guest.0);
+    // Those that are out of service have another remedy.
+    let suffix = if node.has_our_out_of_service_taint() {
+        " freed"
+    } else {
+        ""
+    };
     Some(
-        finding.together(format!("{}/{host}", guest.0), move |names| Problem {
-            what: format!("{what} {}", some_of(names)),
-            fix: fix.clone(),
+        finding.together(format!("{}/{host}{suffix}", guest.0), move |names| {
+            Problem {
+                what: format!("{what} {}", some_of(names)),
+                fix: fix.clone(),
+            }
         }),
     )
 }
@@ -81,6 +89,7 @@ pub fn faults(verdict: &Verdict, verdicts: &Verdicts, has_csi: bool) -> Vec<Faul
     }
     faults.extend(joining(node).map(|it| Fault::warning("nodes.cloud_provider", it)));
     faults.extend(twin(node, verdicts).map(|it| Fault::warning("nodes.uuid", it)));
+    faults.extend(out_of_service(node).map(|it| Fault::warning("nodes.out_of_service", it)));
     // What the controller would post as an Event. For any other Node that repeats `identity`.
     let is_found = matches!(verdict.presence, Presence::Present(_));
     faults.extend(
@@ -146,6 +155,18 @@ fn twin(node: &NodeView, verdicts: &Verdicts) -> Option<Problem> {
             "if one VM is a copy of the other, give it a new UUID under Options > SMBIOS \
              settings, shut it down and start it. If one machine was renamed, remove its old \
              Node with `kubectl delete node NAME`",
+        )
+    })
+}
+
+fn out_of_service(node: &NodeView) -> Option<Problem> {
+    node.has_our_out_of_service_taint().then(|| {
+        Problem::new(
+            "has our out-of-service taint, so Kubernetes frees its Pods and volumes",
+            format!(
+                "start its guest, and the taint goes. Or, {}",
+                notice::way_out(node)
+            ),
         )
     })
 }

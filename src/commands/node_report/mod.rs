@@ -31,6 +31,7 @@ pub struct NodeReport {
     pub host: Option<String>,
     pub guest_state: &'static str,
     pub state: State,
+    pub out_of_service: bool,
     pub summary: String,
     pub evidence: String,
     pub changes: Vec<Change>,
@@ -61,6 +62,8 @@ pub struct DrainReport {
     ours: bool,
     pub outlived: bool,
     pub description: String,
+    /// What keeps it from being drained. Only `status NODE` asks.
+    pub left: Option<Vec<String>>,
 }
 
 /// What the reports on all Nodes share.
@@ -111,6 +114,7 @@ impl Reporter<'_> {
             } else {
                 plan.state
             },
+            out_of_service: node.has_our_out_of_service_taint(),
             summary: self.summary(verdict, &changes, drain.as_ref()),
             evidence: rules::evidence(verdict, self.config),
             changes,
@@ -137,6 +141,9 @@ impl Reporter<'_> {
             true => "still cordoned after a drain".into(),
             false => format!("cordoned for a drain ({})", drain.cause.name()),
         }));
+        if verdict.node.has_our_out_of_service_taint() {
+            parts.push("out of service".into());
+        }
         let deeds = changes.iter().map(|change| change.deed);
         let mut deeds = Vec::from_iter(deeds);
         if deeds.contains(&INITIALISE) {
@@ -198,7 +205,7 @@ fn guest_state(presence: &Presence) -> &'static str {
 }
 
 fn drain(Verdict { node, plan, .. }: &Verdict) -> Option<DrainReport> {
-    let drain = node.drain.as_deref().filter(|_| node.cordoned)?;
+    let drain = node.standing_drain()?;
     let host = quoted(&format!("{}/{}", drain.region, drain.host));
     let outlook = match (plan.cordon.outlived, node.is_ready()) {
         _ if !drain.ours => "; the cordon is somebody else's, and stays".into(),
@@ -214,6 +221,7 @@ fn drain(Verdict { node, plan, .. }: &Verdict) -> Option<DrainReport> {
         host: drain.host.clone(),
         ours: drain.ours,
         outlived: plan.cordon.outlived,
+        left: None,
         description: format!("since {since}, as {}{outlook}", drain.reason()),
     })
 }
@@ -295,6 +303,8 @@ fn in_short(reason: &Reason) -> String {
         Reason::NoHeartbeat(_) => "its heartbeat cannot be read".into(),
         Reason::Hidden(_) => "the token cannot see its guest".into(),
         Reason::Rebuilt(_) => "its VM was rebuilt".into(),
+        Reason::StoppedCopy(_) => "another guest has its UUID".into(),
+        Reason::Moved(_) => "its machine runs elsewhere".into(),
         Reason::NoWitness(_) => "the URL may lead to another Proxmox cluster".into(),
         _ => reason.problem().what,
     }

@@ -13,7 +13,7 @@ const TITLES: [&str; 6] = [
     "This controller may delete it",
     "Its kubelet is silent",
     "Its guest is proven gone",
-    "No copy of its guest is running",
+    "Its guest has no copy, and has not moved",
     "The URL leads to the right Proxmox cluster",
     "The limit on deletions is not used up",
 ];
@@ -64,7 +64,7 @@ pub fn of(verdict: &Verdict, verdicts: &Verdicts, config: &Config) -> Option<[Ru
         ),
         judge(
             DeletionRule::RunsNowhere,
-            "no running guest that can be read has its UUID",
+            "no other guest that can be read has its UUID",
         ),
         judge(
             DeletionRule::Witness,

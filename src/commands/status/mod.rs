@@ -140,6 +140,17 @@ async fn gather(
         (entries.iter_mut()).for_each(|it| it.notices.push(unknown.to_string()));
         BTreeMap::new()
     });
+    if let (Some(node), [entry]) = (name.and_then(|name| nodes.get(name)), &mut entries[..])
+        && let Some(drain) = entry.drain.as_mut().filter(|drain| !drain.outlived)
+    {
+        let left = super::drain::in_the_way(&api, node).await;
+        entry.summary += if left.is_empty() {
+            "; emptied"
+        } else {
+            "; not emptied yet"
+        };
+        drain.left = Some(left.iter().map(Problem::to_string).collect());
+    }
     Ok(Status {
         nodes: entries,
         leader,

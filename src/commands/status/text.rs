@@ -113,12 +113,10 @@ pub fn story(entry: &NodeReport, status: &Status, style: Style) -> String {
         format!("{:MARGIN$}{}", "Controller:", summary(entry, MARGIN, style)),
         field("Leader:", &status.leader.problem().to_string()),
     ];
-    lines.extend(
-        entry
-            .drain
-            .iter()
-            .map(|it| field("Drain:", &it.description)),
-    );
+    if let Some(drain) = &entry.drain {
+        lines.push(field("Drain:", &drain.description));
+        lines.extend(drain.left.iter().flatten().map(|it| field("Left:", it)));
+    }
     let request = status.requests.get(&entry.name);
     lines.extend(request.map(|request| field("Certificate:", &request.to_string())));
     lines.extend(entry.notices.iter().map(|notice| field("Notice:", notice)));

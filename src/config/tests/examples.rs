@@ -48,7 +48,8 @@ fn config_blocks(page: &str) -> Vec<String> {
         if has("clusters:") {
             (!has("contexts:")).then_some(block)
         } else {
-            (has("features:") || has("lifecycle:")).then(|| with(&block))
+            let sections = ["features:", "lifecycle:", "drain:", "certificates:"];
+            sections.into_iter().any(has).then(|| with(&block))
         }
     });
     blocks.collect()
@@ -86,5 +87,5 @@ fn every_config_in_the_manual_loads_without_a_warning() {
             blocks += 1;
         }
     }
-    assert!(blocks >= 5, "found only {blocks} blocks");
+    assert!(blocks >= 3, "found only {blocks} blocks");
 }

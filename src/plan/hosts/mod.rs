@@ -141,11 +141,11 @@ impl<'a> HostView<'a> {
                         "Node {name} may run on {host}, where guest {} cannot be read",
                         guest.place.vmid
                     ),
-                    "run `proxmox-ccm check`",
+                    "see in Proxmox whether that guest or its storage hangs",
                 ),
                 None if was_last_here(node) && guests.is_empty() => Problem::new(
                     format!("Node {name} is Ready and was last on {host}, but no guest runs it"),
-                    format!("run `proxmox-ccm status {name}`"),
+                    format!("see its Events with `kubectl describe node {name}`"),
                 ),
                 None => return None,
             };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use support::kubernetes::{Node, Ready};
+use support::kubernetes::{Node, Pod, Ready, Rights};
 use support::proxmox::{Fault, Guest};
 use support::{Launch, Process, REGION, World, config, wait_for, wait_for_eq};
 
@@ -118,6 +118,7 @@ fn the_json_of_a_node_has_the_promised_fields() {
         "host": "pve1",
         "guest_state": "running",
         "state": "ok",
+        "out_of_service": false,
         "summary": "up to date",
         "evidence": "VM 101 on pve1 in cluster-1 has the Node's UUID, and is running",
         "changes": [],
@@ -148,7 +149,7 @@ fn a_rule_is_met_only_where_that_was_established() {
     }
 
     let expected = [
-        "beating +-....",
+        "beating +-..+.",
         "gone ++++++",
         "hidden ++-.+.",
         "kept -+....",
@@ -207,7 +208,7 @@ A Node is deleted only when all six rules are met:
   2  met          Its kubelet is silent
                     Ready is Unknown
   3  not reached  Its guest is proven gone
-  4  not reached  No copy of its guest is running
+  4  not reached  Its guest has no copy, and has not moved
   5  not met      The URL leads to the right Proxmox cluster
                     {why}
   6  not reached  The limit on deletions is not used up
@@ -319,4 +320,52 @@ fn a_leader_that_cannot_reach_proxmox_is_not_said_to_be_at_work() {
     });
     assert_eq!(status["leader"]["at_work"], false);
     assert_eq!(status["nodes"][0]["summary"], "would initialise it");
+}
+
+#[test]
+fn a_cordon_to_come_and_the_pods_that_a_drain_has_left_are_named() {
+    let world = world();
+    veteran(&world, Guest::vm(101, "worker-1").on("pve2"), Ready::True);
+    veteran(&world, Guest::vm(102, "spare"), Ready::True);
+    let _budgets = world.k8s.controller_manager("disruption-controller", &[]);
+    world.k8s.run_pod(&Pod::new("db-1", "worker-1"));
+    world.k8s.budget("keep-db", "db", 1);
+    world.pve.set_maintenance("pve2", true);
+    let launch = || {
+        let launch = world.launch().rights(Rights::Draining);
+        launch.settings("drain: {on_maintenance: true}")
+    };
+    for command in ["status", "check"] {
+        let shown = launch().run(&[command]).stdout;
+        assert!(shown.contains("would cordon it"), "{shown}");
+    }
+
+    let _controller = launch().start();
+    world.k8s.wait_for_event("worker-1", "DrainBlocked");
+    let story = launch().run(&["status", "worker-1"]).stdout;
+    let mut left = story.lines().filter(|line| line.starts_with("Left:"));
+    assert!(
+        left.any(|it| it.contains("default/db-1") && it.contains("keep-db")),
+        "{story}"
+    );
+    assert!(!story.contains("up to date"), "{story}");
+    assert!(entries(&launch(), &["worker-1"])[0]["drain"]["left"][0].is_string());
+}
+
+#[test]
+fn our_taint_is_shown_and_confirm_down_is_no_longer_advised() {
+    let world = world();
+    veteran(&world, Guest::vm(101, "lost").on("pve3"), Ready::Unknown);
+    world.pve.kill("pve3");
+    let said = || [&["status", "lost"][..], &["check"]].map(|it| world.launch().run(it).stdout);
+    assert!(said().iter().all(|text| text.contains("confirm-down")));
+
+    let confirmed = world.launch().run(&["confirm-down", "pve3", "--apply"]);
+    assert_eq!(confirmed.code, Some(0), "{confirmed:#?}");
+    for text in said() {
+        assert!(
+            text.contains("out-of-service taint") && !text.contains("confirm-down"),
+            "{text}"
+        );
+    }
 }
