@@ -159,10 +159,12 @@ fn ask_host(
 ) -> Result<Instant, Stop> {
     let GuestId(region, own) = &stranded.guest;
     let need = lookup.need(lookup.within(REPLY_LASTS, since));
-    let others = Vec::from_iter(nodes_on(lookup, stranded).map(|(_, vmid)| vmid));
+    // Were theirs to run out too, the answers about a crowded host might never all be in.
+    let others = nodes_on(lookup, stranded).map(|(_, vmid)| (vmid, need.since(since)));
+    let questions = Vec::from_iter(others.filter(|it| it.0 != *own).chain([(*own, need)]));
     let (cache, mut ended, mut waits) = (lookup.cache.region(region)?, since, false);
     // All at once, so that one guest that hangs does not pass for the host's silence.
-    for vmid in others.into_iter().chain([*own]) {
+    for (vmid, need) in questions {
         match cache.ask_offline_host(vmid, absence, need) {
             Ok(OfflineReply::Runs(vmid)) => {
                 return Err(stranded.held_back(Obstacle::StillRuns(vmid)));

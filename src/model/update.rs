@@ -59,6 +59,11 @@ impl Update {
         self.provider_id.is_some() || !self.labels.is_empty() || self.taints().is_some()
     }
 
+    /// Whether all that was true of the Node before it still is.
+    pub fn only_adds(&self) -> bool {
+        self.labels.is_empty() && self.remove_taints.is_empty() && self.cordon.is_none()
+    }
+
     /// Drops what the Node has already. When nothing changed, nothing is written.
     pub fn finish(mut self, node: &NodeView) -> Option<Box<Self>> {
         self.labels

@@ -57,7 +57,7 @@ pub fn explain(node: &NodeView, reason: &Reason, config: &Config) -> Problem {
             register_anew(node)
         )),
         Reason::Moved(_) => reason.problem().or_fix(format_args!(
-            "move the VM back, or add its new cluster to the config, {}",
+            "move the VM back, or see that its new cluster is in the config, {}",
             register_anew(node)
         )),
         Reason::HostOffline(..) if node.has_taint(Taint::OUT_OF_SERVICE) => Problem::new(

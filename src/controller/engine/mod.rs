@@ -18,7 +18,7 @@ use crate::cache::Cache;
 use crate::config::Config;
 use crate::evidence::{Conclusion, NodeMemory};
 use crate::model::{Host, NodeName, NodeView, Nodes, Notice};
-use crate::plan::{Action, Plan, State, cordon, notice, plan, while_waiting};
+use crate::plan::{Action, State, cordon, notice, plan, while_waiting};
 use budget::Budget;
 use tracked::Tracked;
 
@@ -133,13 +133,14 @@ impl Engine {
     }
 
     /// What its last conclusion calls for.
-    pub fn plan_of(&self, name: &str, now: Instant) -> Option<Plan> {
-        let (node, ages) = (self.nodes.get(name)?, self.tracked.get(name)?.ages(now));
-        Some(plan(node, self.conclusion(name)?, &self.config, ages))
-    }
-
     pub fn cordon_of(&self, name: &str, now: Instant) -> Option<cordon::Cordon> {
-        Some(self.plan_of(name, now)?.cordon)
+        let (node, ages) = (self.nodes.get(name)?, self.tracked.get(name)?.ages(now));
+        Some(cordon::follow(
+            node,
+            self.conclusion(name)?,
+            &self.config,
+            ages,
+        ))
     }
 
     /// Until it changes, this Node is not looked up. It still serves as a witness.

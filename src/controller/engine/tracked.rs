@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::said::Said;
+use super::said::SaidOfNode;
 use crate::evidence::NodeMemory;
 use crate::model::{Drain, Host, NodeView};
 use crate::plan::{Ages, State};
@@ -15,7 +15,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 pub struct Tracked {
     pub memory: NodeMemory,
-    pub said: Said,
+    pub said: SaidOfNode,
     /// When to look at it again though nothing has happened.
     pub alarm: Option<Instant>,
     pub state: State,
@@ -33,7 +33,7 @@ impl Tracked {
     pub fn new(now: Instant) -> Self {
         Self {
             memory: NodeMemory::new(now),
-            said: Said::default(),
+            said: SaidOfNode::default(),
             alarm: None,
             state: State::Unknown,
             writing: false,
