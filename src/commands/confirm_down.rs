@@ -171,7 +171,10 @@ async fn judge<'a>(
             Presence::Unknown(Reason::NotRunning(_) | Reason::Moved(_)) => true,
             _ => verdict.guest.is_some(),
         };
-        let is_over = is_elsewhere && (!is_certain || verdict.node.is_ready());
+        // One that is silent beside a copy is still named, as its Pods stay where they are.
+        let is_settled = verdict.node.ready != Ready::Unknown
+            || matches!(verdict.presence, Presence::Present(_));
+        let is_over = is_elsewhere && (!is_certain || is_settled);
         (!is_over).then(|| Resident {
             instance,
             node: verdict.node.clone(),
@@ -223,7 +226,7 @@ fn sign_of_life<'a>(residents: &[Resident<'a>]) -> Option<(&'a Covered, Obstacle
                 Some(sign @ (Obstacle::StillRuns(_) | Obstacle::NodeAlive(_))),
             )) => sign.clone(),
             _ if it.node.ready == Ready::Unknown || it.node.marks.bare_metal => return None,
-            Presence::HostDown(_) | Presence::Present(_) => return None,
+            Presence::HostDown(_) => return None,
             _ => Obstacle::NodeAlive(it.node.name.clone()),
         };
         Some((it.instance, sign))
