@@ -10,6 +10,7 @@ mod nodes;
 mod patching;
 mod remedies;
 mod rig;
+mod runbooks;
 
 use std::sync::LazyLock;
 

@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use super::lab::{APPLY, Host, Lab, NEW, REMOVE};
+use serde_json::json;
+
+use super::lab::{APPLY, FORCE, Host, Lab, NEW, REMOVE};
 use super::*;
 
 fn installed() -> (Lab, Host) {
@@ -181,4 +183,24 @@ fn a_second_config_in_the_folder_gets_a_token_of_its_own() {
         assert_eq!(lab.tokens()[0], "ccm-pve1_etc");
         assert_eq!(host.cluster().credentials, lab.token("pve1"));
     }
+}
+
+#[test]
+fn the_runbook_retires_a_host_that_has_died() {
+    let lab = Lab::new(9);
+    let (dead, other) = (lab.host("pve1"), lab.host("pve2"));
+    dead.setup(&APPLY);
+    other.setup(&APPLY);
+
+    let left =
+        json!({"type": "node", "name": "pve2", "ip": "2001:db8::2", "online": 1, "local": 1});
+    let cluster = json!({"type": "cluster", "name": "lab", "quorate": 1});
+    lab.set("status-pve2", json!([cluster, left]));
+    report(&other.setup(&FORCE), 0);
+    // A config outside /etc/proxmox-ccm has its folder in its token's name.
+    let commands = support::manual::block("docs/runbooks.md", "pveum acl delete");
+    lab.run(&commands.replace("ccm-pve1", "ccm-pve1_etc"));
+
+    assert_eq!(lab.tokens(), ["ccm-pve2_etc"]);
+    assert_eq!(other.cluster().urls.len(), 1);
 }
