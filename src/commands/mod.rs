@@ -1,6 +1,5 @@
 //! The commands that end by themselves.
 
-mod certificates;
 pub mod check;
 pub mod confirm_down;
 pub mod drain;

@@ -4,9 +4,6 @@ use crate::config::{Config, Election};
 use crate::kubernetes::Rule;
 use crate::model::SigningRequest;
 
-/// The command that grants them.
-pub const GRANT: &str = "proxmox-ccm setup kubernetes --admin-kubeconfig FILE --apply";
-
 const CORE: &str = "";
 const CERTIFICATES: &str = "certificates.k8s.io";
 const COORDINATION: &str = "coordination.k8s.io";

@@ -9,6 +9,7 @@ mod driver;
 mod engine;
 mod regions;
 mod run;
+mod shared;
 mod survey;
 mod writes;
 

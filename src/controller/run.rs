@@ -4,15 +4,15 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::OptionFuture;
 use tokio::sync::{mpsc, watch};
 
 use super::census::HostCensus;
-use super::certificates::Approver;
+use super::certificates::approve_certificates;
 use super::drain::{Live, Maintenance};
 use super::driver::Driver;
 use super::engine::Engine;
 use super::regions::Regions;
+use super::shared::Shared;
 use crate::kubernetes::{Api, Term, Watched};
 use crate::model::NodeView;
 use crate::monitor::{Monitor, NodeGauges};
@@ -27,8 +27,21 @@ pub async fn control(
     mut settings: watch::Receiver<Arc<Regions>>,
     monitor: &Arc<Monitor>,
 ) -> Infallible {
-    let mut driver = Driver::new(api, term, settings.borrow_and_update().clone(), monitor);
-    let mut approver = Approver::start(api, term, &driver.regions, monitor);
+    let regions = settings.borrow_and_update().clone();
+    let driver = Shared::new(Driver::new(api, term, regions, monitor));
+    tokio::select! {
+        never = drive(api, term, settings.clone(), monitor, &driver) => never,
+        never = approve_certificates(api, term, settings, monitor, &driver) => never,
+    }
+}
+
+async fn drive(
+    api: &Api,
+    term: Option<&Term>,
+    mut settings: watch::Receiver<Arc<Regions>>,
+    monitor: &Arc<Monitor>,
+    shared: &Shared<Driver>,
+) -> Infallible {
     let (changed, mut changes) = mpsc::channel(64);
     let mut watch = std::pin::pin!(api.follow_nodes(changed));
     let (listener, mut notices) = super::drain::notices();
@@ -36,12 +49,11 @@ pub async fn control(
     let mut census = HostCensus::default();
     let pulse = monitor.pulse("controller");
     loop {
+        let mut driver = shared.hold().await;
         pulse.beat();
         for (subject, notice) in driver.step() {
             driver.say(subject, notice);
         }
-        let latest = Instant::now() + LONGEST_SLEEP;
-        let wake_at = approver.as_mut().and_then(|it| it.step(&driver));
         let engine = &driver.engine;
         let counts = engine.counts().iter();
         let gauges = NodeGauges {
@@ -62,12 +74,9 @@ pub async fn control(
             }
             () = maintenance.run() => {}
             Some((subject, notice)) = notices.recv() => driver.say(subject, notice),
-            Ok(()) = settings.changed() => {
-                driver.configure(settings.borrow_and_update().clone());
-                approver = Approver::start(api, term, &driver.regions, monitor);
-            }
-            Some(()) = OptionFuture::from(approver.as_mut().map(Approver::listen)) => {}
-            () = driver.wait(wake_at.map_or(latest, |it| it.min(latest))) => {}
+            Ok(()) = settings.changed() => driver.configure(settings.borrow_and_update().clone()),
+            () = shared.is_wanted() => {}
+            () = driver.wait(Instant::now() + LONGEST_SLEEP) => {}
         }
     }
 }
@@ -75,9 +84,7 @@ pub async fn control(
 fn take_change(engine: &mut Engine, change: Watched<NodeView>) {
     let now = Instant::now();
     match change {
-        Watched::Listed(nodes) => nodes
-            .into_iter()
-            .for_each(|node| engine.node_listed(node, now)),
+        Watched::Listed(node) => engine.node_listed(*node, now),
         Watched::ListEnded(names) => engine.list_ended(&names),
         Watched::Changed(node) => engine.node_changed(*node, now),
         Watched::Deleted(node) => engine.node_deleted(&node.name, &node.uid),

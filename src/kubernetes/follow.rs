@@ -29,8 +29,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(8);
 
 pub enum Watched<T> {
-    /// Part of a list.
-    Listed(Vec<T>),
+    Listed(Box<T>),
     /// With the names of all the list's objects. Any other is gone.
     ListEnded(BTreeSet<Arc<str>>),
     Changed(Box<T>),
@@ -122,7 +121,7 @@ where
                 Ok(Event::Init) => continue,
                 Ok(Event::InitApply(object)) => {
                     names.insert(object.name_any().into());
-                    Watched::Listed(vec![object.into()])
+                    Watched::Listed(slim(object))
                 }
                 Ok(Event::InitDone) => {
                     self.api.health.worked(self.rule(verb));

@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use super::kubernetes::failed;
 use super::report::{Check, Report};
-use crate::commands::certificates::judge;
-use crate::commands::rights::GRANT;
 use crate::config::Config;
+use crate::controller::{Driver, judge_requests};
 use crate::kubernetes::{Api, ApiError};
 use crate::model::text::count;
 use crate::model::{Approval, NewestRequests, Problem, SigningRequest};
@@ -14,8 +13,9 @@ use crate::model::{Approval, NewestRequests, Problem, SigningRequest};
 /// The reason that `kubectl certificate approve` gives.
 const BY_HAND: &str = "KubectlApprove";
 
-pub async fn check(api: &Api, config: &Config, report: &Report) {
-    match examine(api, config, report).await {
+/// `driver` has looked up the Nodes.
+pub async fn check(api: &Api, config: &Config, driver: &mut Driver, report: &Report) {
+    match examine(api, config, driver, report).await {
         // A missing right has its own finding, and with the key off, none is needed.
         Ok(()) | Err(ApiError::Forbidden(_)) => {}
         Err(_) if !config.certificates.approve => {}
@@ -23,7 +23,12 @@ pub async fn check(api: &Api, config: &Config, report: &Report) {
     }
 }
 
-async fn examine(api: &Api, config: &Config, report: &Report) -> Result<(), ApiError> {
+async fn examine(
+    api: &Api,
+    config: &Config,
+    driver: &mut Driver,
+    report: &Report,
+) -> Result<(), ApiError> {
     let (mut newest, mut approvers) = (NewestRequests::default(), BTreeSet::new());
     let keep = |request: SigningRequest| {
         if let Approval::Approved(reason) = &request.approval {
@@ -32,7 +37,8 @@ async fn examine(api: &Api, config: &Config, report: &Report) -> Result<(), ApiE
         newest.insert(request);
     };
     api.list_signing_requests(keep).await?;
-    let pending: Vec<_> = newest.pending().collect();
+    let pending = Vec::from_iter(newest.pending().cloned());
+    let (grant, reload) = (report.instance.grant(), report.instance.reload());
 
     if !config.certificates.approve {
         if !pending.is_empty() {
@@ -40,8 +46,7 @@ async fn examine(api: &Api, config: &Config, report: &Report) -> Result<(), ApiE
             let problem = Problem::new(
                 format!("nobody has approved {requests} for a kubelet's serving certificate"),
                 format!(
-                    "add `certificates: {{approve: true}}` to the config, and run `{GRANT}` and \
-                     `systemctl reload proxmox-ccm`"
+                    "add `certificates: {{approve: true}}` to the config, and run `{grant}` and `{reload}`"
                 ),
             );
             report.add(Check("certificates.approve", &api.server).warning(problem));
@@ -61,17 +66,19 @@ async fn examine(api: &Api, config: &Config, report: &Report) -> Result<(), ApiE
         let fine = "no kubelet waits for its serving certificate";
         report.add(Check("certificates.list", &api.server).ok(fine));
     }
-    let verdicts = judge(api, config, &pending, &report.progress).await?;
-    for (request, verdict) in pending.into_iter().zip(verdicts) {
+    let verdicts = judge_requests(api, driver, &pending).await;
+    for (request, verdict) in pending.iter().zip(verdicts) {
         let problem = match verdict {
             Err(doubt) => doubt.problem(request),
-            Ok(()) => Problem::new(
+            Ok(_) => Problem::new(
                 format!(
                     "certificate request {} passes every rule, and is still pending",
                     request.name
                 ),
-                "start the controller, or give the one that leads this config, and there run: \
-                 systemctl reload proxmox-ccm",
+                format!(
+                    "if the Node has a CertificatePending Event, that says why. If not, start the \
+                     controller, or give the one that leads this config, and there run: {reload}"
+                ),
             ),
         };
         let sender = request.node().unwrap_or(&request.requester);

@@ -49,7 +49,6 @@ async fn online(options: &Options, config: &Config, api: Option<&Api>, report: &
                 kubernetes::lease(api, options, report),
                 nodes::check(api, config, report),
             );
-            certificates::check(api, config, report).await;
         }
     };
     tokio::join!(join_all(regions), cluster, drain::unit(config, report));

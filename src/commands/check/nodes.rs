@@ -23,6 +23,7 @@ pub async fn check(api: &Api, config: &Config, report: &Report) {
         super::hosts::check(config, &nodes, report),
     );
     let verdicts = judge.verdicts();
+    super::certificates::check(api, config, &mut judge.driver, report).await;
     let reporter = Reporter {
         config,
         instance: &report.instance,

@@ -5,9 +5,8 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::commands::certificates::judge;
-use crate::commands::progress::Progress;
 use crate::config::Config;
+use crate::controller::{Driver, judge_requests};
 use crate::kubernetes::{Api, ApiError};
 use crate::model::NewestRequests;
 
@@ -21,17 +20,17 @@ pub struct PendingRequest {
 impl fmt::Display for PendingRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let reason = self.reason.as_deref();
-        let reason = reason.unwrap_or("it passes every rule, so a running controller approves it");
+        let reason = reason.unwrap_or("it passes every rule, so a running controller approves it, or says why not in an Event");
         write!(f, "request {} is pending: {reason}", self.name)
     }
 }
 
-/// By Node: that of `only`, or everyone's.
+/// By Node: that of `only`, or everyone's. `driver` has looked up those Nodes.
 pub async fn pending(
     api: &Api,
     config: &Config,
     only: Option<&str>,
-    progress: &Progress,
+    driver: &mut Driver,
 ) -> Result<BTreeMap<String, PendingRequest>, ApiError> {
     let mut newest = NewestRequests::default();
     if config.certificates.approve {
@@ -40,8 +39,8 @@ pub async fn pending(
     let wanted = newest
         .pending()
         .filter(|it| only.is_none() || it.node() == only);
-    let requests: Vec<_> = wanted.collect();
-    let verdicts = judge(api, config, &requests, progress).await?;
+    let requests: Vec<_> = wanted.cloned().collect();
+    let verdicts = judge_requests(api, driver, &requests).await;
     let mut by_node = BTreeMap::new();
     for (request, verdict) in requests.iter().zip(verdicts) {
         if let Some(node) = request.node() {

@@ -132,7 +132,7 @@ async fn gather(
         judge.finish(&progress).await;
         entries.extend(entries_of(&judge, true));
     }
-    let requests = certificate::pending(&api, config, name, &progress).await;
+    let requests = certificate::pending(&api, config, name, &mut judge.driver).await;
     let requests = requests.unwrap_or_else(|error| {
         let unknown = error
             .problem()

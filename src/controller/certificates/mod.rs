@@ -1,296 +1,284 @@
-//! Approves the kubelets' requests for serving certificates, by what the engine knows.
+//! Approves the kubelets' requests for serving certificates: take the pending ones, read, judge,
+//! approve, and wait.
 
-mod facts;
-mod progress;
 mod reserved;
-mod warnings;
+mod verdicts;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::LocalBoxFuture;
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
-use tokio::sync::mpsc;
+use futures_util::future::join_all;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::driver::Driver;
-use super::engine::Subject;
+use super::engine::{Engine, Subject};
 use super::regions::Regions;
+use super::shared::Shared;
 use crate::backoff::Backoff;
+use crate::cache::POLL;
 use crate::kubernetes::{Api, ApiError, Term, Watched};
-use crate::model::text::escape;
-use crate::model::{EventReason, NewestRequests, Notice, Problem, SigningRequest};
+use crate::model::{EventReason, NewestRequests, Notice, Problem, Said, SigningRequest};
 use crate::monitor::Monitor;
-use crate::plan::certificates::{Doubt, Facts, Reserved, judge};
-pub use facts::judge_requests;
-use progress::{RETRIES, RequestProgress};
-use reserved::KnownHosts;
-use warnings::Warnings;
+use crate::plan::certificates::{Doubt, Granted, Verdict};
+use reserved::{RETRIES, Readings};
+pub use verdicts::judge_requests;
+use verdicts::verdicts;
 
-const MOST_JOBS: usize = 32;
-const BETWEEN_STEPS: Duration = Duration::from_millis(50);
-const BETWEEN_READINGS: Duration = Duration::from_millis(250);
-/// How old the cluster's own addresses may be when a request is approved.
-const FRESH: Duration = Duration::from_secs(5);
-/// A request may overtake the change to its Node that goes with it.
+/// The least time from one round to the next, and the most while a request is pending.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const MOST_IN_A_ROUND: usize = 32;
+/// How long a doubt lasts before it is said. A request may overtake the change to its Node.
 const GRACE: Duration = Duration::from_secs(2);
+const GRACE_FOR_ROUTINE: Duration = Duration::from_secs(120);
+/// For each kubelet. The period is less than the 15 minutes after which it replaces its request.
+const MOST_WARNINGS: usize = 4;
+const WARNINGS_PERIOD: Duration = Duration::from_secs(600);
 
-/// Exists only while `certificates.approve` is on, and is made anew on a reload.
-pub struct Approver {
-    api: Api,
+struct Approver<'a> {
+    api: &'a Api,
     /// `None` in a dry run.
-    term: Option<Term>,
-    regions: Arc<Regions>,
-    monitor: Arc<Monitor>,
-    changes: mpsc::Receiver<Watched<SigningRequest>>,
-    jobs: FuturesUnordered<LocalBoxFuture<'static, JobResult>>,
-    requests: NewestRequests,
-    /// A list that is not whole yet, and so may lack the newest.
-    listed: NewestRequests,
-    /// Both by requester.
-    progress: BTreeMap<Box<str>, RequestProgress>,
-    warnings: BTreeMap<Box<str>, Warnings>,
-    reading: Option<ReservedReading>,
-    /// Lent to the job that reads.
-    hosts: Option<KnownHosts>,
-    reading_retries: Backoff,
-    next_reading: Instant,
-    next_step: Instant,
+    term: Option<&'a Term>,
+    monitor: &'a Monitor,
+    driver: &'a Shared<Driver>,
+    readings: Readings,
+    granted: Granted,
+    /// By the request's UID.
+    progress: BTreeMap<Box<str>, Progress>,
+    /// By requester: when its period began, and how many it has had since.
+    warnings: BTreeMap<Box<str>, (Instant, usize)>,
 }
 
-struct ReservedReading {
-    asked: Instant,
-    answered: Instant,
-    reserved: Result<Reserved, Problem>,
+/// How one request stands.
+struct Progress {
+    /// Approved, though the watch may not show that yet.
+    is_done: bool,
+    /// Why its approval failed, and when to try again.
+    failed: Option<(Problem, Instant)>,
+    retries: Backoff,
+    /// With the time since which it has held.
+    doubt: Option<(Doubt, Instant)>,
+    said: Said,
 }
 
-enum JobResult {
-    Read(ReservedReading, KnownHosts),
-    Written(SigningRequest, Result<bool, ApiError>),
-}
-
-/// What the pending requests call for, after one step.
-#[derive(Default)]
-struct FollowUp {
-    events: Vec<(Subject, Notice)>,
-    wake_at: Option<Instant>,
-    wants_reading: bool,
-}
-
-impl FollowUp {
-    fn wake_by(&mut self, time: Instant) {
-        self.wake_at = Some(self.wake_at.map_or(time, |other| other.min(time)));
-    }
-}
-
-impl Approver {
-    pub fn start(
-        api: &Api,
-        term: Option<&Term>,
-        regions: &Arc<Regions>,
-        monitor: &Arc<Monitor>,
-    ) -> Option<Self> {
-        if !regions.config.certificates.approve {
-            return None;
-        }
-        let (changed, changes) = mpsc::channel(16);
-        // A right that is missing here is said, and does not make the whole controller unready.
-        let mut watcher = api.clone();
-        watcher.health = Arc::default();
-        let watch = async move { match watcher.follow_signing_requests(changed).await {} };
-        Some(Self {
-            api: api.clone(),
-            term: term.cloned(),
-            regions: regions.clone(),
-            monitor: monitor.clone(),
-            changes,
-            jobs: FuturesUnordered::from_iter([watch.boxed_local()]),
-            requests: NewestRequests::default(),
-            listed: NewestRequests::default(),
-            progress: BTreeMap::new(),
-            warnings: BTreeMap::new(),
-            reading: None,
-            hosts: Some(KnownHosts::default()),
-            reading_retries: RETRIES,
-            next_reading: Instant::now(),
-            next_step: Instant::now(),
-        })
-    }
-
-    /// Drives the watch and the jobs until there is news. Nothing is lost if it is cancelled.
-    pub async fn listen(&mut self) {
-        tokio::select! {
-            Some(change) = self.changes.recv() => match change {
-                Watched::Listed(page) => page.into_iter().for_each(|it| self.listed.insert(it)),
-                Watched::ListEnded(_) => self.requests = std::mem::take(&mut self.listed),
-                Watched::Changed(request) => self.requests.insert(*request),
-                Watched::Deleted(request) => self.requests.remove(&request),
-            },
-            Some(done) = self.jobs.next() => self.take(done, Instant::now()),
-        }
-    }
-
-    fn take(&mut self, done: JobResult, now: Instant) {
-        match done {
-            JobResult::Read(reading, hosts) => {
-                self.next_reading = if reading.reserved.is_ok() {
-                    self.reading_retries.reset();
-                    reading.asked + BETWEEN_READINGS
-                } else {
-                    now + self.reading_retries.pause()
-                };
-                (self.reading, self.hosts) = (Some(reading), Some(hosts));
-            }
-            JobResult::Written(request, Ok(true)) => {
-                self.monitor.count_approval();
-                log("approved", &request);
-            }
-            JobResult::Written(_, Ok(false) | Err(ApiError::NotFound)) => {}
-            JobResult::Written(request, Err(error)) => {
-                let progress = self.progress.get_mut(&request.requester);
-                if let Some(progress) = progress.filter(|it| it.uid == request.uid) {
-                    progress.fail(error.problem().within("its approval failed"), now);
-                }
-            }
-        }
-    }
-
-    /// Call it after anything has happened, and at the time that it returns.
-    pub fn step(&mut self, driver: &Driver) -> Option<Instant> {
-        let (mut follow_up, now) = (FollowUp::default(), Instant::now());
-        if now < self.next_step {
-            return Some(self.next_step);
-        }
-        let requests = std::mem::take(&mut self.requests);
-        let pending = requests.pending().count();
-        self.monitor.set_pending_certificates(pending);
-        self.progress
-            .retain(|requester, _| requests.pending_of(requester).is_some());
-        self.warnings
-            .retain(|requester, said| self.progress.contains_key(requester) || !said.are_old(now));
-        if pending > 0
-            && !self.api.fails_to_list_nodes()
-            && let Some(facts) = facts::known_to(driver)
-        {
-            requests
-                .pending()
-                .for_each(|request| self.attend(request, &facts, now, &mut follow_up));
-            self.next_step = Instant::now() + BETWEEN_STEPS;
-        }
-        self.requests = requests;
-        if follow_up.wants_reading && now < self.next_reading {
-            follow_up.wake_by(self.next_reading);
-        } else if follow_up.wants_reading {
-            self.read(now);
-        }
-        follow_up
-            .events
-            .into_iter()
-            .for_each(|(node, notice)| driver.say(node, notice));
-        follow_up.wake_at
-    }
-
-    fn attend(
-        &mut self,
-        request: &SigningRequest,
-        facts: &Facts,
-        now: Instant,
-        follow_up: &mut FollowUp,
-    ) {
-        let progress = self.progress.entry(request.requester.clone());
-        let progress = progress.or_insert_with(|| RequestProgress::new(request, now));
-        if progress.uid != request.uid {
-            *progress = RequestProgress::new(request, now);
-        }
-        if progress.sent || self.jobs.len() >= MOST_JOBS {
-            return;
-        }
-        let reading = self.reading.as_ref();
-        let reading = reading.filter(|it| it.asked >= progress.seen || it.reserved.is_err());
-        let doubt = match judge(request, facts, reading.map(|it| &it.reserved)) {
-            Err(doubt) => {
-                follow_up.wants_reading |= matches!(doubt, Doubt::Unread | Doubt::Failed(_));
-                doubt
-            }
-            Ok(()) => match &progress.failed {
-                Some((problem, retry)) if now < *retry => {
-                    follow_up.wake_by(*retry);
-                    Doubt::Failed(problem.clone())
-                }
-                _ if reading.is_some_and(|it| now < it.answered + FRESH) => {
-                    progress.sent = true;
-                    return self.approve(request.clone());
-                }
-                _ => return follow_up.wants_reading = true,
-            },
-        };
-        if doubt.is_routine() {
-            return progress.doubted = None;
-        }
-        let due = *progress.doubted.get_or_insert(now) + GRACE;
-        if now < due {
-            return follow_up.wake_by(due);
-        }
-        let warnings = self.warnings.entry(request.requester.clone()).or_default();
-        if warnings.is_news(&request.uid, doubt.what(), now) {
-            let message = doubt.problem(request).to_string();
-            let node = request.node().and_then(|name| facts.nodes.get(name));
-            match node.filter(|node| !node.marks.ignore) {
-                Some(node) => {
-                    let notice = Notice::event(EventReason::CertificatePending, message);
-                    let subject = Subject {
-                        name: node.name.clone(),
-                        uid: node.uid.clone(),
-                        guest: node.home(),
-                    };
-                    follow_up.events.push((subject, notice));
-                }
-                None => warn!("{}: {message}", escape(&request.requester)),
-            }
-        }
-    }
-
-    fn read(&mut self, asked: Instant) {
-        let Some(mut hosts) = self.hosts.take() else {
-            return;
-        };
-        let (api, regions) = (self.api.clone(), self.regions.clone());
-        self.jobs.push(Box::pin(async move {
-            let reserved = hosts.read_reserved(&api, &regions).await;
-            let reading = ReservedReading {
-                asked,
-                answered: Instant::now(),
-                reserved,
+/// Runs until it is dropped. It asks nothing of anybody while `certificates.approve` is off.
+pub async fn approve_certificates(
+    api: &Api,
+    term: Option<&Term>,
+    settings: watch::Receiver<Arc<Regions>>,
+    monitor: &Monitor,
+    driver: &Shared<Driver>,
+) -> Infallible {
+    let (newest, mut requests) = watch::channel(NewestRequests::default());
+    let mut approver = Approver {
+        api,
+        term,
+        monitor,
+        driver,
+        readings: Readings::default(),
+        granted: Granted::default(),
+        progress: BTreeMap::new(),
+        warnings: BTreeMap::new(),
+    };
+    let rounds = async {
+        loop {
+            let pending = Vec::from_iter(requests.borrow_and_update().pending().cloned());
+            // With none pending, a round only notes which guests have been restarted.
+            let pause = if pending.is_empty() {
+                POLL
+            } else {
+                LONGEST_PAUSE
             };
-            JobResult::Read(reading, hosts)
-        }));
-    }
-
-    fn approve(&mut self, request: SigningRequest) {
-        let (api, Some(term)) = (self.api.clone(), self.term.clone()) else {
-            return log("dry run: would approve", &request);
-        };
-        self.jobs.push(Box::pin(async move {
-            let outcome = api.approve(&term, &request.name, &request.uid).await;
-            JobResult::Written(request, outcome)
-        }));
+            approver.round(pending).await;
+            let _ = tokio::join!(sleep(SHORTEST_PAUSE), timeout(pause, requests.changed()));
+        }
+    };
+    tokio::select! {
+        never = rounds => never,
+        never = follow_requests(api, settings, &newest) => never,
     }
 }
 
-impl Drop for Approver {
+/// Keeps `newest` true while `certificates.approve` is on, and empty while it is off.
+async fn follow_requests(
+    api: &Api,
+    mut settings: watch::Receiver<Arc<Regions>>,
+    newest: &watch::Sender<NewestRequests>,
+) -> Infallible {
+    // A right that is missing here is said, and does not make the whole controller unready.
+    let mut api = api.clone();
+    api.health = Arc::default();
+    loop {
+        let is_on = settings.borrow_and_update().config.certificates.approve;
+        let (changed, mut changes) = mpsc::channel(16);
+        let take_changes = async {
+            // A list that is not whole yet may lack a kubelet's newest.
+            let mut listed = NewestRequests::default();
+            while let Some(change) = changes.recv().await {
+                match change {
+                    Watched::Listed(request) => listed.insert(*request),
+                    Watched::ListEnded(_) => _ = newest.send_replace(std::mem::take(&mut listed)),
+                    Watched::Changed(request) => newest.send_modify(|it| it.insert(*request)),
+                    Watched::Deleted(request) => newest.send_modify(|it| it.remove(&request)),
+                }
+            }
+        };
+        tokio::select! {
+            never = api.follow_signing_requests(changed), if is_on => match never {},
+            () = take_changes => {}
+            Ok(()) = settings.changed() => drop(newest.send_replace(NewestRequests::default())),
+        }
+    }
+}
+
+impl Approver<'_> {
+    async fn round(&mut self, mut pending: Vec<SigningRequest>) {
+        self.monitor.set_pending_certificates(pending.len());
+        let uids = BTreeSet::from_iter(pending.iter().map(|it| &it.uid));
+        self.progress.retain(|uid, _| uids.contains(uid));
+        self.warnings
+            .retain(|_, (began, _)| began.elapsed() < WARNINGS_PERIOD);
+        pending.retain(|request| !self.progress_of(request).is_done);
+
+        // An older reading may refuse a request, but only a new one approves it.
+        let mut verdicts = self.judge(&pending).await;
+        if verdicts
+            .iter()
+            .any(|it| matches!(it, Ok(_) | Err(Doubt::Unread)))
+        {
+            let regions = self.driver.borrow().await.regions.clone();
+            self.readings.read(self.api, &regions).await;
+            verdicts = self.judge(&pending).await;
+        }
+        let (mut passed, mut doubted) = (Vec::new(), Vec::new());
+        for (request, verdict) in pending.iter().zip(verdicts) {
+            match (verdict, &request.content) {
+                (Ok(guest), Ok(content)) if passed.len() < MOST_IN_A_ROUND => {
+                    self.granted.add(guest, &content.names.ips);
+                    passed.push(request);
+                }
+                (Err(doubt), _) => doubted.push((request, doubt)),
+                _ => {}
+            }
+        }
+        let outcomes = join_all(passed.iter().map(|request| self.approve(request))).await;
+        for (request, outcome) in passed.into_iter().zip(outcomes) {
+            let progress = self.progress_of(request);
+            progress.is_done = matches!(outcome, Ok(()) | Err(ApiError::NotFound));
+            let failed = outcome
+                .err()
+                .map(|it| it.problem().within("its approval failed"));
+            progress.failed = failed.map(|it| (it, Instant::now() + progress.retries.pause()));
+        }
+        let driver = self.driver.borrow().await;
+        for (request, doubt) in doubted {
+            self.warn_once(request, doubt, &driver);
+        }
+    }
+
+    /// Gives no verdicts while the Nodes are not known.
+    async fn judge(&mut self, pending: &[SigningRequest]) -> Vec<Verdict> {
+        let mut driver = self.driver.borrow().await;
+        let cache = driver.engine.cache();
+        self.granted.forget_ended_runs(|(region, vmid)| {
+            Some(cache.get(region)?.guests.get(*vmid)?.row.uptime)
+        });
+        let is_on = driver.regions.config.certificates.approve;
+        if pending.is_empty() || !is_on || self.api.fails_to_list_nodes() {
+            return Vec::new();
+        }
+        let mut verdicts = verdicts(
+            pending,
+            &mut driver,
+            &self.readings,
+            &self.granted,
+            Engine::current_conclusion,
+        );
+        for (request, verdict) in pending.iter().zip(&mut verdicts) {
+            if let Some((problem, retry)) = &self.progress_of(request).failed
+                && Instant::now() < *retry
+            {
+                *verdict = Err(Doubt::Failed(problem.clone()));
+            }
+        }
+        verdicts
+    }
+
+    fn progress_of(&mut self, request: &SigningRequest) -> &mut Progress {
+        self.progress
+            .entry(request.uid.clone())
+            .or_insert_with(|| Progress {
+                is_done: false,
+                failed: None,
+                retries: RETRIES,
+                doubt: None,
+                said: Said::default(),
+            })
+    }
+
+    async fn approve(&self, request: &SigningRequest) -> Result<(), ApiError> {
+        let (name, uid) = (&request.name, &request.uid);
+        let deed = match self.term {
+            None => "dry run: would approve",
+            Some(term) if self.api.approve(term, name, uid).await? => {
+                self.monitor.count_approval();
+                "approved"
+            }
+            Some(_) => return Ok(()),
+        };
+        if let (Some(node), Ok(content)) = (request.node(), &request.content) {
+            let names = &content.names;
+            info!(
+                node,
+                "Node {node}: {deed} certificate request {name} for {names}"
+            );
+        }
+        Ok(())
+    }
+
+    /// Says a doubt that has lasted, unless this kubelet has had its share of warnings.
+    fn warn_once(&mut self, request: &SigningRequest, doubt: Doubt, driver: &Driver) {
+        let (now, requester) = (Instant::now(), &request.requester);
+        let has_had_its_share =
+            (self.warnings.get(requester)).is_some_and(|(_, given)| *given >= MOST_WARNINGS);
+        let progress = self.progress_of(request);
+        progress.doubt.take_if(|(known, _)| *known != doubt);
+        let (doubt, since) = progress.doubt.get_or_insert((doubt, now));
+        let grace = if doubt.is_routine() {
+            GRACE_FOR_ROUTINE
+        } else {
+            GRACE
+        };
+        if now < *since + grace || has_had_its_share || !progress.said.is_news(doubt.what(), ()) {
+            return;
+        }
+        let message = doubt.problem(request).to_string();
+        self.warnings.entry(requester.clone()).or_insert((now, 0)).1 += 1;
+
+        let node = request
+            .node()
+            .and_then(|name| driver.engine.nodes()?.get(name));
+        let Some(node) = node.filter(|node| !node.marks.ignore) else {
+            return warn!("{requester}: {message}");
+        };
+        let subject = Subject {
+            name: node.name.clone(),
+            uid: node.uid.clone(),
+            guest: node.home(),
+        };
+        driver.say(
+            subject,
+            Notice::event(EventReason::CertificatePending, message),
+        );
+    }
+}
+
+impl Drop for Approver<'_> {
     fn drop(&mut self) {
         self.monitor.set_pending_certificates(0);
-    }
-}
-
-fn log(deed: &str, request: &SigningRequest) {
-    if let (Some(node), Ok(content)) = (request.node(), &request.content) {
-        let (name, names) = (escape(&request.name), &content.names);
-        info!(
-            node,
-            "Node {node}: {deed} certificate request {name} for {names}"
-        );
     }
 }

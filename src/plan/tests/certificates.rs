@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::initialised;
 use crate::config::Config;
-use crate::evidence::{Guest, Power, Presence, Reason};
+use crate::evidence::{Conclusion, Guest, Power, Presence, Reason};
 use crate::model::*;
 use crate::plan::certificates::*;
 
@@ -19,8 +19,11 @@ struct Scene {
     presence: Option<Presence>,
     other: NodeView,
     others_presence: Option<Presence>,
-    /// In the config of VM 102.
-    neighbours: Vec<IpAddr>,
+    /// Of VM 102.
+    neighbour: GuestConfig,
+    neighbour_runs: bool,
+    configs_are_read: bool,
+    granted: Granted,
     reserved: Option<Result<Reserved, Problem>>,
     config: Config,
 }
@@ -67,7 +70,10 @@ fn honest() -> Scene {
             ..NodeView::default()
         },
         others_presence: None,
-        neighbours: Vec::new(),
+        neighbour: GuestConfig::default(),
+        neighbour_runs: true,
+        configs_are_read: true,
+        granted: Granted::default(),
         reserved: Some(Ok(Reserved {
             hosts: [(lab(), hosts.into())].into(),
             cluster: ClusterNames {
@@ -133,29 +139,36 @@ impl Scene {
         self.with(|it| it.guest().static_addresses = [ip(address)].into())
     }
 
-    fn verdict(mut self) -> Result<(), Doubt> {
-        let own = match self.presence {
-            Some(Presence::Present(_)) => self.guest().static_addresses.to_vec(),
-            _ => Vec::new(),
-        };
-        let (mut nodes, region) = (Nodes::default(), lab());
+    fn verdict(self) -> Result<(), Doubt> {
+        let mut nodes = Nodes::default();
         nodes.insert(self.node.clone());
         nodes.insert(self.other.clone());
-        let presence = |node: &NodeView| match node.name == self.node.name {
-            true => self.presence.as_ref(),
-            false => self.others_presence.as_ref(),
+        let [own, others] =
+            [self.presence, self.others_presence].map(|it| it.map(Conclusion::from));
+        let conclusion = |node: &NodeView| match node.name == self.node.name {
+            true => own.as_ref(),
+            false => others.as_ref(),
+        };
+        let neighbour = Listed {
+            running: self.neighbour_runs,
+            config: Some(&self.neighbour),
         };
         let facts = Facts {
             config: &self.config,
             nodes: &nodes,
-            presence: Box::new(presence),
-            static_addresses: vec![
-                (&region, vmid(101), &own),
-                (&region, vmid(102), &self.neighbours),
-            ],
+            conclusion: &conclusion,
+            guests: [(vm(102), neighbour)].into(),
+            configs_are_read: self.configs_are_read,
+            reserved: self.reserved.as_ref(),
+            granted: &self.granted,
         };
-        judge(&self.request, &facts, self.reserved.as_ref())
+        let verdict = judge(&[self.request], &facts).remove(0);
+        verdict.map(|guest| assert_eq!(guest, vm(101)))
     }
+}
+
+fn vm(number: u64) -> GuestKey {
+    (lab(), vmid(number))
 }
 
 fn entry(name: &str) -> Address {
@@ -187,6 +200,8 @@ fn honest_requests_are_approved() {
         honest().claims("2001:db8::31"),
         honest().claims("worker.lab.example"),
         honest().named("worker.lab.example"),
+        honest().named("worker.lab.example").claims("worker"),
+        honest().with(|it| it.content().names.dns.clear()),
         honest().with(|it| it.guest().uuid = None),
         honest().configured(OWN),
         honest().control_plane().claims("192.0.2.100"),
@@ -198,7 +213,7 @@ fn honest_requests_are_approved() {
 }
 
 #[test]
-fn rule_1_only_a_kubelet_may_ask() {
+fn only_a_kubelet_may_ask() {
     let user = |it: &mut Scene| {
         it.request.requester = "worker".into();
         it.content().common_name = "worker".into();
@@ -209,7 +224,7 @@ fn rule_1_only_a_kubelet_may_ask() {
 }
 
 #[test]
-fn rule_1_the_subject_and_the_usages_are_the_kubelets_own() {
+fn the_subject_and_the_usages_are_the_kubelets_own() {
     let changes: [fn(&mut Scene); 5] = [
         |it| it.content().common_name = "system:node:other".into(),
         |it| it.content().organization = "system:masters".into(),
@@ -223,7 +238,7 @@ fn rule_1_the_subject_and_the_usages_are_the_kubelets_own() {
 }
 
 #[test]
-fn rule_2_the_node_is_initialised_and_ours() {
+fn the_node_is_initialised_and_ours() {
     let taint = format!("{}:NoSchedule", Taint::UNINITIALIZED);
     let tainted = after(|it| it.node.taints.push(taint.parse().unwrap()));
     assert_eq!(tainted, Err(Doubt::Uninitialized));
@@ -234,7 +249,7 @@ fn rule_2_the_node_is_initialised_and_ours() {
 }
 
 #[test]
-fn rule_2_its_guest_is_known_to_run() {
+fn its_guest_is_known_to_run() {
     let stopped = after(|it| it.guest().power = Power::Stopped);
     assert_eq!(stopped, Err(Doubt::NotRunning));
     assert_eq!(after(|it| it.presence = None), Err(Doubt::Searching));
@@ -243,7 +258,7 @@ fn rule_2_its_guest_is_known_to_run() {
 }
 
 #[test]
-fn rule_2_no_other_node_matches_its_guest() {
+fn no_other_node_matches_its_guest() {
     let changes: [fn(&mut Scene); 3] = [
         |it| it.others_presence = it.presence.clone(),
         |it| it.other.system_uuid = it.node.system_uuid,
@@ -260,9 +275,7 @@ fn rule_2_no_other_node_matches_its_guest() {
 }
 
 #[test]
-fn rule_3_the_names_are_the_nodes_own() {
-    let nameless = after(|it| it.content().names.dns.clear());
-    assert_eq!(nameless, Err(Doubt::NameMissing));
+fn the_names_are_the_nodes_own() {
     let three = honest().claims("worker.a").claims("worker.b");
     assert_eq!(three.verdict(), Err(Doubt::TooManyNames));
     for name in ["bank.example", "worker2", "worker.*", "worker.api.example."] {
@@ -273,7 +286,7 @@ fn rule_3_the_names_are_the_nodes_own() {
 }
 
 #[test]
-fn rule_3_no_name_is_another_nodes_or_proxmoxs() {
+fn no_name_is_another_nodes_or_proxmoxs() {
     let name = "worker.lab";
     let listed = honest().with(|it| it.other.addresses.push(entry("Worker.Lab")));
     assert_stopped(
@@ -291,12 +304,15 @@ fn rule_3_no_name_is_another_nodes_or_proxmoxs() {
     let name = "worker.pve.example";
     assert_stopped(honest().claims(name), name, Objection::ProxmoxUrl);
 
+    let short = honest().named("other.lab").claims("other");
+    assert_stopped(short, "other", Objection::OtherNode("other".into()));
+
     let squatted = after(|it| it.other.addresses.push(entry("worker")));
     assert_eq!(squatted, Ok(()), "a Node's own name cannot be disputed");
 }
 
 #[test]
-fn rule_3_no_name_is_one_that_pods_use() {
+fn no_name_is_one_that_pods_use() {
     for name in ["localhost", "kubernetes", "kubernetes.default"] {
         assert_stopped(honest().named(name), name, Objection::InCluster);
     }
@@ -306,7 +322,7 @@ fn rule_3_no_name_is_one_that_pods_use() {
 }
 
 #[test]
-fn rule_4_there_are_at_most_8_addresses_and_each_is_published() {
+fn there_are_at_most_8_addresses_and_each_is_published() {
     let with = |more| (1..=more).fold(honest(), |it, n| it.claims(&format!("198.51.100.{n}")));
     assert_eq!(with(7).verdict(), Ok(()));
     assert_eq!(with(8).verdict(), Err(Doubt::TooManyAddresses));
@@ -314,7 +330,7 @@ fn rule_4_there_are_at_most_8_addresses_and_each_is_published() {
 }
 
 #[test]
-fn rule_4_no_address_is_special_or_someone_elses() {
+fn no_address_is_special_or_someone_elses() {
     let special = "127.0.0.1 ::1 169.254.1.1 fe80::1 224.0.0.1 ff02::1 0.0.0.0 :: 255.255.255.255";
     let special = special.split(' ').map(|it| (it, Objection::NotRoutable));
     for (address, why) in special.chain([
@@ -323,11 +339,9 @@ fn rule_4_no_address_is_special_or_someone_elses() {
         ("10.244.1.7", Objection::PodRange),
         ("10.96.0.10", Objection::ServiceRange),
         ("203.0.113.9", Objection::Denied),
-        (SECOND, Objection::OtherGuest(lab(), vmid(102))),
     ]) {
         let scene = honest().with(|it| {
             it.config.certificates.deny = vec!["203.0.113.0/24".parse().unwrap()];
-            it.neighbours.push(ip(SECOND));
         });
         // Not even the guest's own config overrules these.
         assert_stopped(scene.configured(address).claims(address), address, why);
@@ -335,31 +349,31 @@ fn rule_4_no_address_is_special_or_someone_elses() {
 }
 
 #[test]
-fn rule_4_proven_takes_only_what_the_guests_config_has() {
+fn proven_takes_only_what_the_guests_config_has() {
     let proven = || honest().with(|it| it.config.certificates.proven_only = true);
     assert_stopped(proven(), OWN, Objection::Unproven);
     assert_eq!(proven().configured(OWN).verdict(), Ok(()));
 }
 
 #[test]
-fn rule_5_a_rival_stops_it_unless_the_guests_config_settles_the_matter() {
-    let rivals: [fn(&mut Scene); 3] = [
+fn another_nodes_claim_stops_it_unless_the_guests_config_settles_the_matter() {
+    let claims: [fn(&mut Scene); 3] = [
         |it| it.other.addresses.push(entry(OWN)),
         |it| it.other.addresses.push(entry(&format!("::ffff:{OWN}"))),
         |it| it.other.provided_ips.push(ip(OWN)),
     ];
-    for rival in rivals {
+    for claim in claims {
         assert_stopped(
-            honest().with(rival),
+            honest().with(claim),
             OWN,
             Objection::OtherNode("other".into()),
         );
-        assert_eq!(honest().with(rival).configured(OWN).verdict(), Ok(()));
+        assert_eq!(honest().with(claim).configured(OWN).verdict(), Ok(()));
     }
 }
 
 #[test]
-fn rule_6_the_api_servers_names_go_only_to_the_control_plane() {
+fn the_api_servers_names_go_only_to_the_control_plane() {
     for name in ["192.0.2.100", "worker.api.example"] {
         assert_stopped(honest().claims(name), name, Objection::ApiServer);
     }
@@ -370,6 +384,10 @@ fn rule_6_the_api_servers_names_go_only_to_the_control_plane() {
 #[test]
 fn nothing_is_approved_while_the_reserved_addresses_are_unknown() {
     assert_eq!(after(|it| it.reserved = None), Err(Doubt::Unread));
+    assert_eq!(
+        after(|it| it.configs_are_read = false),
+        Err(Doubt::ConfigsUnread)
+    );
     let problem = Problem::without_fix("403");
     let failed = after(|it| it.reserved = Some(Err(problem.clone())));
     assert_eq!(failed, Err(Doubt::Failed(problem)));
@@ -381,4 +399,79 @@ fn what_a_requester_wrote_stays_text_in_the_message_and_in_the_command() {
     let problem = Doubt::Name("\x1b[2J".into(), Objection::NotItsName).problem(&request);
     assert!(!problem.what.contains('\x1b'), "{problem}");
     assert!(problem.to_string().ends_with("approve 'a;b'"), "{problem}");
+}
+
+#[test]
+fn another_guests_config_takes_an_address_unless_its_own_has_it_too() {
+    let taken = || honest().with(|it| it.neighbour.static_addresses = [ip(OWN)].into());
+    let gateway = || honest().with(|it| it.neighbour.gateways = [ip(OWN)].into());
+    let template = |it: &mut Scene| it.neighbour.template = true;
+    assert_stopped(taken(), OWN, Objection::OtherGuest(vm(102)));
+    assert_stopped(gateway(), OWN, Objection::Gateway(vm(102)));
+    assert_stopped(gateway().with(template), OWN, Objection::Gateway(vm(102)));
+    for scene in [
+        taken().configured(OWN),
+        gateway().configured(OWN),
+        taken().with(template),
+    ] {
+        assert_eq!(scene.verdict(), Ok(()));
+    }
+}
+
+#[test]
+fn only_a_silent_node_of_the_same_guest_is_left_over() {
+    let renamed = || {
+        honest().with(|it| {
+            it.other.system_uuid = it.node.system_uuid.map(Uuid::swapped);
+            it.other.addresses.push(entry(OWN));
+            (it.node.ready, it.other.ready) = (Ready::False, Ready::Unknown);
+        })
+    };
+    assert_eq!(renamed().verdict(), Ok(()));
+    let shared = Err(Doubt::SharedGuest("other".into()));
+    assert_eq!(
+        renamed().with(|it| it.other.ready = Ready::False).verdict(),
+        shared
+    );
+    assert_eq!(
+        renamed()
+            .with(|it| it.node.ready = Ready::Unknown)
+            .verdict(),
+        shared
+    );
+    let stranger = renamed().with(|it| it.other.system_uuid = None);
+    assert_stopped(stranger, OWN, Objection::OtherNode("other".into()));
+}
+
+#[test]
+fn a_uuid_is_not_believed_while_the_guest_of_the_provider_id_runs() {
+    let restored = || honest().with(|it| it.node.provider_id = ProviderId::Vm(lab(), vmid(102)));
+    assert_eq!(restored().verdict(), Err(Doubt::OtherProviderId(vm(101))));
+    assert_eq!(
+        restored().with(|it| it.neighbour_runs = false).verdict(),
+        Ok(())
+    );
+    let other = ProviderId::Uuid("11111111-2222-3333-4444-555555555555".parse().unwrap());
+    let posing = after(|it| it.node.provider_id = other);
+    assert_eq!(posing, Err(Doubt::OtherProviderId(vm(101))));
+}
+
+#[test]
+fn one_run_of_a_guest_gets_at_most_8_ipv4_addresses() {
+    let after_uptimes = |earlier: u8, uptimes: &[Option<u64>]| {
+        after(|it| {
+            for n in 1..=earlier {
+                let ips = [format!("198.51.100.{n}"), format!("2001:db8::{n}")];
+                it.granted.add(vm(101), &ips.map(|it| ip(&it)));
+            }
+            uptimes
+                .iter()
+                .for_each(|uptime| it.granted.forget_ended_runs(|_| *uptime));
+        })
+    };
+    assert_eq!(after_uptimes(7, &[]), Ok(()));
+    let same_run = [Some(50), Some(0), Some(50), Some(60)];
+    assert_eq!(after_uptimes(8, &same_run), Err(Doubt::TooManyInOneRun));
+    assert_eq!(after_uptimes(8, &[Some(50), Some(0), Some(5)]), Ok(()));
+    assert_eq!(after_uptimes(8, &[None]), Ok(()));
 }

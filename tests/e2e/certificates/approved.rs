@@ -1,8 +1,8 @@
 //! Honest kubelets get their certificates, whatever others send.
 
 use serde_json::json;
-use support::kubernetes::{Node, Request, Rights, SIGNING_REQUESTS, SigningRequest};
-use support::proxmox::Guest;
+use support::kubernetes::{Node, Ready, Request, Rights, SIGNING_REQUESTS, SigningRequest};
+use support::proxmox::{Fault, Guest};
 
 use super::{ON, PENDING, approver, assert_approved, worker};
 use crate::world;
@@ -67,6 +67,38 @@ fn it_works_beside_the_talos_controller() {
 
     let names = ["talos-1.lab.example", "172.16.0.101"];
     assert_approved(&world, &SigningRequest::new("talos-1", &names));
+}
+
+#[test]
+fn a_foreign_id_a_left_over_node_a_template_and_an_unreadable_guest_are_no_obstacle() {
+    let world = world();
+    world.pve.create(
+        Guest::vm(900, "template")
+            .ipconfig(0, "ip=172.16.0.101/24")
+            .template(),
+    );
+    world.pve.create(Guest::vm(901, "unreadable"));
+    world
+        .pve
+        .inject(Fault::status(500, "broken").on("/qemu/901/"));
+    let _controller = approver(&world).start();
+
+    let talos = world.boot(Guest::vm(101, "talos-1")).untainted();
+    world
+        .k8s
+        .join(&talos.provider_id("talos://nocloud/172.16.0.101"));
+    assert_approved(&world, &SigningRequest::new("talos-1", &["172.16.0.101"]));
+
+    let mut node = world.boot(Guest::vm(102, "old-name"));
+    world.k8s.join(&node);
+    node.name = "new-name".into();
+    world.k8s.join(&node);
+    world.k8s.wait_until_initialised("new-name");
+    let request = SigningRequest::new("new-name", &["172.16.0.102"]);
+    let request = world.k8s.request_certificate(&request);
+    super::assert_pending(&world, "new-name", &request, "kubectl delete node old-name");
+    world.k8s.set_ready("old-name", Ready::Unknown);
+    world.k8s.wait_until_approved(&request);
 }
 
 #[test]

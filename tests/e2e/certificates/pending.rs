@@ -36,6 +36,12 @@ fn no_kubelet_gets_what_is_someone_elses() {
         .settings("certificates: {approve: true, deny_cidrs: [203.0.113.0/24]}")
         .start();
     world.initialised(Guest::vm(101, "victim").ipconfig(0, "ip=192.0.2.50/24"));
+    world
+        .pve
+        .create(Guest::vm(110, "no-node").ipconfig(0, "ip=192.0.2.60/24,gw=192.0.2.1"));
+    world
+        .pve
+        .create(Guest::container(111, "lxc").option("net0", "name=eth0,ip=192.0.2.61/24"));
     let pods = json!({"spec": {"podCIDR": "10.244.0.0/24", "podCIDRs": ["10.244.0.0/24"]}});
     world.k8s.patch_node("victim", &pods);
 
@@ -49,6 +55,10 @@ fn no_kubelet_gets_what_is_someone_elses() {
         // In its certificate, and among its endpoints.
         ("192.0.2.100", "the API server's"),
         ("192.0.2.101", "the API server's"),
+        // Nothing but certificates calls for these guests' configs.
+        ("192.0.2.60", "config of guest 110"),
+        ("192.0.2.61", "config of guest 111"),
+        ("192.0.2.1", "the gateway of guest 110"),
     ];
     let asked = Vec::from_iter((201..).zip(cases).map(|(vmid, (ip, why))| {
         let node = claiming(&world, vmid, ip);
@@ -153,4 +163,40 @@ fn nothing_is_approved_while_the_nodes_cannot_be_listed() {
 
     proxy.heal();
     world.k8s.wait_until_approved(&name);
+}
+
+#[test]
+fn a_node_gets_8_addresses_until_its_vm_is_restarted_and_a_reload_does_not_help() {
+    let world = world();
+    let controller = approver(&world).start();
+    let node = world.boot(Guest::vm(101, "hoarder")).untainted();
+    world.k8s.join(&node.provider_id("proxmox://cluster-1/101"));
+    let ask_for = |numbers: std::ops::RangeInclusive<u8>| {
+        let ips = Vec::from_iter(numbers.map(|n| format!("198.51.100.{n}")));
+        let listed = Vec::from_iter(
+            ips.iter()
+                .map(|ip| json!({"type": "InternalIP", "address": ip})),
+        );
+        let status = json!({"status": {"addresses": listed}});
+        world
+            .k8s
+            .api()
+            .patch("/api/v1/nodes/hoarder/status", &status);
+        let ips = Vec::from_iter(ips.iter().map(String::as_str));
+        world
+            .k8s
+            .request_certificate(&SigningRequest::new("hoarder", &ips))
+    };
+    world.k8s.wait_until_approved(&ask_for(1..=5));
+    world.k8s.wait_until_approved(&ask_for(4..=8));
+    controller.signal("HUP");
+    controller.wait_for_log("reloaded");
+
+    let ninth = ask_for(9..=9);
+    assert_pending(&world, "hoarder", &ninth, "stop the guest and start it");
+    world.k8s.wait_until_approved(&ask_for(1..=1));
+
+    world.pve.stop(101);
+    world.pve.start(101);
+    world.k8s.wait_until_approved(&ask_for(9..=9));
 }
