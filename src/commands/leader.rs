@@ -5,7 +5,10 @@ use k8s_openapi::api::coordination::v1::Lease;
 use serde::Serialize;
 
 use crate::cli::Options;
-use crate::kubernetes::{Api, ApiError, Handover, IDENTITY_MARK};
+use crate::config::Config;
+use crate::daemon::{Handover, Profile};
+use crate::instance::Instance;
+use crate::kubernetes::{Api, ApiError, IDENTITY_MARK, Note};
 use crate::model::Problem;
 
 /// Seconds by which the holder's clock may differ from this machine's.
@@ -20,10 +23,13 @@ pub struct Leader {
     pub is_at_work: bool,
     pub message: String,
     pub remedy: Option<String>,
+    /// How its version and its settings differ from this host's.
+    #[serde(skip)]
+    pub differences: Vec<Problem>,
 }
 
 impl Leader {
-    pub async fn find(api: &Api, options: &Options) -> Result<Self, ApiError> {
+    pub async fn find(api: &Api, options: &Options, config: &Config) -> Result<Self, ApiError> {
         if !options.election.enabled {
             return Ok(Self::at_work(
                 None,
@@ -34,17 +40,23 @@ impl Leader {
             Err(ApiError::NotFound) => Lease::default(),
             other => other?,
         };
-        Ok(Self::of(lease, &options.instance.start()))
+        let (its, instance) = (Profile::of(&lease), &options.instance);
+        let mut leader = Self::of(lease, instance);
+        if let Some(host) = &leader.host {
+            leader.differences =
+                Profile::new(config).differences(its.as_ref(), host, &instance.reload());
+        }
+        Ok(leader)
     }
 
-    fn of(lease: Lease, start: &str) -> Self {
+    fn of(lease: Lease, instance: &Instance) -> Self {
         let cannot_use = Handover::of(&lease).unwrap_or_default().cannot_use;
         let spec = lease.spec.unwrap_or_default();
         let holder = spec.holder_identity.unwrap_or_default();
         let renewed = spec.renew_time.map(|time| time.0);
         let age = renewed.map_or(0, |time| Timestamp::now().duration_since(time).as_secs());
         let duration = i64::from(spec.lease_duration_seconds.unwrap_or_default());
-        let start = format!("run: {start}");
+        let start = format!("run: {}", instance.start());
         if holder.is_empty() {
             let what = "nobody holds the Lease, so no controller is at work";
             return Self::idle(Problem::new(what, start));
@@ -65,7 +77,7 @@ impl Leader {
                         "proxmox-ccm on {host} holds the Lease, but cannot use {}",
                         Vec::from_iter(cannot_use).join(" and ")
                     ),
-                    format!("on {host}, run: proxmox-ccm check"),
+                    format!("on {host}, run: {}", instance.command("check")),
                 ))
             },
             Some((host, _)) => {
@@ -87,6 +99,7 @@ impl Leader {
             is_at_work: true,
             message,
             remedy: None,
+            differences: Vec::new(),
         }
     }
 
@@ -96,6 +109,7 @@ impl Leader {
             is_at_work: false,
             message: what,
             remedy: fix,
+            differences: Vec::new(),
         }
     }
 

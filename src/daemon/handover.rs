@@ -10,13 +10,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::coordination::v1::Lease;
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, info};
 
 use crate::backoff::Backoff;
 use crate::controller::Regions;
-use crate::kubernetes::{Api, Handover, LeaseClient, holder};
+use crate::kubernetes::{Api, LeaseClient, Note, holder};
 use crate::model::Region;
 
 /// A restart of pveproxy is no reason to move.
@@ -25,6 +27,22 @@ const LASTING: Duration = Duration::from_secs(10);
 const LAST_TRY: Duration = Duration::from_secs(10);
 const STANDBY_TRIES: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(20));
 const NODES: &str = "the list of Nodes";
+
+/// A leader's request to be relieved. It is on the Lease only while `cannot_use` has something.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Handover {
+    /// Such as `region east`.
+    pub cannot_use: BTreeSet<String>,
+    /// What a successor must be able to use too.
+    can_use: BTreeSet<String>,
+    /// A standby that has found itself better off.
+    successor: Option<String>,
+}
+
+impl Note for Handover {
+    const KEY: &str = "proxmox-ccm/handover";
+}
 
 pub struct Succession<'a> {
     pub api: &'a Api,
@@ -56,7 +74,6 @@ impl Succession<'_> {
             }
             let lasting = Some(&trouble).filter(|_| since.elapsed() >= LASTING);
             let wanted = Handover {
-                leader: self.identity.clone(),
                 cannot_use: lasting.cloned().unwrap_or_default(),
                 can_use,
                 successor: None,
@@ -108,7 +125,14 @@ impl Succession<'_> {
     }
 
     async fn write(&self, handover: &Handover, only_if: impl Fn(&Lease) -> bool) {
-        let change = |lease: &mut Lease| only_if(lease).then(|| handover.write_to(lease)).is_some();
+        let change = |lease: &mut Lease| {
+            let applies = only_if(lease);
+            match handover.cannot_use.is_empty() {
+                true => _ = lease.annotations_mut().remove(Handover::KEY),
+                false => handover.write_to(lease),
+            }
+            applies
+        };
         if let Err(error) = self.lease.edit(change).await {
             debug!("the Lease's annotation was not written: {error}");
         }

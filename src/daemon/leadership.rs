@@ -7,9 +7,10 @@ use tokio::sync::watch;
 use tracing::{info, warn};
 
 use super::handover::Succession;
+use super::profile::Profile;
 use crate::cli::Options;
 use crate::controller::{Regions, control};
-use crate::kubernetes::{Api, Elector, Term};
+use crate::kubernetes::{Api, Elector, Note, Term};
 use crate::model::Said;
 use crate::monitor::{InstanceRole, Monitor};
 
@@ -28,12 +29,14 @@ impl<'a> Leadership<'a> {
         settings: watch::Receiver<Arc<Regions>>,
         api: watch::Receiver<Option<Api>>,
     ) -> Self {
+        let in_force = settings.clone();
+        let annotate = move |lease: &mut _| Profile::new(&in_force.borrow().config).write_to(lease);
         Self {
             options,
             monitor,
             settings,
             api,
-            elector: Elector::new(options.election.clone()),
+            elector: Elector::new(options.election.clone(), annotate),
         }
     }
 

@@ -5,7 +5,10 @@ mod http;
 mod leadership;
 pub mod logging;
 mod notify;
+mod profile;
 mod run;
 pub mod signals;
 
+pub use handover::Handover;
+pub use profile::Profile;
 pub use run::run;

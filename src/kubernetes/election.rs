@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::ResourceExt;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout, timeout_at};
 
 use super::api::Api;
 use super::error::ApiError;
-use super::lease::{Handover, holder};
+use super::lease::holder;
 use super::term::Term;
 use crate::backoff::Backoff;
 use crate::config::Election;
@@ -31,6 +32,7 @@ pub struct Elector {
     /// The Lease as last read or written, and when its spec was first seen so.
     seen: Option<(Lease, Instant)>,
     readings: watch::Sender<Lease>,
+    annotate: Box<dyn Fn(&mut Lease)>,
 }
 
 enum Attempt {
@@ -39,13 +41,15 @@ enum Attempt {
 }
 
 impl Elector {
-    pub fn new(election: Election) -> Self {
+    /// `annotate` has its say each time that the Lease is taken or renewed.
+    pub fn new(election: Election, annotate: impl Fn(&mut Lease) + 'static) -> Self {
         let unique = RandomState::new().hash_one(std::process::id());
         Self {
             election,
             identity: format!("{}{IDENTITY_MARK}{unique:016x}", hostname()),
             seen: None,
             readings: watch::Sender::default(),
+            annotate: Box::new(annotate),
         }
     }
 
@@ -222,6 +226,7 @@ impl Elector {
         if holder(&lease) != self.identity {
             change_holder(&mut lease, &self.identity);
         }
+        (self.annotate)(&mut lease);
         let spec = lease.spec.get_or_insert_default();
         let seconds = self.election.lease_duration.as_millis().div_ceil(1000);
         spec.lease_duration_seconds = Some(seconds.try_into().unwrap_or(i32::MAX));
@@ -242,7 +247,10 @@ impl Elector {
 }
 
 fn change_holder(lease: &mut Lease, to: &str) {
-    Handover::default().write_to(lease);
+    // The last holder's notes go with it.
+    lease
+        .annotations_mut()
+        .retain(|key, _| !key.starts_with("proxmox-ccm/"));
     let existed = lease.metadata.uid.is_some();
     let spec = lease.spec.get_or_insert_default();
     let transitions = spec.lease_transitions.unwrap_or(0);

@@ -1,6 +1,5 @@
-//! The leader's Lease: reading and writing it, and the annotation by which it is handed over.
+//! The leader's Lease: reading and writing it, and the notes that its holder leaves on it.
 
-use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
@@ -8,7 +7,9 @@ use futures_util::TryStreamExt;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use kube::api::{PostParams, WatchParams};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use tokio::sync::Notify;
 
 use super::api::{Api, Objects, READ_TIMEOUT};
@@ -16,7 +17,6 @@ use super::error::ApiError;
 use super::follow::{SILENCE, WATCH_SECONDS};
 use crate::config::Election;
 
-const HANDOVER: &str = "proxmox-ccm/handover";
 /// Where the role forbids watching.
 const WATCH_RETRY: Duration = Duration::from_secs(600);
 
@@ -115,31 +115,23 @@ pub fn holder(lease: &Lease) -> &str {
         .unwrap_or_default()
 }
 
-/// A leader's request to be relieved. Other controllers keep an annotation, and do not read it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Handover {
-    pub leader: String,
-    /// Such as `region east`.
-    pub cannot_use: BTreeSet<String>,
-    /// What a successor must be able to use too.
-    pub can_use: BTreeSet<String>,
-    /// A standby that has found itself better off.
-    pub successor: Option<String>,
-}
+/// An annotation that names the holder whom it is about. Other controllers keep it, unread.
+pub trait Note: Serialize + DeserializeOwned {
+    /// It begins with `proxmox-ccm/`.
+    const KEY: &str;
 
-impl Handover {
     /// That of the present holder. One that an earlier holder left counts for nothing.
-    pub fn of(lease: &Lease) -> Option<Self> {
-        let found: Self = serde_json::from_str(lease.annotations().get(HANDOVER)?).ok()?;
-        (found.leader == holder(lease)).then_some(found)
+    fn of(lease: &Lease) -> Option<Self> {
+        let note: Value = serde_json::from_str(lease.annotations().get(Self::KEY)?).ok()?;
+        let is_current = note["leader"] == holder(lease);
+        serde_json::from_value(note).ok().filter(|_| is_current)
     }
 
-    /// With nothing in `cannot_use`, it takes the annotation off.
-    pub fn write_to(&self, lease: &mut Lease) {
-        lease.annotations_mut().remove(HANDOVER);
-        if let (false, Ok(text)) = (self.cannot_use.is_empty(), serde_json::to_string(self)) {
-            lease.annotations_mut().insert(HANDOVER.into(), text);
-        }
+    fn write_to(&self, lease: &mut Lease) {
+        let mut note = json!(self);
+        note["leader"] = holder(lease).into();
+        lease
+            .annotations_mut()
+            .insert(Self::KEY.into(), note.to_string());
     }
 }

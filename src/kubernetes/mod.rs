@@ -25,6 +25,6 @@ pub use election::{Elector, IDENTITY_MARK};
 pub use error::{ApiError, CHECK_SERVER, Rule, patiently};
 pub use follow::Watched;
 pub use health::Health;
-pub use lease::{Handover, LeaseClient, holder};
+pub use lease::{LeaseClient, Note, holder};
 pub use login::client_certificate;
 pub use term::Term;

@@ -33,10 +33,14 @@ pub fn failed(check: Check<'_>, error: &ApiError) -> Finding {
     check.failure(error.problem().or_fix(fix))
 }
 
-pub async fn lease(api: &Api, options: &Options, report: &Report) {
+pub async fn lease(api: &Api, options: &Options, config: &Config, report: &Report) {
     let name = format!("{}/{}", options.election.namespace, options.election.name);
     let check = Check("kubernetes.lease", &name);
-    report.add(match Leader::find(api, options).await {
+    let leader = Leader::find(api, options, config).await;
+    for difference in leader.iter().flat_map(|it| &it.differences) {
+        report.add(Check("kubernetes.leader", &name).warning(difference.clone()));
+    }
+    report.add(match leader {
         Ok(leader) if leader.is_at_work => check.ok(leader.message),
         Ok(leader) => check.warning(leader.problem()),
         Err(error) => failed(check, &error),

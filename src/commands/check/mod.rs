@@ -46,7 +46,7 @@ async fn online(options: &Options, config: &Config, api: Option<&Api>, report: &
         {
             tokio::join!(
                 kubernetes::rights(api, config, &options.election, report),
-                kubernetes::lease(api, options, report),
+                kubernetes::lease(api, options, config, report),
                 nodes::check(api, config, report),
             );
         }

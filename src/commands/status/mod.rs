@@ -65,6 +65,12 @@ pub async fn run(options: &Options, node: Option<&str>, format: Output) -> ExitC
         Ok(status) => status,
         Err(refusal) => return refusal.exit(format, report),
     };
+    for difference in &status.leader.differences {
+        match report["warnings"].as_array_mut() {
+            Some(warnings) if !is_text => warnings.push(difference.to_string().into()),
+            _ => output::complain(format!("warning: {difference}")),
+        }
+    }
     match (status.nodes.as_slice(), node) {
         _ if !is_text => {
             status.nodes.sort_by(|a, b| a.name.cmp(&b.name));
@@ -105,7 +111,7 @@ async fn gather(
     let compete = not_ready().any(is_named)
         && not_ready().count() > config.lifecycle.max_deletions_per_minute as usize;
     let wanted = |node: &NodeView| is_named(node) || (compete && !node.is_ready());
-    let leader = Leader::find(&api, options)
+    let leader = Leader::find(&api, options, config)
         .await
         .unwrap_or_else(|error| Leader::idle(error.problem().within("who leads is not known")));
 

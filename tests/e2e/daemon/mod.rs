@@ -9,6 +9,7 @@ mod kubernetes_faults;
 mod leader_faults;
 mod metrics;
 mod process;
+mod profile;
 mod proxmox_faults;
 mod reload;
 mod startup;

@@ -70,7 +70,8 @@ fn the_lease_is_a_warning_unless_one_of_ours_renews_it() {
         admin.patch(&format!("{LEASES}/{LEASE_NAME}"), &json!({"spec": spec}));
     };
     hold("pve1_proxmox-ccm-00", 0);
-    lease("proxmox-ccm on pve1 holds", &[]);
+    // It leaves no note of its version, as one before 0.2.0.
+    lease("proxmox-ccm on pve1 holds", &["warning kubernetes.leader"]);
     hold("pve1_proxmox-ccm-00", 3600);
     lease("last renewed", &["warning kubernetes.lease"]);
     hold("go\x1b[2J", 0);
