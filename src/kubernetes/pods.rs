@@ -17,6 +17,8 @@ use crate::model::{Owner, PodView, Toleration, Volume};
 const MIRROR: &str = "kubernetes.io/config.mirror";
 /// A Pod is several times the size of a Node's useful part.
 const PAGE_SIZE: u32 = 20;
+/// Only `drain --wait` lists them all, under no unit's limit on memory, and again and again.
+const CLUSTER_PAGE_SIZE: u32 = 200;
 
 type SlimPod = Slim<Pod, PodSpec, PodStatus>;
 
@@ -105,7 +107,9 @@ impl Api {
         keep: impl Fn(&PodView) -> bool,
     ) -> Result<Vec<PodView>, ApiError> {
         let mut found = Vec::new();
-        let pods = self.all::<SlimPod>().in_pages_of(PAGE_SIZE);
+        let pods = self
+            .all::<SlimPod>()
+            .in_pages_of(node.map_or(CLUSTER_PAGE_SIZE, |_| PAGE_SIZE));
         let fields = String::from_iter(node.map(|node| format!("spec.nodeName={node}")));
         let each = |pod| found.extend(Some(pod).filter(&keep));
         pods.list_each(&fields, each).await?;

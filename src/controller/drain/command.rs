@@ -189,7 +189,14 @@ async fn try_turn<C: Cluster, S: Source>(
         return Ok(());
     }
     cordon_and_look(drains).await?;
-    ensure_turn(drains, manner)
+    ensure_turn(drains, manner)?;
+    // A Node that was not Ready as it was cordoned makes no other host wait.
+    let holds_turn = |it: &HostDrain<C, S>| it.outlook.is_drained;
+    let could = |it: &HostDrain<C, S>| it.outlook.can_hold_turn;
+    match drains.iter().any(holds_turn) || !drains.iter().any(could) {
+        true => Ok(()),
+        false => Err(Stopped::NoTurn),
+    }
 }
 
 fn ensure_turn<C: Cluster, S: Source>(

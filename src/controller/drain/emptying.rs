@@ -180,9 +180,13 @@ impl Emptying {
     }
 
     async fn list_pods(&mut self, cluster: &impl Cluster) -> Result<(), ApiError> {
-        let mut listed = cluster
-            .pods(Some(&self.node.name), |it| !it.finished)
-            .await?;
+        // An evicted Pod finishes before its kubelet removes it, and a StatefulSet waits for that.
+        let is_ending = |pod: &PodView| {
+            let mut known = self.pods.iter();
+            known.any(|it| it.pod.uid == pod.uid && it.fate == Fate::Ending)
+        };
+        let matters = |pod: &PodView| !pod.finished || (pod.grace.is_some() && is_ending(pod));
+        let mut listed = cluster.pods(Some(&self.node.name), matters).await?;
         self.keeps_a_claim = listed.iter().any(|pod| pod.has_claim);
         listed.retain(|pod| pod.owner != Owner::Node);
 
@@ -227,8 +231,9 @@ impl Emptying {
             let fate = match it.pod.grace {
                 Some(_) if is_silent => Fate::Unattended,
                 Some(grace) => match it.deleted.get_or_insert_with(Instant::now).elapsed() {
-                    ending if ending > grace.saturating_add(SLACK) => Fate::Overdue,
-                    _ => Fate::Ending,
+                    ending if ending <= grace.saturating_add(SLACK) => Fate::Ending,
+                    _ if it.pod.finished => Fate::Gone,
+                    _ => Fate::Overdue,
                 },
                 None if it.is_to_go && !room.fits(&it.pod) => Fate::NoRoom,
                 None if it.is_to_go && it.pod.node_critical && others_are_left => Fate::Last,

@@ -39,6 +39,9 @@ impl Fate {
         let (name, namespace) = (&pod.name, &pod.namespace);
         Some(match self {
             Self::NoRoom => "uncordon a Node whose taints it tolerates".into(),
+            Self::Refused(why) if !why.to_lowercase().contains("budget") => {
+                "check the cluster's admission webhooks and policies".into()
+            }
             Self::Refused(_) => format!("see `kubectl get pdb -n {namespace}`"),
             Self::Overdue => format!("see `kubectl describe pod -n {namespace} {name}`"),
             _ => return None,

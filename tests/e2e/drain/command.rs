@@ -42,6 +42,12 @@ fn it_ends_with_0_once_the_pods_and_volumes_are_gone_and_the_leader_uncordons_af
     // Evicting this one would never end.
     let tolerant = json!([{"operator": "Exists"}]);
     k8s.run_pod(&Pod::new("cache-2", "here").spec("tolerations", tolerant));
+    // A kubelet reports an evicted Pod finished before it has cleaned up after it.
+    for pod in ["cache-1", "web-1", "web-3"] {
+        set_pod_status(&world, pod, json!({"phase": "Succeeded"}));
+    }
+    k8s.run_pod(&Pod::new("lone-2", "here").unowned());
+    wait_for_line(&drain, "default/lone-2  left");
     assert!(k8s.pods().contains(&"storage-1".into()));
     let _kubelets = k8s.keep_ending_pods();
     wait_for_line(&drain, "waiting for its volumes");
@@ -54,7 +60,15 @@ fn it_ends_with_0_once_the_pods_and_volumes_are_gone_and_the_leader_uncordons_af
     assert_ended(&drain.finish(), 0, &said);
     assert_eq!(
         k8s.pods(),
-        ["agent-1", "cache-2", "etcd-here", "job-1", "lone", "web-2"]
+        [
+            "agent-1",
+            "cache-2",
+            "etcd-here",
+            "job-1",
+            "lone",
+            "lone-2",
+            "web-2"
+        ]
     );
     assert_eq!(k8s.event_reasons("here"), ["Draining", "Drained"]);
     assert_has(&launch.run(&["status"]).stdout, &["cordoned"]);
@@ -298,7 +312,15 @@ fn an_uncordon_ends_the_evictions_and_the_promise() {
         ["uncordoned", "empty"]
     );
 
-    (0..20).for_each(|number| k8s.run_pod(&Pod::new(&format!("web-{number}"), "here")));
+    k8s.run_pod(&Pod::new("web-0", "here"));
+    proxy.refuse(409, is_eviction);
+    let drain = spawn(&launch, &["drain"]);
+    wait_for_line(&drain, "web-0  refused: the object was changed");
+    drain.signal("HUP");
+    assert_ended(&drain.finish(), 1, &["interrupted", "default/web-0"]);
+    proxy.heal();
+
+    (1..20).for_each(|number| k8s.run_pod(&Pod::new(&format!("web-{number}"), "here")));
     let first = proxy.hold(is_eviction);
     let drain = spawn(&launch, &["drain"]);
     first.wait();
