@@ -30,10 +30,6 @@ pub async fn run(typed: &Options) -> ExitCode {
     }
     match systemctl::ask(&["is-system-running"]).await {
         Ok(state) if state == "stopping" => {
-            let serve = async |instance| match instance {
-                Ok(options) => serve(options).await,
-                Err(why) => warn!("not draining: {why}"),
-            };
             join_all(instances.into_iter().map(serve)).await;
         }
         Ok(_) => info!("this machine is not shutting down, so nothing is drained"),
@@ -44,7 +40,11 @@ pub async fn run(typed: &Options) -> ExitCode {
     ExitCode::SUCCESS
 }
 
-async fn serve(options: Options) {
+async fn serve(instance: Result<Options, Problem>) {
+    let options = match instance {
+        Ok(options) => options,
+        Err(why) => return warn!("not draining: {why}"),
+    };
     let reporter = Reporter::new(None, options.dry_run);
     let name = options.instance.name();
     let prefix = String::from_iter(name.map(|name| format!("instance {name}: ")));

@@ -64,6 +64,8 @@ pub struct Followed {
     /// False if it has no controller, or one that keeps putting Pods here.
     pub is_to_go: bool,
     asked: Option<Instant>,
+    /// The last request for it failed, and not for a budget.
+    has_failed: bool,
     deleted: Option<Instant>,
 }
 
@@ -81,6 +83,8 @@ pub struct Emptying {
     /// Whether a Pod that stays may hold a volume.
     keeps_a_claim: bool,
     pub(super) emptied: Option<Instant>,
+    /// How many passes in a row have failed.
+    pub(super) failures: u32,
     changed: Instant,
     pub(super) said: Said,
 }
@@ -114,6 +118,7 @@ impl Emptying {
             arrivals: BTreeMap::new(),
             keeps_a_claim: false,
             emptied: None,
+            failures: 0,
             changed: Instant::now(),
             said: Said::default(),
         }
@@ -140,6 +145,10 @@ impl Emptying {
             Err(ApiError::Forbidden(problem)) => Stage::Denied(problem),
             Err(error) => Stage::Failing(error.problem()),
         };
+        self.failures = match self.stage {
+            Stage::Failing(_) => self.failures + 1,
+            _ => 0,
+        };
         if let Some(notice) = self.news().filter(|_| !self.dry_run) {
             cluster.tell(News::Node(&self.node, notice));
         }
@@ -159,7 +168,13 @@ impl Emptying {
             return Ok(Stage::Uncordoned);
         }
         if let Some(stage) = self.stage_of_pods() {
-            (self.emptied, self.volumes) = (None, Vec::new());
+            if self
+                .pods
+                .iter()
+                .any(|it| it.is_to_go && it.fate.is_pending())
+            {
+                (self.emptied, self.volumes) = (None, Vec::new());
+            }
             return Ok(stage);
         }
         self.list_volumes(cluster).await?;
@@ -202,6 +217,7 @@ impl Emptying {
                     fate: Fate::Due,
                     is_to_go: pod.owner == Owner::Workload && !is_back,
                     asked: None,
+                    has_failed: false,
                     deleted: None,
                 }
             });
@@ -258,18 +274,25 @@ impl Emptying {
         let requests = pods.map(|it| cluster.evict(&it.pod, self.dry_run || !it.is_to_go));
         for (index, answer) in batch.iter().zip(join_all(requests).await) {
             let it = &mut self.pods[*index];
-            let is_first_try = it.asked.replace(Instant::now()).is_none();
+            it.asked = Some(Instant::now());
+            let had_failed = std::mem::take(&mut it.has_failed);
             // A Pod that was lost with its kubelet counts in no budget.
             let is_lost = self.node.ready == Ready::Unknown && !it.pod.ready;
             let fate = match answer {
                 Ok(()) | Err(ApiError::NotFound) if !it.is_to_go => Fate::Stays,
                 Ok(()) | Err(ApiError::NotFound) => Fate::Ending,
-                // Most likely another Pod has its name, which the next pass will show.
-                Err(ApiError::Conflict) if is_first_try => Fate::Due,
                 Err(ApiError::TooManyRequests(_)) if is_lost => Fate::Unattended,
                 Err(ApiError::TooManyRequests(why)) => Fate::Refused(why),
                 Err(error @ (ApiError::Forbidden(_) | ApiError::NotLeader)) => return Err(error),
-                Err(error) => Fate::Refused(error.problem().what),
+                Err(error) => {
+                    it.has_failed = true;
+                    match it.fate {
+                        _ if had_failed || self.dry_run => Fate::Refused(error.problem().what),
+                        // A lost request is no news, nor is a conflict with a Pod of the same name.
+                        Fate::Refused(_) => continue,
+                        _ => Fate::Due,
+                    }
+                }
             };
             if it.set(fate, cluster) {
                 self.changed = Instant::now();

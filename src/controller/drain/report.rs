@@ -40,7 +40,7 @@ impl Fate {
         Some(match self {
             Self::NoRoom => "uncordon a Node whose taints it tolerates".into(),
             Self::Refused(why) if !why.to_lowercase().contains("budget") => {
-                "check the cluster's admission webhooks and policies".into()
+                "check the API server, and its admission webhooks".into()
             }
             Self::Refused(_) => format!("see `kubectl get pdb -n {namespace}`"),
             Self::Overdue => format!("see `kubectl describe pod -n {namespace} {name}`"),
@@ -63,6 +63,7 @@ impl Emptying {
     /// Each kind of hindrance has one Event.
     fn hindrances(&self) -> Vec<&'static str> {
         match self.stage {
+            Stage::Failing(_) if self.failures < 2 => {}
             Stage::Failing(_) | Stage::Denied(_) => return vec!["failure"],
             Stage::Detaching if self.emptied.is_some_and(|at| at.elapsed() > SLACK * 2) => {
                 return vec!["volume"];
