@@ -11,6 +11,8 @@ use crate::model::{Cause, Drain, EventReason, Kind, NodeView, Notice, Ready, Reg
 
 /// systemd forces a shutdown's end after 30 minutes, so by then it was called off.
 pub const LONGEST_SHUTDOWN: Duration = Duration::from_secs(35 * 60);
+/// For HA to show that it moves a VM off a host in maintenance mode.
+const HA_START: Duration = Duration::from_secs(30);
 
 /// What the leader does about one Node's cordon.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -134,8 +136,11 @@ pub fn follow(node: &NodeView, conclusion: &Conclusion, config: &Config, ages: A
 /// Whether it runs on a host in maintenance mode, and HA is not moving it away without a restart.
 fn is_left_behind(node: &NodeView, guest: &Guest, draining: Draining, ages: Ages) -> bool {
     let is_ours = !node.marks.ignore && !node.marks.bare_metal;
-    let is_left_to_ha =
-        guest.ha_managed && guest.place.kind == Kind::Vm && ages.maintenance < draining.timeout;
+    let is_left_to_ha = match guest.migrating {
+        _ if !guest.ha_managed || guest.place.kind != Kind::Vm => false,
+        true => ages.maintenance < draining.timeout.max(HA_START),
+        false => ages.maintenance < HA_START,
+    };
     let runs_there = guest.host_in_maintenance && guest.power == Power::Running;
     draining.on_maintenance && is_ours && runs_there && !is_left_to_ha
 }

@@ -155,7 +155,11 @@ fn maintenance_drains_what_proxmox_will_not_migrate_live() {
     assert!(drains(
         ha.clone().with(|it| it.guest.place.kind = Kind::Container)
     ));
-    assert!(!drains(ha));
+    let (unmoved, moving) = (ha.clone(), ha.with(|it| it.guest.migrating = true));
+    assert_eq!(unmoved.clone().maintenance(true).led_at(0).standing(), FREE);
+    assert!(drains(unmoved));
+    assert!(!drains(moving.clone()));
+    assert!(moving.maintenance(true).led_at(3).node.cordoned);
     assert!(!drains(watched().power(Power::Stopped)));
     assert!(!drains(watched().with(|it| it.node.marks.ignore = true)));
     assert!(!drains(

@@ -6,6 +6,7 @@ use support::kubernetes::{Node, Ready, Request};
 use support::{REGION, config, wait_for_eq, wait_until};
 
 use super::*;
+use crate::commands::machine::Machine;
 
 fn is_eviction(request: &Request) -> bool {
     request.line().contains("/eviction")
@@ -329,4 +330,32 @@ fn an_uncordon_ends_the_evictions_and_the_promise() {
     assert_ended(&drain.finish(), 1, &["uncordon"]);
     k8s.end_terminating_pods();
     assert!(k8s.pods().len() >= 20 - 16);
+}
+
+#[test]
+fn every_instance_is_judged_before_any_is_touched() {
+    let (machine, worlds) = (Machine::new(), [lab(), lab()]);
+    let _kubelets = worlds.each_ref().map(|it| it.k8s.keep_ending_pods());
+    let install = |folder: &str, world: &World, rights| {
+        let path = |file| format!("etc/proxmox-ccm/{folder}/{file}");
+        let settings = config(&[world.cluster(REGION, &world.pve)]);
+        machine.files.write(&path("config.yaml"), settings);
+        (machine.files).write(&path("kubeconfig"), world.k8s.kubeconfig(rights).text());
+    };
+    install(".", &worlds[0], Rights::Draining);
+    install("prod", &worlds[1], Rights::Shipped);
+    let said = ["proxmox-ccm@prod", "list pods", "--instance"];
+    assert_ended(&machine.run("proxmox-ccm drain"), 1, &said);
+    worlds.iter().for_each(assert_untouched);
+    let narrowed = machine.run("proxmox-ccm drain --instance . --dry-run");
+    assert_ended(&narrowed, 0, &["leaves out proxmox-ccm@prod"]);
+
+    install("prod", &worlds[1], Rights::Draining);
+    let nodes = report(&machine.run("proxmox-ccm drain -o json"), 0)["nodes"].take();
+    let instances = json!([nodes[0]["instance"], nodes[1]["instance"]]);
+    assert_eq!(instances, json!([null, "prod"]));
+    assert_ended(&machine.run("proxmox-ccm undrain"), 0, &[]);
+    for world in &worlds {
+        assert_eq!((world.k8s.pods(), world.k8s.cordoned()), (vec![], vec![]));
+    }
 }

@@ -46,6 +46,32 @@ fn a_new_leader_carries_on_until_the_budget_allows_it_and_uncordons_afterwards()
 }
 
 #[test]
+fn what_ha_leaves_behind_is_drained_and_a_stuck_pod_and_an_uncordon_are_warned_of() {
+    let world = lab();
+    let k8s = &world.k8s;
+    let brief = Pod::new("stuck-1", "here").spec("terminationGracePeriodSeconds", json!(1));
+    k8s.run_pod(&brief);
+    settled(&world, Guest::vm(103, "pinned").on(&this_host()));
+    world.pve.ha_manage(103);
+    let _leader = launch(&world, ON).start();
+
+    world.pve.set_maintenance(&this_host(), true);
+
+    k8s.wait_for_event("here", "Draining");
+    assert_eq!(k8s.cordoned(), ["here"]);
+    let event = k8s.wait_for_event("here", "DrainBlocked");
+    assert_has(&event.message, &["stuck-1: stuck in Terminating"]);
+    k8s.wait_for_event("pinned", "Drained");
+
+    k8s.set_cordon("pinned", false);
+    assert_eq!(k8s.wait_for_event("pinned", "DrainBlocked").kind, "Warning");
+    k8s.run_pod(&Pod::new("web-2", "pinned"));
+    k8s.set_cordon("pinned", true);
+    world.settle();
+    assert!(k8s.pods().contains(&"web-2".into()));
+}
+
+#[test]
 fn pods_are_asked_about_only_during_a_drain_that_the_config_asks_for() {
     let world = lab();
     let (proxy, _kubelets) = (world.proxy(), world.k8s.keep_ending_pods());
