@@ -27,6 +27,9 @@ pub struct Drain {
     /// Somebody has ended the drain. In maintenance mode, this keeps it from beginning again.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub lifted: bool,
+    /// The host has begun to shut down since the command was run.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub stopping: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, EnumIter, IntoStaticStr)]

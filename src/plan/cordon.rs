@@ -25,7 +25,7 @@ pub struct Cordon {
     pub outlived: bool,
 }
 
-/// Cordons for `cause`. `None` if an admin's own drain, which nothing outlasts, covers it already.
+/// Cordons for `cause`. An admin's own drain, which nothing outlasts, is only brought up to date.
 pub fn begin(
     node: &NodeView,
     cause: Cause,
@@ -33,12 +33,16 @@ pub fn begin(
     host: &str,
     now: Timestamp,
 ) -> Option<Box<Update>> {
-    let covers = |old: &Drain| {
-        let is_current = old.boot == node.boot_id && !(old.silent && node.is_ready());
-        old.cause == Cause::Command && old.is_of(region, host) && is_current
+    let covers = |old: &&Drain| {
+        old.cause == Cause::Command && old.is_of(region, host) && old.boot == node.boot_id
     };
-    if node.standing_drain().is_some_and(covers) {
-        return None;
+    if let Some(old) = node.standing_drain().filter(covers) {
+        let drain = Drain {
+            silent: old.silent && !node.is_ready(),
+            stopping: old.stopping || cause == Cause::Shutdown,
+            ..old.clone()
+        };
+        return (drain != *old).then(|| annotate(drain));
     }
     let drain = new_drain(node, cause, region, host, now);
     let message = match drain.ours {
@@ -63,7 +67,7 @@ pub fn in_force(node: &NodeView) -> Option<&Drain> {
         .filter(|it| node.cordoned || it.lifted)
 }
 
-/// Undoes a command's [`begin`]. `before` is what was [`in_force`] then.
+/// Undoes a command's [`begin`]. `before` is what was [`in_force`] then. A shutdown keeps it.
 pub fn take_back(
     node: &NodeView,
     region: &Region,
@@ -72,7 +76,7 @@ pub fn take_back(
     why: &str,
 ) -> Option<Box<Update>> {
     let drain = node.drain.as_deref().filter(|it| it.is_of(region, host))?;
-    if drain.cause != Cause::Command || before.as_ref() == Some(drain) {
+    if drain.cause != Cause::Command || drain.stopping || before.as_ref() == Some(drain) {
         return None;
     }
     let mut update = match &before {
@@ -190,11 +194,9 @@ fn give_up(drain: &Drain) -> Box<Update> {
         "it was uncordoned while host {host} is in maintenance mode, so it is not drained, and \
          takes Pods again; before the host goes down, run `proxmox-ccm drain {host}`"
     );
-    Box::new(Update {
-        drain: Some(Some(lifted(drain))),
-        announcements: vec![Notice::event(EventReason::DrainBlocked, message)],
-        ..Update::default()
-    })
+    let mut update = annotate(lifted(drain));
+    update.announcements = vec![Notice::event(EventReason::DrainBlocked, message)];
+    update
 }
 
 /// A drain that begins now. It takes over a cordon of ours, and nobody else's.
@@ -214,10 +216,19 @@ pub(super) fn new_drain(
         ours: !node.cordoned || node.drain.as_ref().is_some_and(|drain| drain.ours),
         silent: !node.is_ready() && node.carried_drain().is_none(),
         lifted: false,
+        stopping: false,
     }
 }
 
-fn lifted(drain: &Drain) -> Drain {
+fn annotate(drain: Drain) -> Box<Update> {
+    Box::new(Update {
+        drain: Some(Some(drain)),
+        ..Update::default()
+    })
+}
+
+/// What keeps the leader from draining the Node again in this maintenance.
+pub fn lifted(drain: &Drain) -> Drain {
     Drain {
         cause: Cause::Maintenance,
         ours: false,

@@ -102,9 +102,10 @@ async fn try_drain(
     describe(&all, report);
     let (host, undrain) = (&found[0].1.name, undrain_line(&found[0]));
     if let Err(stopped) = outcome {
+        let late = drains.iter().find(|it| !it.in_the_way().is_empty());
         let mut lines = vec![format!(
             "host {host} is not drained{}.",
-            why(stopped, &drains[0])
+            why(stopped, late.unwrap_or(&drains[0]))
         )];
         for (instance, drain) in all {
             let problems = problems(&instance.options.instance, drain).into_iter();
@@ -253,16 +254,42 @@ async fn try_undrain(
     report: &mut Value,
 ) -> Result<(), Failed> {
     let instances = host::instances(options).await?;
-    let found = find(&instances, args.host.as_deref(), Duration::ZERO, report).await?;
+    let typed = args.host.as_deref();
+    let mut hosts = Vec::new();
+    match find(&instances, typed, Duration::ZERO, report).await {
+        Ok(found) => hosts.extend(found.into_iter().map(|(instance, host)| {
+            let in_maintenance = host.listing.membership.maintenance.contains(&host.name);
+            (instance, host.region, host.name, in_maintenance)
+        })),
+        // A host that has left the cluster may still hold the turn.
+        Err(refusal) => {
+            for instance in &instances {
+                let nodes = instance.api.list_nodes().await.unwrap_or_default();
+                let mut drains = nodes.values().filter_map(|node| node.drain.as_deref());
+                let drain = drains.find(|it| typed == Some(&format!("{}/{}", it.region, it.host)));
+                hosts.extend(
+                    drain.map(|it| (instance, it.region.clone(), (*it.host).into(), false)),
+                );
+            }
+            let (_, region, host, _) = hosts.first().ok_or(refusal)?;
+            (report["region"], report["host"]) = (json!(region), json!(**host));
+        }
+    }
     let mut listed = Vec::new();
-    for (instance, _) in &found {
+    for (instance, ..) in &hosts {
         let nodes = patiently(PATIENCE, async || instance.api.list_nodes().await).await;
         listed.push(nodes.map_err(|error| instance.blame(error.problem()))?);
     }
     let (mut uncordoned, mut failures) = (Vec::new(), Vec::new());
-    for ((instance, host), nodes) in found.iter().zip(&listed) {
+    for ((instance, region, host, in_maintenance), nodes) in hosts.iter().zip(&listed) {
         let cluster = reporter.cluster(&instance.api, instance.prefix());
-        let lift = |node: &NodeView| cordon::lift_by_hand(node, &host.region, &host.name);
+        let lift = |node: &NodeView| {
+            let mut update = cordon::lift_by_hand(node, region, host)?;
+            if *in_maintenance {
+                update.drain = Some(node.drain.as_deref().map(cordon::lifted));
+            }
+            Some(update)
+        };
         for (node, update) in nodes.values().filter_map(|node| Some((node, lift(node)?))) {
             let (name, lifts) = (&*node.name, update.cordon.is_some());
             let say = |text| reporter.say(&format!("{}{name}  {text}", instance.prefix()));
@@ -285,7 +312,7 @@ async fn try_undrain(
         return Err(Failed(1, failures));
     }
     if uncordoned.is_empty() {
-        let host = &found[0].1.name;
+        let host = &hosts[0].2;
         reporter.say(&format!("No Node has a cordon of ours for host {host}."));
     }
     Ok(())

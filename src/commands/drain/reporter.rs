@@ -13,8 +13,8 @@ use crate::commands::output;
 use crate::commands::terminal::Style;
 use crate::controller::drain::{Fate, Live, News};
 use crate::kubernetes::{Api, Term};
-use crate::model::EventReason;
 use crate::model::text::escape;
+use crate::model::{EventReason, Ready};
 
 /// Even in a pipe.
 const LONGEST_LINE: usize = 120;
@@ -71,7 +71,9 @@ impl Reporter {
                 match notice.event {
                     // Each Pod has had its line, and the summary has the rest.
                     Some(EventReason::DrainBlocked) => {}
-                    Some(EventReason::Drained) => self.say(&format!("{prefix}{name}  drained")),
+                    Some(EventReason::Drained) if node.ready != Ready::Unknown => {
+                        self.say(&format!("{prefix}{name}  drained"))
+                    }
                     _ => self.line(
                         notice.warning,
                         &format!("{prefix}{name}  {}", notice.message),

@@ -16,7 +16,7 @@ use crate::commands::host::{self, Covered, Found};
 use crate::commands::refusal::Refusal;
 use crate::commands::systemctl;
 use crate::config::Config;
-use crate::controller::drain::{PATIENCE, answer, shutdown};
+use crate::controller::drain::{GoingDown, PATIENCE, answer, shutdown};
 use crate::daemon::logging;
 use crate::model::Problem;
 
@@ -30,7 +30,8 @@ pub async fn run(typed: &Options) -> ExitCode {
     }
     match systemctl::ask(&["is-system-running"]).await {
         Ok(state) if state == "stopping" => {
-            join_all(instances.into_iter().map(serve)).await;
+            let going_down = GoingDown::default();
+            join_all(instances.into_iter().map(|it| serve(it, &going_down))).await;
         }
         Ok(_) => info!("this machine is not shutting down, so nothing is drained"),
         Err(why) => {
@@ -40,7 +41,7 @@ pub async fn run(typed: &Options) -> ExitCode {
     ExitCode::SUCCESS
 }
 
-async fn serve(instance: Result<Options, Problem>) {
+async fn serve(instance: Result<Options, Problem>, going_down: &GoingDown) {
     let options = match instance {
         Ok(options) => options,
         Err(why) => return warn!("not draining: {why}"),
@@ -51,7 +52,7 @@ async fn serve(instance: Result<Options, Problem>) {
     let say = |is_warning, text: &str| reporter.line(is_warning, &format!("{prefix}{text}"));
     let outcome = match load(&options).await {
         Ok(config) if config.drain.is_none_or(|drain| !drain.on_shutdown) => return,
-        Ok(config) => drain(options, config, &reporter, say).await,
+        Ok(config) => drain(options, config, going_down, &reporter, say).await,
         Err(problem) => Err(problem),
     };
     if let Err(problem) = outcome {
@@ -78,6 +79,7 @@ async fn load(options: &Options) -> Result<Config, Problem> {
 async fn drain(
     options: Options,
     config: Config,
+    going_down: &GoingDown,
     reporter: &Reporter,
     say: impl Fn(bool, &str),
 ) -> Result<(), Problem> {
@@ -98,6 +100,7 @@ async fn drain(
         is_one_of_several: true,
     };
     let mut drain = new_drain(&instance, &host, reporter, limit);
+    drain.going_down = going_down.clone();
     match shutdown(&mut drain, &host.client, deadline, instance.options.dry_run).await {
         Ok(()) if instance.options.dry_run => say(false, "a dry run, so nothing is drained"),
         Ok(()) if drain.emptying.is_empty() && drain.left_out().is_empty() => {

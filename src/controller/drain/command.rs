@@ -38,7 +38,7 @@ pub async fn command<C: Cluster, S: Source>(
     manner: Manner,
     interrupted: impl Future<Output = ()>,
 ) -> Result<(), Stopped> {
-    drains.iter_mut().for_each(|it| it.force = manner.force);
+    drains.iter_mut().for_each(|it| it.manner = manner);
     let outcome = tokio::select! {
         biased;
         () = interrupted => Err(Stopped::Interrupted),
@@ -75,9 +75,8 @@ async fn run<C: Cluster, S: Source>(
     drains.iter_mut().for_each(HostDrain::introduce);
     let began = Instant::now();
     loop {
-        // Under --wait, another host may take the room away for a moment, as it tries for the turn.
         let emptied = all(drains, async |it| {
-            let emptied = timeout_at(began + it.timeout, it.empty(Cause::Command, manner.wait));
+            let emptied = timeout_at(began + it.timeout, it.empty(Cause::Command));
             emptied.await.unwrap_or(Err(Stopped::OutOfTime))
         });
         emptied.await?;
@@ -125,7 +124,10 @@ fn ensure_control_plane<C: Cluster, S: Source>(
     let mut outcome = Ok(());
     // While a Node is in doubt that cannot be told, and it is left to the last look.
     let can_tell = |it: &HostDrain<C, S>| it.outlook.doubts().count() == 0;
-    for drain in drains.iter_mut().filter(|it| !it.force && can_tell(it)) {
+    for drain in drains
+        .iter_mut()
+        .filter(|it| !it.manner.force && can_tell(it))
+    {
         if let Some(problem) = drain.outlook.lost_control_plane().cloned() {
             outcome = Err(drain.stop(Stopped::ControlPlane, problem));
         }
@@ -208,7 +210,8 @@ fn ensure_turn<C: Cluster, S: Source>(
     for drain in drains.iter_mut() {
         let host = drain.host.clone();
         if !(can_hold || is_in_doubt || manner.force || manner.dry_run) {
-            let what = format!("{host} has no Ready Node, so no other host would wait for it");
+            let what =
+                format!("{host} has no Ready Node to drain, so no other host would wait for it");
             let problem = Problem::new(what, "reboot it by itself");
             return Err(drain.stop(Stopped::NoLock, problem));
         }
@@ -233,7 +236,10 @@ fn ensure_turn<C: Cluster, S: Source>(
 impl<C: Cluster, S: Source> HostDrain<C, S> {
     /// Says what an admin should know before the host goes down.
     fn introduce(&mut self) {
-        let lost = self.outlook.lost_control_plane().filter(|_| self.force);
+        let lost = self
+            .outlook
+            .lost_control_plane()
+            .filter(|_| self.manner.force);
         let lost = lost.map(|problem| format!("forced, though {}", problem.what));
         let warnings = self.outlook.warnings.iter().map(Problem::to_string);
         for warning in Vec::from_iter(lost.into_iter().chain(warnings)) {
@@ -256,19 +262,24 @@ impl<C: Cluster, S: Source> HostDrain<C, S> {
                 || (pod.replicated && is_within(NEW_POD, pod.created));
             is_new && !pod.ready && !pod.finished
         };
-        let pods = match self.cluster.pods(None, is_recovering).await {
-            Ok(pods) => pods,
+        // One Node's Pods are one request, and all of them may be many.
+        let mut pods = Ok(Vec::new());
+        if let Some(node) = &self.slow_node {
+            pods = self.cluster.pods(Some(node), is_recovering).await;
+        }
+        if pods.as_ref().is_ok_and(Vec::is_empty) {
+            pods = self.cluster.pods(None, is_recovering).await;
+        }
+        let pods = match pods {
             // A cluster with no Node here need not have the right.
             Err(ApiError::Forbidden(_)) if self.outlook.to_drain.is_empty() => Vec::new(),
-            Err(error) => return Err(self.fail(error)),
+            pods => pods.map_err(|error| self.fail(error))?,
         };
+        self.slow_node = pods.first().map(|pod| pod.node.clone());
         let Some(first) = pods.first() else {
             return Ok(());
         };
-        let what = match pods.len() - 1 {
-            0 => format!("Pod {first} is not Ready yet"),
-            more => format!("Pod {first} and {more} more are not Ready yet"),
-        };
+        let what = format!("Pod {first} is not Ready yet");
         Err(self.stop(Stopped::NoTurn, Problem::without_fix(what)))
     }
 }

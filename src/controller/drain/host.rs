@@ -6,12 +6,13 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::outlook::Outlook;
-use super::{Cluster, Emptying, LeftOut, News, PATIENCE, Room, Stage};
+use super::{Cluster, Emptying, GoingDown, LeftOut, Manner, News, PATIENCE, Room, Stage};
 use crate::controller::{Source, Survey};
 use crate::kubernetes::{ApiError, Rule, patiently};
 use crate::model::{Cause, Drain, Host, NodeName, NodeView, Nodes, Notice, Problem};
-use crate::model::{Region, Said, Update};
+use crate::model::{Owner, PodView, Region, Said, Update};
 use crate::plan::cordon;
+use crate::plan::hosts::Obstacle;
 
 const BETWEEN_LOOKS: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -48,8 +49,11 @@ pub struct HostDrain<C, S> {
     pub timeout: Duration,
     /// Whether the host's HA VMs are left to Proxmox.
     pub(super) ha_migrates: bool,
-    /// Whether to go on without a control plane, and to evict without room.
-    pub(super) force: bool,
+    /// The command's flags.
+    pub(super) manner: Manner,
+    pub going_down: GoingDown,
+    /// The Node on which `--wait` last saw a Pod that had not recovered.
+    pub(super) slow_node: Option<String>,
     pub(super) nodes: Nodes,
     pub(super) outlook: Outlook,
     pub emptying: BTreeMap<NodeName, Emptying>,
@@ -98,7 +102,9 @@ impl<C: Cluster, S: Source> HostDrain<C, S> {
             host,
             timeout,
             ha_migrates: false,
-            force: false,
+            manner: Manner::default(),
+            going_down: GoingDown::default(),
+            slow_node: None,
             nodes: Nodes::default(),
             outlook: Outlook::default(),
             emptying: BTreeMap::new(),
@@ -271,19 +277,17 @@ impl<C: Cluster, S: Source> HostDrain<C, S> {
     }
 
     fn room(&self) -> Room {
-        match self.force {
+        match self.manner.force {
             true => Room::anywhere(),
             false => self.outlook.room.clone(),
         }
     }
 
-    /// Empties the cordoned Nodes, and any that turn up. It waits without end for what may change,
-    /// which for `waits_for_room` includes room. Call it after a look.
-    pub(super) async fn empty(
-        &mut self,
-        cause: Cause,
-        waits_for_room: bool,
-    ) -> Result<(), Stopped> {
+    /// Empties the cordoned Nodes, and any that turn up. It waits without end for what may change.
+    /// Call it after a look.
+    pub(super) async fn empty(&mut self, cause: Cause) -> Result<(), Stopped> {
+        // Another host takes the room away for a moment, as it tries for the turn.
+        let waits_for_room = self.manner.wait;
         let mut looked = Instant::now();
         loop {
             // One Node after another, so that one page of Pods is held at a time.
@@ -299,8 +303,10 @@ impl<C: Cluster, S: Source> HostDrain<C, S> {
                 return Err(Stopped::Unfinished);
             }
             if is_settled || looked.elapsed() >= BETWEEN_LOOKS {
+                let guarded = self.guarded_and_ignored(cause).await;
                 self.look_again(cause).await?;
                 looked = Instant::now();
+                self.objections.extend(guarded);
                 if self.is_drained(cause) {
                     return Ok(());
                 }
@@ -308,6 +314,28 @@ impl<C: Cluster, S: Source> HostDrain<C, S> {
             let pauses = self.emptying.values().map(Emptying::pause);
             sleep(pauses.fold(LONGEST_PAUSE, Duration::min)).await;
         }
+    }
+
+    /// The Pods of an ignored Node die with the host, so their budgets must be able to spare them.
+    async fn guarded_and_ignored(&self, cause: Cause) -> Option<Problem> {
+        let is_bound = cause == Cause::Command && !self.manner.force;
+        let dies = |pod: &PodView| pod.owner != Owner::Node && !pod.finished;
+        for node in self.outlook.ignored.iter().filter(|_| is_bound) {
+            let ask = async {
+                for pod in self.cluster.pods(Some(node), dies).await? {
+                    self.cluster.evict(&pod, true).await?;
+                }
+                Ok(())
+            };
+            let what = match ask.await {
+                Ok(()) => continue,
+                Err(ApiError::TooManyRequests(why)) => why,
+                Err(error) => error.problem().what,
+            };
+            let what = format!("{node} is ignored, and its Pods cannot be spared: {what}");
+            return Some(Problem::new(what, "move them by hand, or add --force"));
+        }
+        None
     }
 
     /// Outlasts a server that is away, and cordons the Nodes that have turned up.
@@ -332,9 +360,12 @@ impl<C: Cluster, S: Source> HostDrain<C, S> {
 
     /// By the last look. No Node has changed since it was seen empty.
     pub(super) fn is_drained(&mut self, cause: Cause) -> bool {
-        let is_bound = cause == Cause::Command && !self.force;
-        let lost = self.outlook.lost_control_plane().filter(|_| is_bound);
-        self.objections.extend(lost.cloned());
+        let Manner { force, wait, .. } = self.manner;
+        let binding = self.outlook.obstacles.iter().filter(|it| match it {
+            Obstacle::ControlPlane { .. } => cause == Cause::Command && !force,
+            _ => wait,
+        });
+        self.objections.extend(binding.map(Obstacle::problem));
         let is_as_seen = |it: &Emptying| {
             let node = self.nodes.get(&it.node.name);
             node.is_some_and(|node| node.resource_version == it.node.resource_version)

@@ -21,7 +21,7 @@ pub use emptying::{Emptying, Fate, Stage};
 pub use host::{HostDrain, Stopped, write};
 pub use maintenance::{Maintenance, notices};
 pub use outlook::{LeftOut, Room};
-pub use shutdown::{Shutdowns, answer, shutdown};
+pub use shutdown::{GoingDown, Shutdowns, answer, shutdown};
 
 use crate::kubernetes::{Api, ApiError, Rule, Term};
 use crate::model::{NodeView, Nodes, Notice, PodView, Update, Volume};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{Effect, HostState, Kind, NodeName, PodView, Problem, Taint};
+use crate::model::{Effect, HostState, Kind, NodeName, PodView, Problem, Ready, Taint};
 use crate::plan::hosts::{ControlPlane, HostView, Obstacle, Power, Resident};
 
 /// The taints that keep Pods off, for each Node that could take them.
@@ -42,6 +42,8 @@ pub struct LeftOut {
 pub struct Outlook {
     pub to_drain: BTreeSet<NodeName>,
     pub left_out: Vec<LeftOut>,
+    /// Those of them that run, and are marked `ignore`.
+    pub ignored: Vec<NodeName>,
     pub room: Room,
     /// What keeps it from being the host's turn.
     pub obstacles: Vec<Obstacle>,
@@ -58,6 +60,14 @@ impl Outlook {
         let moves = |it: &Resident| {
             ha_migrates && it.guest.ha_managed && it.guest.place.kind == Kind::Vm && it.runs()
         };
+        let is_left_over = |it: &Resident| {
+            let succeeds = |other: &Resident| {
+                other.guest.place == it.guest.place
+                    && other.node.system_uuid == it.node.system_uuid
+                    && other.node.is_ready()
+            };
+            it.node.ready == Ready::Unknown && view.nodes.iter().any(succeeds)
+        };
         let (mut to_drain, mut left_out) = (BTreeSet::new(), Vec::new());
         for it in &view.nodes {
             let name = it.node.name.clone();
@@ -65,6 +75,8 @@ impl Outlook {
             let may_run = it.runs() || (it.node.is_ready() && it.guest.power != Power::Stopped);
             let reason = match may_run && !it.node.marks.ignore {
                 _ if moves(it) => "it is left to HA, which is to live-migrate its VM",
+                // It would never turn Ready again, and so never be uncordoned.
+                true if is_left_over(it) => "its guest runs another Node now",
                 true => {
                     to_drain.insert(name);
                     continue;
@@ -85,8 +97,13 @@ impl Outlook {
             in_doubt: true,
         }));
         view.nodes.retain(|it| !moves(it));
+        let ignored = view
+            .nodes
+            .iter()
+            .filter(|it| it.runs() && it.node.marks.ignore);
         Self {
             to_drain,
+            ignored: Vec::from_iter(ignored.map(|it| it.node.name.clone())),
             left_out,
             room: Room::around(&view),
             obstacles: view.obstacles(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use super::emptying::{Emptying, Fate, SLACK, Stage};
-use crate::model::{EventReason, Notice, Owner, PodView, Problem};
+use crate::model::{EventReason, Notice, Owner, PodView, Problem, Ready};
 
 /// Of Pods in one sentence, and of sentences about one Node.
 const MOST_NAMED: usize = 3;
@@ -15,7 +15,7 @@ impl Fate {
         match self {
             Self::Due => "not evicted yet".into(),
             Self::Last => "to go last, as it is system-node-critical".into(),
-            Self::NoRoom => "not evicted, as no other Node would take it".into(),
+            Self::NoRoom => "kept back, as no other Node would take it".into(),
             Self::Refused(why) => match budget_in(why) {
                 Some(budget) if pod.owner == Owner::Nobody => {
                     format!("guarded by budget {budget}, with no controller to replace it")
@@ -25,7 +25,7 @@ impl Fate {
             },
             Self::Ending => "ending".into(),
             Self::Overdue => "stuck in Terminating".into(),
-            Self::Unattended => "not waited for, as the kubelet is silent".into(),
+            Self::Unattended => "given up on, as the kubelet is silent".into(),
             Self::Stays if pod.owner == Owner::Nobody => {
                 "left, as no controller would replace it".into()
             }
@@ -85,7 +85,10 @@ impl Emptying {
             let is_news = self.said.is_news("drained", ());
             let left = self.by_fate(|fate| !fate.is_pending()).into_iter();
             let left = left.map(|problem| format!("; {}", problem.what));
-            let text = format!("drained{}", String::from_iter(left));
+            let mut text = format!("drained{}", String::from_iter(left));
+            if self.node.ready == Ready::Unknown && self.node.has_volumes {
+                text += "; its volumes stay attached, as the kubelet is silent";
+            }
             return is_news.then(|| Notice::event(EventReason::Drained, text));
         }
         let mut kinds = self.hindrances();

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +18,12 @@ use crate::model::{Problem, Region};
 use crate::proxmox::Client;
 
 const BETWEEN_PROBES: Duration = Duration::from_secs(1);
+const LAST_CORDON: Duration = Duration::from_secs(2);
 const BETWEEN_TRIES: Duration = Duration::from_secs(2);
+
+/// The other hosts that are shutting down too. Each sign of that ends before the host is offline, so
+/// they are remembered until then. The instances on one machine share what they have seen.
+pub type GoingDown = Rc<RefCell<BTreeSet<Host>>>;
 
 /// What only a shutdown asks of Proxmox. Both need `Sys.Audit`.
 #[allow(async_fn_in_trait, reason = "everything runs on one thread")]
@@ -50,7 +56,7 @@ pub async fn shutdown<C: Cluster, S: Shutdowns>(
         region: drain.region.clone(),
         host: drain.host.clone(),
         members: RefCell::default(),
-        going_down: RefCell::default(),
+        going_down: drain.going_down.clone(),
     };
     let attempt = async {
         watch.read_members().await?;
@@ -62,7 +68,13 @@ pub async fn shutdown<C: Cluster, S: Shutdowns>(
     };
     let outcome = match timeout_at(deadline, attempt).await {
         Ok(Ok(outcome)) => outcome,
-        Ok(Err(problem)) => Err(drain.stop(Stopped::LetGo, problem)),
+        Ok(Err(problem)) => {
+            // The cordons are how the hosts that still drain learn that this one goes down.
+            if drain.emptying.is_empty() && watch.has_quorum() && !dry_run {
+                let _ = timeout(LAST_CORDON, drain.look_again(Cause::Shutdown)).await;
+            }
+            Err(drain.stop(Stopped::LetGo, problem))
+        }
         Err(_) => Err(Stopped::OutOfTime),
     };
     if outcome.is_err() && !dry_run {
@@ -95,7 +107,7 @@ async fn work<C: Cluster, S: Shutdowns>(
             drain.cluster.tell(News::Node(&it.node, notice.clone()));
         }
     }
-    drain.empty(Cause::Shutdown, false).await
+    drain.empty(Cause::Shutdown).await
 }
 
 fn warn_of_the_rest<C: Cluster, S: Source>(drain: &HostDrain<C, S>) {
@@ -127,8 +139,7 @@ struct Watch<'a, C, S> {
     region: Region,
     host: Host,
     members: RefCell<Option<Membership>>,
-    /// Each sign of a shutdown ends before the host is offline, so they are remembered until then.
-    going_down: RefCell<BTreeSet<Host>>,
+    going_down: GoingDown,
 }
 
 impl<C: Cluster, S: Shutdowns> Watch<'_, C, S> {
@@ -162,8 +173,14 @@ impl<C: Cluster, S: Shutdowns> Watch<'_, C, S> {
         self.ensure_majority(nodes.values().filter_map(|node| {
             let drain = node.carried_drain().filter(|it| it.region == self.region)?;
             let is_under_way = node.is_ready() && node.boot_id == drain.boot;
-            (drain.cause == Cause::Shutdown && is_under_way).then(|| Host::from(&*drain.host))
+            ((drain.cause == Cause::Shutdown || drain.stopping) && is_under_way)
+                .then(|| Host::from(&*drain.host))
         }))
+    }
+
+    fn has_quorum(&self) -> bool {
+        let members = self.members.borrow();
+        (members.as_ref()).is_some_and(|it| it.has_quorum() && !it.is_offline(&self.host))
     }
 
     /// A host that lingers until quorum is lost is reset by its watchdog, guests and all.
@@ -173,7 +190,7 @@ impl<C: Cluster, S: Shutdowns> Watch<'_, C, S> {
         let Some(members) = &*self.members.borrow() else {
             return Ok(());
         };
-        if !members.has_quorum() || members.is_offline(host) {
+        if !self.has_quorum() {
             return Err(Problem::without_fix(format!("host {host} has no quorum")));
         }
         let is_lost = |(other, state): &(&Host, &HostState)| {

@@ -256,3 +256,13 @@ fn a_command_that_gives_up_leaves_each_node_as_it_found_it() {
         assert_eq!(drained.written(undo).node, found.node);
     }
 }
+
+#[test]
+fn a_shutdown_shows_on_a_commands_drain_and_neither_ends_it_nor_is_ended_by_it() {
+    let silent = watched().ready(Ready::Unknown).drained_for(Cause::Command);
+    let both = silent.ready(Ready::True).drained_for(Cause::Shutdown);
+    assert!(both.node.carried_drain().unwrap().stopping);
+    let undo = cordon::take_back(&both.node, &both.guest.region, "pve1", None, "");
+    assert_eq!(undo, None);
+    assert_eq!(both.led_at(60).standing(), (true, Some(Cause::Command)));
+}

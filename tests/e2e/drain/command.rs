@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use support::kubernetes::{Node, Ready, Request};
+use support::proxmox::Fault;
 use support::{REGION, config, wait_for_eq, wait_until};
 
 use super::*;
@@ -220,6 +221,15 @@ fn it_takes_force_to_cost_the_control_plane_its_majority() {
     assert_ended(&launch.run(&["drain", "third"]), 0, &[]);
     assert_ended(&launch.run(&["drain"]), 1, &["1 of 3"]);
     assert_ended(&launch.run(&["undrain", "third"]), 0, &[]);
+    assert_ended(&launch.run(&["drain", "other"]), 0, &["old  not drained"]);
+    // The annotation is enough, where Proxmox cannot say.
+    world.pve.inject(Fault::status(500, "broken"));
+    assert_ended(
+        &launch.run(&["undrain", &format!("{REGION}/other")]),
+        0,
+        &[],
+    );
+    world.pve.heal();
 
     // The other host's drain comes between the first look and the cordon.
     let proxy = world.proxy();
@@ -285,7 +295,7 @@ fn a_pod_is_evicted_only_if_another_node_would_take_it_and_a_guarded_one_is_neve
         .k8s
         .run_pod(&Pod::new("cache-1", "here").spec("tolerations", tolerant));
     let launch = launch(&world, "timeout: 15m");
-    assert_ended(&launch.run(&["drain"]), 1, &["web-1: not evicted"]);
+    assert_ended(&launch.run(&["drain"]), 1, &["web-1: kept back"]);
     assert_eq!(world.k8s.pods(), ["web-1"]);
 
     let _manager = world.k8s.controller_manager("disruption-controller", &[]);
@@ -294,6 +304,10 @@ fn a_pod_is_evicted_only_if_another_node_would_take_it_and_a_guarded_one_is_neve
     let forced = super::launch(&world, "timeout: 5s").run(&["drain", "--force"]);
     assert_ended(&forced, 1, &["db-1: guarded by budget keep-db"]);
     assert_eq!(world.k8s.pods(), ["db-1"]);
+
+    world.k8s.set_label("here", "proxmox-ccm/ignore", "true");
+    let ignored = super::launch(&world, "timeout: 3s").run(&["drain"]);
+    assert_ended(&ignored, 1, &["is ignored", "keep-db"]);
 }
 
 #[test]

@@ -88,6 +88,7 @@ fn pods_are_asked_about_only_during_a_drain_that_the_config_asks_for() {
     world.settle();
     assert_eq!(proxy.count(is_about_pods), requests);
 
+    assert_eq!(launch(&world, ON).run(&["drain"]).code, Some(0));
     assert_eq!(launch(&world, ON).run(&["undrain"]).code, Some(0));
     world.k8s.run_pod(&Pod::new("web-2", "here"));
     world.settle();

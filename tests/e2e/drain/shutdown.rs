@@ -124,6 +124,12 @@ fn it_lets_go_as_soon_as_no_majority_of_the_hosts_stays_up() {
     let patch = json!({"metadata": metadata, "spec": {"unschedulable": true}});
     world.k8s.patch_node("third", &patch);
     assert_has(&journal(unit), &["quorum", "other and third"]);
+
+    // The last host to be told lets go at once, but the others have to hear of it.
+    launch(&world, "").run(&["undrain"]);
+    world.pve.set_stopall("third", true);
+    assert_has(&journal(shut_down(launch(&world, PATIENT))), &["quorum"]);
+    assert_eq!(world.k8s.cordoned(), ["here", "third"]);
 }
 
 #[test]

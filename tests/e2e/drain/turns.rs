@@ -71,6 +71,15 @@ fn one_that_fails_or_could_never_succeed_stops_no_other_host() {
     assert_ended(&wait(&this_host()), 1, &["drain.timeout", "default/web-1"]);
     assert_eq!(world.k8s.node("here").annotation(ANNOTATION), None);
 
+    // Another host dies while this one is being emptied.
+    let slow = super::launch(&world, "timeout: 8s");
+    let drain = spawn(&slow, &["drain", "--wait"]);
+    wait_for_line(&drain, "default/web-1");
+    world.pve.kill("third");
+    world.k8s.end_terminating_pods();
+    assert_ended(&drain.finish(), 1, &["quorum"]);
+    world.pve.revive("third");
+
     world.k8s.set_label("here", CONTROL_PLANE, "");
     assert_ended(&wait(&this_host()), 1, &["1 of 1", "--force"]);
     world.k8s.set_ready("spare", Ready::Unknown);

@@ -102,7 +102,8 @@ impl History {
                 }
                 // The leader has yet to see that an earlier drain of this host is over.
                 let update = cordon::begin(&node, cause, &region, &host_name, now);
-                if update.is_none() {
+                let written = update.as_ref().and_then(|it| it.drain.as_ref()?.as_ref());
+                if written.is_none_or(|drain| drain.cause == Cause::Command) {
                     truth.drain = Some((Cause::Command, world.now));
                 }
                 self.write(index, update);
