@@ -122,8 +122,11 @@ fn ensure_control_plane<C: Cluster, S: Source>(
     drains: &mut [HostDrain<C, S>],
 ) -> Result<(), Stopped> {
     let mut outcome = Ok(());
-    // While a Node is in doubt that cannot be told, and it is left to the last look.
-    let can_tell = |it: &HostDrain<C, S>| it.outlook.doubts().count() == 0;
+    // While a Node is in doubt, it may yet turn out to stay. That is left to the last look.
+    let is_for_good = |it: &Obstacle| matches!(it, Obstacle::ControlPlane { for_good: true, .. });
+    let can_tell = |it: &HostDrain<C, S>| {
+        it.outlook.doubts().count() == 0 || it.outlook.obstacles.iter().any(is_for_good)
+    };
     for drain in drains
         .iter_mut()
         .filter(|it| !it.manner.force && can_tell(it))
