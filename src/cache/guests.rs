@@ -1,15 +1,10 @@
 //! A region's guests with what has been read of each, indexed by name and by UUID.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::reading::Reading;
 use crate::model::{GuestAddress, GuestConfig, LiveStatus, Row, Uuid, VmId, short_name};
-
-/// Statistics pass through two caches of 2 s on their way into a listing.
-const STATISTICS_LAG: Duration = Duration::from_secs(5);
-/// Statistics that move are never older than this.
-const STATISTICS_AGE: Duration = Duration::from_secs(30);
 
 pub struct CachedGuest {
     pub row: Row,
@@ -17,18 +12,16 @@ pub struct CachedGuest {
     pub changed: Instant,
     /// Since when every listing has had this VMID under this name.
     pub listed_since: Instant,
+    /// The last that could be read, and when it was asked for.
+    pub(super) config: Option<(GuestConfig, Instant)>,
+    /// How the last try to read it went.
+    pub(super) config_read: Option<Reading<()>>,
+    pub(super) status: Option<Reading<LiveStatus>>,
+    pub(super) addresses: Option<Reading<Vec<GuestAddress>>>,
     /// When its uptime was last seen to move.
-    uptime_moved: Instant,
-    /// From the last config that could be read.
-    pub last_uuid: Option<Uuid>,
-    pub config: Option<Reading<GuestConfig>>,
-    /// The last that could be read, while `config` is a failure.
-    pub(super) kept: Option<Box<GuestConfig>>,
-    /// When the process that ran as the config was read is known to have still run. A VM's UUID
-    /// cannot change until its process does.
-    pub same_process_at: Option<Instant>,
-    pub status: Option<Reading<LiveStatus>>,
-    pub addresses: Option<Reading<Vec<GuestAddress>>>,
+    pub(super) uptime_moved: Instant,
+    /// When the process that ran as the config was read is known to have still run.
+    pub(super) same_process_at: Option<Instant>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,47 +37,41 @@ impl GuestKey {
 }
 
 impl CachedGuest {
+    fn new(row: Row, now: Instant) -> Self {
+        Self {
+            row,
+            changed: now,
+            listed_since: now,
+            config: None,
+            config_read: None,
+            status: None,
+            addresses: None,
+            uptime_moved: now,
+            same_process_at: None,
+        }
+    }
+
     /// The last config that could be read. It may be that of an earlier guest with this VMID.
     pub fn last_config(&self) -> Option<&GuestConfig> {
-        let read = self.config.as_ref()?.value.as_ref();
-        read.ok().or(self.kept.as_deref())
+        self.config.as_ref().map(|(config, _)| config)
     }
 
     /// The same, if it was read since the row changed.
     pub fn current_config(&self) -> Option<&GuestConfig> {
-        let reading = self.config.as_ref()?;
-        self.last_config().filter(|_| reading.asked >= self.changed)
+        let (config, asked) = self.config.as_ref()?;
+        (*asked >= self.changed).then_some(config)
     }
 
-    /// When its config was read, if its uptime can go on vouching for that.
-    pub fn running_config_read(&self) -> Option<Instant> {
-        let Reading { asked, value } = self.config.as_ref()?;
-        // Another name means that the row and the config are not of one guest.
-        let is_its = value.as_ref().is_ok_and(|it| it.name == self.row.name);
-        (is_its && self.row.running && *asked >= self.changed).then_some(*asked)
-    }
-
-    /// Whether its config is known to have held at some time since then.
-    pub fn is_same_process_since(&self, since: Instant) -> bool {
-        self.running_config_read().is_some() && self.same_process_at >= Some(since)
-    }
-
-    fn keys(&self) -> Vec<GuestKey> {
-        let config = self
-            .config
-            .as_ref()
-            .and_then(|reading| reading.value.as_ref().ok());
-        let names = [
-            self.row.name.as_deref(),
-            config.and_then(|config| config.name.as_deref()),
-        ];
-        let uuid = self.last_uuid.map(GuestKey::Uuid);
-        names
-            .into_iter()
-            .flatten()
-            .map(GuestKey::name)
-            .chain(uuid)
-            .collect()
+    fn index_entries(&self) -> impl Iterator<Item = (GuestKey, Option<VmId>)> {
+        let config = self.last_config();
+        let names = self
+            .row
+            .name
+            .iter()
+            .chain(config.and_then(|it| it.name.as_ref()));
+        let uuid = config.and_then(|it| it.uuid).map(GuestKey::Uuid);
+        let keys = names.map(|name| GuestKey::name(name)).chain(uuid);
+        keys.map(|key| (key, Some(self.row.place.vmid)))
     }
 }
 
@@ -92,6 +79,7 @@ impl CachedGuest {
 pub struct Guests {
     // Boxed, because a B-tree's nodes are half empty.
     known: BTreeMap<VmId, Box<CachedGuest>>,
+    /// No entry has `None`, which sorts before every VMID.
     index: BTreeSet<(GuestKey, Option<VmId>)>,
 }
 
@@ -100,7 +88,7 @@ impl Guests {
         self.known.get(&vmid).map(|known| &**known)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &CachedGuest> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &CachedGuest> + Clone {
         self.known.values().map(|known| &**known)
     }
 
@@ -111,86 +99,56 @@ impl Guests {
             .filter_map(|(_, vmid)| *vmid)
     }
 
-    pub fn update(&mut self, vmid: VmId, change: impl FnOnce(&mut CachedGuest)) {
-        let Some(known) = self.known.get_mut(&vmid) else {
-            return;
-        };
-        for key in known.keys() {
-            self.index.remove(&(key, Some(vmid)));
+    pub(super) fn update(&mut self, vmid: VmId, change: impl FnOnce(&mut CachedGuest)) {
+        if let Some(mut guest) = self.remove(vmid) {
+            change(&mut guest);
+            self.insert(guest);
         }
-        change(known);
-        self.index
-            .extend(known.keys().into_iter().map(|key| (key, Some(vmid))));
     }
 
-    pub fn distrust_readings(&mut self, now: Instant) {
-        self.known
-            .values_mut()
-            .for_each(|known| known.changed = now);
+    fn insert(&mut self, guest: Box<CachedGuest>) {
+        self.index.extend(guest.index_entries());
+        self.known.insert(guest.row.place.vmid, guest);
+    }
+
+    fn remove(&mut self, vmid: VmId) -> Option<Box<CachedGuest>> {
+        let guest = self.known.remove(&vmid)?;
+        for entry in guest.index_entries() {
+            self.index.remove(&entry);
+        }
+        Some(guest)
+    }
+
+    pub(super) fn distrust_readings(&mut self, now: Instant) {
+        self.known.values_mut().for_each(|it| it.changed = now);
     }
 
     /// `previous` is when the last listing was asked for, if it came from the same members.
-    pub fn take_listing(&mut self, mut rows: Vec<Row>, previous: Option<Instant>, now: Instant) {
+    pub(super) fn take_listing(
+        &mut self,
+        mut rows: Vec<Row>,
+        previous: Option<Instant>,
+        now: Instant,
+    ) {
         rows.sort_unstable_by_key(|row| row.place.vmid);
-        let Self { known, index } = self;
-        known.retain(|vmid, known| {
-            let listed = rows
-                .binary_search_by_key(vmid, |row| row.place.vmid)
-                .is_ok();
-            if !listed {
-                for key in known.keys() {
-                    index.remove(&(key, Some(*vmid)));
-                }
-            }
-            listed
-        });
+        let is_gone = |vmid: &VmId| rows.binary_search_by_key(vmid, |it| it.place.vmid).is_err();
+        for vmid in Vec::from_iter(self.known.keys().copied().filter(is_gone)) {
+            self.remove(vmid);
+        }
         for row in rows {
-            self.take_row(row, previous, now);
-        }
-    }
-
-    fn take_row(&mut self, row: Row, previous: Option<Instant>, now: Instant) {
-        let vmid = row.place.vmid;
-        let Some(known) = self.known.get_mut(&vmid) else {
-            let (config, status, addresses) = (None, None, None);
-            let known = CachedGuest {
-                row,
-                changed: now,
-                listed_since: now,
-                uptime_moved: now,
-                last_uuid: None,
-                kept: None,
-                same_process_at: None,
-                config,
-                status,
-                addresses,
+            let Some(known) = self.known.get_mut(&row.place.vmid) else {
+                self.insert(Box::new(CachedGuest::new(row, now)));
+                continue;
             };
-            self.index
-                .extend(known.keys().into_iter().map(|key| (key, Some(vmid))));
-            self.known.insert(vmid, Box::new(known));
-            return;
-        };
-        // It has grown since the last listing, so it is newer than that, and it reaches back to
-        // before the config was read. Statistics that stand still show nothing.
-        let spans = |read| now.saturating_duration_since(read) < Duration::from_secs(row.uptime);
-        if row.uptime > known.row.uptime && known.running_config_read().is_some_and(spans) {
-            known.same_process_at = previous.and_then(|it| it.checked_sub(STATISTICS_LAG));
-        }
-        // An uptime that only grew is no change. One that fell is a restart, or a new guest.
-        // It may also have fallen unseen, while the statistics stood still or no listing came.
-        let may_have_fallen = row.uptime != known.row.uptime
-            && now > std::mem::replace(&mut known.uptime_moved, now) + STATISTICS_AGE
-            && !spans(known.changed);
-        known.row.uptime = known.row.uptime.max(row.uptime);
-        if known.row != row || may_have_fallen {
-            self.update(vmid, |known| {
-                if known.row.name != row.name {
-                    known.listed_since = now;
-                }
-                known.row = row;
-                known.changed = now;
-                known.same_process_at = None;
-            });
+            let may_have_restarted = known.take_uptime(row.uptime, previous, now);
+            if known.row != row || may_have_restarted {
+                self.update(row.place.vmid, |known| {
+                    if known.row.name != row.name {
+                        known.listed_since = now;
+                    }
+                    (known.row, known.changed, known.same_process_at) = (row, now, None);
+                });
+            }
         }
     }
 }

@@ -56,13 +56,6 @@ impl Listings {
             .map(Err))
     }
 
-    /// Whether the host that answered speaks for the cluster about a guest that was last on
-    /// `last_host`.
-    pub fn is_quorate(&self, last_host: Option<&str>) -> bool {
-        self.membership()
-            .is_some_and(|it| it.is_quorate(last_host, &self.seen_hosts))
-    }
-
     /// True if it came through another URL than the last.
     pub fn take(&mut self, listing: Reading<Membership>) -> bool {
         let other_url = listing.value.as_ref().is_ok_and(|new| {

@@ -3,30 +3,24 @@
 //! It judges nothing, and has no I/O and no clock. The caller puts each [`Query`] to Proxmox and
 //! hands back the [`Answer`].
 
+mod answers;
 mod guests;
+mod hosts;
 mod listings;
-mod mute;
-mod offline;
-mod probe;
 mod query;
 mod queue;
 mod reading;
 mod region;
-mod scan;
 mod search;
 
 use std::time::{Duration, Instant};
 
-pub use crate::model::Membership;
+pub use answers::Woken;
 pub use guests::{CachedGuest, GuestKey};
-pub use offline::OfflineReply;
-pub use probe::{Occupant, ProbeResult, VmidProbe};
-pub use query::{Answer, Query};
-pub use queue::MOST_IN_FLIGHT;
+pub use hosts::OfflineReply;
+pub use query::{Answer, Occupant, ProbeResult, Query, VmidProbe};
 pub use reading::{GuestId, LONGEST_PAUSE, Miss, Need, Priority};
-pub use region::{RegionCache, Woken};
-pub use scan::ScanState;
-pub use search::Depth;
+pub use region::RegionCache;
 
 use crate::config::Config;
 use crate::model::Region;
@@ -99,7 +93,7 @@ impl Cache {
 
     /// The next query that may be put now. Each must come back through [`Self::take_answer`].
     pub fn next_query(&mut self, now: Instant) -> Option<(Region, Query)> {
-        let next = |it: &mut RegionCache| Some((it.name.clone(), it.queue.next(now)?));
+        let next = |it: &mut RegionCache| Some((it.name.clone(), it.next_query(now)?));
         self.regions.iter_mut().find_map(next)
     }
 
@@ -115,7 +109,9 @@ impl Cache {
 
     /// When there is next something to ask, if no answer comes before.
     pub fn wake_at(&self) -> Option<Instant> {
-        let rests = self.iter().filter_map(|it| it.queue.wake_at());
-        rests.chain(self.next_poll).min()
+        let regions = self
+            .iter()
+            .flat_map(|it| [it.queue.search_resumes, it.search.list_at]);
+        regions.chain([self.next_poll]).flatten().min()
     }
 }

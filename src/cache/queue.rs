@@ -1,129 +1,123 @@
 //! Which of a region's queries goes next.
-//!
-//! A host's API has three workers, so at most two queries are in flight. Each lane carries one at
-//! a time, so whatever hangs leaves a place for the rest.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use super::query::Query;
-use super::reading::{Need, Priority};
+use super::reading::{Miss, Need, Priority};
 use crate::model::{Host, NodeName};
 
-pub const MOST_IN_FLIGHT: usize = 2;
-/// A query that has taken this long is no longer waited for by Nodes that can do without it.
-pub const STALLED: Duration = Duration::from_secs(2);
+const MOST_FOR_A_REGION: usize = 8;
+/// A host's API has three workers, which its web interface needs too.
+const MOST_FOR_A_HOST: usize = 2;
+/// A search pauses while a join's query is under way, but no longer than this for each.
+const LONGEST_SEARCH_PAUSE: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lane {
-    Cluster,
-    Probe,
-    /// For what is expected to take seconds: guest agents, and hosts and URLs that have failed.
-    Slow,
-    Host(Host),
-}
-
-/// By how long a Node has waited, then Node by Node.
-type Turn = (Instant, Option<NodeName>, u64);
+/// The Nodes to look up again when an answer is in.
 pub type Askers = BTreeSet<NodeName>;
+/// Queries for one host that are equally urgent, and all slow or all quick.
+type LineKey = (Option<Host>, Priority, bool);
+/// By how long a Node has waited, then Node by Node.
+type Position = (Option<Instant>, Option<NodeName>, u64);
 
-/// The queries of one priority in one lane.
 #[derive(Default)]
 struct Line {
-    queries: BTreeMap<Turn, Query>,
+    queries: BTreeMap<Position, Query>,
     last_served: u64,
 }
 
 struct Waiting {
-    lane: Lane,
-    place: (Priority, Turn),
+    priority: Priority,
+    position: Position,
     askers: Askers,
 }
 
-pub struct Flight {
+pub struct Sent {
     query: Query,
-    lane: Lane,
+    priority: Priority,
     pub asked: Instant,
     pub askers: Askers,
 }
 
 #[derive(Default)]
 pub struct Queue {
-    lines: BTreeMap<(Lane, Priority), Line>,
+    lines: BTreeMap<LineKey, Line>,
     waiting: HashMap<Query, Waiting>,
-    flying: Vec<Flight>,
+    sent: Vec<Sent>,
     count: u64,
-    /// Listings pause until then, so that one serves a whole batch of joining Nodes.
-    rest_until: Option<Instant>,
+    pub search_resumes: Option<Instant>,
 }
 
 impl Queue {
-    pub fn want(&mut self, query: Query, lane: Lane, need: Need<'_>) {
-        let will_do =
-            |flight: &&mut Flight| flight.query == query && Some(flight.asked) >= need.since;
-        if let Some(flight) = self.flying.iter_mut().find(will_do) {
-            flight.askers.extend(need.node.cloned());
-            return;
+    /// A query that is wanted twice is put once, as early as either needs it.
+    pub fn want(&mut self, query: Query, need: Need<'_>) {
+        let will_do = |sent: &&mut Sent| sent.query == query && Some(sent.asked) >= need.since;
+        if let Some(sent) = self.sent.iter_mut().find(will_do) {
+            sent.priority = sent.priority.min(need.priority);
+            return sent.askers.extend(need.node.cloned());
         }
         self.count += 1;
-        let place = match lane {
-            // These serve every Node, and each goes in the order in which it was wanted.
-            Lane::Cluster => (Priority::Join, (need.now, None, self.count)),
-            _ => (need.priority, (need.began, need.node.cloned(), self.count)),
+        let (priority, position) = match query {
+            // These serve every Node, so they go before any one Node's proof.
+            Query::Listing { .. } | Query::HaGroups | Query::ManagerStatus => {
+                (need.priority.min(Priority::Proof), (None, None, self.count))
+            }
+            _ => (
+                need.priority,
+                (Some(need.began), need.node.cloned(), self.count),
+            ),
         };
-        let new = || Waiting {
-            lane,
-            place: place.clone(),
-            askers: Askers::new(),
-        };
-        let waiting = self.waiting.entry(query.clone()).or_insert_with(new);
+        let waiting = self
+            .waiting
+            .entry(query.clone())
+            .or_insert_with(|| Waiting {
+                priority,
+                position: position.clone(),
+                askers: Askers::new(),
+            });
         waiting.askers.extend(need.node.cloned());
-        if place <= waiting.place {
-            let (old, new) = (std::mem::replace(&mut waiting.place, place.clone()), place);
-            let line = |priority| (waiting.lane.clone(), priority);
-            self.lines
-                .entry(line(old.0))
-                .or_default()
-                .queries
-                .remove(&old.1);
-            self.lines
-                .entry(line(new.0))
-                .or_default()
-                .queries
-                .insert(new.1, query);
+        if (priority, &position) <= (waiting.priority, &waiting.position) {
+            let key = |priority| (query.host().cloned(), priority, query.is_slow());
+            let old = self.lines.entry(key(waiting.priority)).or_default();
+            old.queries.remove(&waiting.position);
+            (waiting.priority, waiting.position) = (priority, position.clone());
+            let new = self.lines.entry(key(priority)).or_default();
+            new.queries.insert(position, query);
         }
     }
 
+    pub fn wait_for<T>(&mut self, query: Query, need: Need<'_>) -> Result<T, Miss> {
+        self.want(query, need);
+        Err(Miss::Wait)
+    }
+
     pub fn next(&mut self, now: Instant) -> Option<Query> {
-        self.rest_until = self.rest_until.filter(|until| now < *until);
-        if self.flying.len() >= MOST_IN_FLIGHT {
-            return None;
-        }
-        let is_open = |lane: &Lane| {
-            let resting = *lane == Lane::Cluster && self.rest_until.is_some();
-            !resting && self.flying.iter().all(|flight| flight.lane != *lane)
-        };
-        let open = self.lines.iter_mut().filter(|((lane, _), _)| is_open(lane));
-        let ranked = open.filter_map(|((lane, priority), line)| {
-            let (turn, query) = line.queries.first_key_value()?;
-            // An answer is told by its query, so a twin in another lane has to land first.
-            let is_new = self.flying.iter().all(|flight| flight.query != *query);
-            let class = match priority {
-                Priority::Join | Priority::Proof => (*priority, 0),
+        let joins = self.sent.iter().filter(|it| it.priority == Priority::Join);
+        let joins = joins.filter(|it| !it.query.is_slow());
+        let resumes = joins.map(|it| it.asked + LONGEST_SEARCH_PAUSE).max();
+        self.search_resumes = resumes.filter(|resumes| now < *resumes);
+
+        let firsts = self.lines.iter().filter_map(|(key, line)| {
+            let mut queries = self.has_room_for(key).then_some(&line.queries)?.iter();
+            let (position, _) = queries.find(|(_, query)| !self.has_sent_its_like(query))?;
+            let rank = match key.1 {
+                Priority::Join | Priority::Proof => (key.1, 0),
+                // The others take turns.
                 _ => (Priority::Upkeep, line.last_served),
             };
-            is_new.then_some(((*lane != Lane::Cluster, class, turn.clone()), lane, line))
+            Some((rank, position, key))
         });
-        let (_, lane, line) = ranked.min_by(|a, b| a.0.cmp(&b.0))?;
+        let (_, position, key) = firsts.min()?;
+        let (position, key) = (position.clone(), key.clone());
+        let line = self.lines.get_mut(&key)?;
         self.count += 1;
         line.last_served = self.count;
-        let (lane, (_, query)) = (lane.clone(), line.queries.pop_first()?);
-        let askers = self.waiting.remove(&query)?.askers;
-        self.flying.push(Flight {
+        let query = line.queries.remove(&position)?;
+        self.sent.push(Sent {
+            askers: self.waiting.remove(&query)?.askers,
             query: query.clone(),
-            lane,
+            priority: key.1,
             asked: now,
-            askers,
         });
         if self.waiting.is_empty() {
             self.waiting.shrink_to(16);
@@ -131,41 +125,51 @@ impl Queue {
         Some(query)
     }
 
-    pub fn land(&mut self, query: &Query, now: Instant) -> Option<Flight> {
-        let index = self
-            .flying
-            .iter()
-            .position(|flight| flight.query == *query)?;
-        let flight = self.flying.remove(index);
-        let more_wanted = self.waiting.contains_key(query);
-        if matches!(query, Query::Listing { .. }) && more_wanted && flight.askers.len() > 1 {
-            let rest =
-                (now.saturating_duration_since(flight.asked) * 4).min(Duration::from_millis(500));
-            self.rest_until = Some(now + rest);
-        }
-        Some(flight)
+    fn has_room_for(&self, (host, priority, is_slow): &LineKey) -> bool {
+        let in_region = self.sent.iter().map(|it| &it.query);
+        let on_host = in_region.clone().filter(|it| it.host() == host.as_ref());
+        // Slow queries leave a place for the others, on each host and in the region.
+        let leaves_a_place = || {
+            in_region.clone().filter(|it| it.is_slow()).count() + 1 < MOST_FOR_A_REGION
+                && on_host.clone().filter(|it| it.is_slow()).count() + 1 < MOST_FOR_A_HOST
+        };
+        self.sent.len() < MOST_FOR_A_REGION
+            && on_host.clone().count() < MOST_FOR_A_HOST
+            && (!is_slow || leaves_a_place())
+            && (*priority != Priority::Search || self.search_resumes.is_none())
+    }
+
+    /// Two answers about the same thing could overtake each other.
+    fn has_sent_its_like(&self, query: &Query) -> bool {
+        let is_listing = |query: &Query| matches!(query, Query::Listing { .. });
+        let mut sent = self.sent.iter().map(|it| &it.query);
+        sent.any(|it| it == query || (is_listing(it) && is_listing(query)))
+    }
+
+    pub fn take_sent(&mut self, query: &Query) -> Option<Sent> {
+        self.sent.extract_if(.., |it| it.query == *query).next()
     }
 
     /// Drops what waits for a host that will not answer, and returns who waited.
     pub fn abandon(&mut self, host: &Host) -> Askers {
-        let lane = Lane::Host(host.clone());
-        let lines = self.lines.extract_if(.., |(its, _), _| *its == lane);
+        let lines = self
+            .lines
+            .extract_if(.., |key, _| key.0.as_ref() == Some(host));
         let queries = lines.flat_map(|(_, line)| line.queries.into_values());
         let dropped = queries.filter_map(|query| self.waiting.remove(&query));
         dropped.flat_map(|waiting| waiting.askers).collect()
     }
 
-    pub fn is_stalled(&self, host: &Host, now: Instant) -> bool {
-        let stalled = || {
-            self.flying
-                .iter()
-                .filter(|flight| now >= flight.asked + STALLED)
-        };
-        stalled().count() == MOST_IN_FLIGHT
-            || stalled().any(|flight| matches!(&flight.lane, Lane::Host(other) if other == host))
-    }
-
-    pub fn wake_at(&self) -> Option<Instant> {
-        self.rest_until
+    /// How many of a search's queries have no answer yet.
+    pub fn left_to_search(&self) -> usize {
+        let lines = self
+            .lines
+            .iter()
+            .filter(|(key, _)| key.1 == Priority::Search);
+        let sent = self
+            .sent
+            .iter()
+            .filter(|it| it.priority == Priority::Search);
+        lines.map(|(_, line)| line.queries.len()).sum::<usize>() + sent.count()
     }
 }

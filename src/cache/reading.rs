@@ -24,12 +24,6 @@ pub struct Reading<T> {
     pub value: Result<T, Failure>,
 }
 
-impl<T> Reading<T> {
-    pub(super) fn is_fresh(&self, since: Option<Instant>, retry_since: Instant) -> bool {
-        Some(self.asked) >= since && (self.value.is_ok() || self.asked >= retry_since)
-    }
-}
-
 /// A join goes before everything, and a proof that has begun before the rest. Those take turns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
@@ -37,7 +31,7 @@ pub enum Priority {
     Proof,
     NotReady,
     Upkeep,
-    Scan,
+    Search,
 }
 
 /// Who needs a fact, how soon, and how old it may be.

@@ -6,15 +6,14 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::ask::ask;
 use crate::backoff::Backoff;
-use crate::cache::{Answer, MOST_IN_FLIGHT, Query};
+use crate::cache::{Answer, Query};
 use crate::config::{Cluster, Config, Trust};
-use crate::model::{Failure, HostAddresses, Listing, Proxmox, QuorumFlag, Region};
+use crate::model::{Failure, HostAddresses, Listing, Proxmox, QuorumFlag, Region, Said};
 use crate::monitor::{Monitor, RegionTrouble};
 use crate::proxmox::Client;
 use crate::sync::lock;
@@ -35,28 +34,28 @@ struct RegionClient {
     shared: Arc<RegionState>,
 }
 
-/// Outlives a reload and a term of leadership, as calls in flight do.
+/// Outlives a reload and a term of leadership.
+#[derive(Default)]
 struct RegionState {
-    slots: Arc<Semaphore>,
     requests: AtomicU64,
-    said: Mutex<Reported>,
+    health: Mutex<Health>,
 }
 
 #[derive(Default)]
-struct Reported {
+struct Health {
     trouble: Option<RegionTrouble>,
     /// The token is accepted, but may see no guest.
     sees_nothing: bool,
     /// Proxmox's own word, while most hosts are offline.
     quorum: Option<(bool, Instant)>,
-    no_ha_groups: bool,
+    said: Said,
 }
 
 impl Regions {
     pub fn new(config: Config, monitor: &Arc<Monitor>, before: Option<&Self>) -> Self {
         let client_for = |cluster: &Cluster| {
             let old = before.and_then(|old| old.clients.get(&cluster.region));
-            let shared = old.map_or_else(RegionState::new, |old| old.shared.clone());
+            let shared = old.map(|old| old.shared.clone()).unwrap_or_default();
             // An unchanged client keeps its ticket, and knows which URLs have failed.
             let unchanged =
                 before.is_some_and(|old| old.config.cluster(&cluster.region) == Some(cluster));
@@ -116,10 +115,10 @@ impl Regions {
 
     /// The regions in which no work could be done, by their latest listing.
     pub fn unusable(&self) -> BTreeSet<Region> {
-        let is_unusable = |said: &mut Reported| said.trouble.is_some() || said.sees_nothing;
+        let is_unusable = |it: &mut Health| it.trouble.is_some() || it.sees_nothing;
         let regions = self.clients.keys().cloned();
         regions
-            .filter(|region| self.said(region, is_unusable) == Some(true))
+            .filter(|region| self.health(region, is_unusable))
             .collect()
     }
 
@@ -143,8 +142,7 @@ impl Regions {
     ) -> Option<T> {
         let RegionClient { client, shared } = self.clients.get(region)?;
         let client = client.clone();
-        let slot = shared.slots.clone().acquire_owned().await.ok()?;
-        let mut job = tokio::task::spawn_blocking(move || (call(&client), drop(slot)).0);
+        let mut job = tokio::task::spawn_blocking(move || call(&client));
         // A call may go through many URLs, so progress is a request that ends, however it ends.
         let pulse = self.monitor.pulse("Proxmox");
         loop {
@@ -157,9 +155,11 @@ impl Regions {
         }
     }
 
-    fn said<T>(&self, region: &Region, change: impl FnOnce(&mut Reported) -> T) -> Option<T> {
-        let said = &self.clients.get(region)?.shared.said;
-        Some(change(&mut lock(said)))
+    fn health<T: Default>(&self, region: &Region, change: impl FnOnce(&mut Health) -> T) -> T {
+        let client = self.clients.get(region);
+        client
+            .map(|it| change(&mut lock(&it.shared.health)))
+            .unwrap_or_default()
     }
 
     fn report(&self, region: &Region, failure: Option<&Failure>) {
@@ -174,8 +174,24 @@ impl Regions {
     }
 
     async fn report_listing(&self, region: &Region, listing: &Listing) {
-        self.said(region, |said| said.sees_nothing = listing.guests.is_empty());
-        if self.has_quorum(region, listing).await {
+        let known = self.health(region, |it| {
+            it.sees_nothing = listing.guests.is_empty();
+            it.quorum.take()
+        });
+        let mut has_quorum = listing.has_quorum();
+        // Few hosts may still have quorum, by a QDevice or by their votes, so Proxmox is asked.
+        if !has_quorum && listing.membership.flag == QuorumFlag::NotAsked {
+            let word = match known.filter(|(_, asked)| asked.elapsed() < QUORUM_CHECK_INTERVAL) {
+                Some(word) => word,
+                None => (
+                    self.call(region, ask_quorum).await == Some(true),
+                    Instant::now(),
+                ),
+            };
+            self.health(region, |it| it.quorum = Some(word));
+            has_quorum = word.0;
+        }
+        if has_quorum {
             self.report(region, None);
         } else if self.is_news(region, Some(RegionTrouble::NoQuorum)) {
             warn!(
@@ -189,47 +205,18 @@ impl Regions {
         }
     }
 
-    /// Few hosts may still have quorum, by a QDevice or by their votes, so Proxmox is asked.
-    async fn has_quorum(&self, region: &Region, listing: &Listing) -> bool {
-        let known = self.said(region, |said| said.quorum.take()).flatten();
-        if listing.has_quorum() || listing.membership.flag != QuorumFlag::NotAsked {
-            return listing.has_quorum();
-        }
-        let word = match known.filter(|(_, asked)| asked.elapsed() < QUORUM_CHECK_INTERVAL) {
-            Some(word) => word,
-            None => (
-                self.call(region, ask_quorum).await == Some(true),
-                Instant::now(),
-            ),
-        };
-        self.said(region, |said| said.quorum = Some(word));
-        word.0
-    }
-
     fn is_news(&self, region: &Region, trouble: Option<RegionTrouble>) -> bool {
         self.monitor.set_region(region, trouble.map_or(Ok(()), Err));
-        let before = self.said(region, |said| std::mem::replace(&mut said.trouble, trouble));
-        before.is_some_and(|before| before != trouble)
+        self.health(region, |it| {
+            std::mem::replace(&mut it.trouble, trouble) != trouble
+        })
     }
 
     fn report_ha(&self, region: &Region, failure: Option<&Failure>) {
-        let was_said = self.said(region, |said| {
-            std::mem::replace(&mut said.no_ha_groups, failure.is_some())
-        });
-        if let (Some(failure), Some(false)) = (failure, was_said) {
+        let is_news = self.health(region, |it| it.said.is_news("HA groups", failure.is_some()));
+        if let Some(failure) = failure.filter(|_| is_news) {
             info!(%region, "region {region}: HA group labels stay as they are, as the groups cannot be read: {failure}");
         }
-    }
-}
-
-impl RegionState {
-    fn new() -> Arc<Self> {
-        let slots = Arc::new(Semaphore::new(MOST_IN_FLIGHT));
-        Arc::new(Self {
-            slots,
-            requests: AtomicU64::new(0),
-            said: Mutex::default(),
-        })
     }
 }
 

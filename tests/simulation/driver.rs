@@ -108,7 +108,7 @@ impl World {
                     return;
                 };
                 leader.in_flight[region] += 1;
-                assert!(leader.in_flight[region] <= 2, "three queries are in flight");
+                assert!(leader.in_flight[region] <= 8, "nine queries are in flight");
                 if let Query::Probe(probe) = query {
                     let at = At(region, number(probe.vmid));
                     leader.probes.push((at, self.now));

@@ -100,7 +100,7 @@ fn a_hanging_region_or_a_dead_host_delays_no_node_elsewhere() {
 }
 
 #[test]
-fn no_host_has_more_than_two_requests_in_flight() {
+fn no_host_is_asked_about_more_than_two_guests_at_once() {
     let world = world();
     world.pve.inject(Fault::latency(Duration::from_millis(40)));
     let guests = (101..=130).zip(HOSTS.iter().cycle());
@@ -120,10 +120,60 @@ fn no_host_has_more_than_two_requests_in_flight() {
     for node in nodes {
         world.k8s.wait_until_initialised(&node.name);
     }
-    assert_eq!(world.pve.endpoint("pve1").peak_in_flight(), 2);
-    for host in HOSTS {
-        assert!(world.pve.peak_in_flight(host) <= 2, "{host}");
+    assert!((3..=8).contains(&world.pve.endpoint("pve1").peak_in_flight()));
+    // The other two also answer for the cluster.
+    assert!(world.pve.peak_in_flight("pve3") <= 2);
+}
+
+#[test]
+fn a_join_does_not_wait_for_the_agents_of_eight_others() {
+    let world = world();
+    world.pve.allow_guest_agent();
+    let _controller = world.start();
+    let join = |vmid: u32, host| {
+        let name = format!("w{vmid}");
+        let vm = Guest::vm(vmid, &name).on(host);
+        let vm = world
+            .pve
+            .create(vm.addresses(&[&format!("192.0.2.{vmid}/24")]));
+        world.k8s.join(&Node::new(&name).uuid(&vm.system_uuid()));
+    };
+    let slow = support::proxmox::Gate::default();
+    for vmid in 201..=208 {
+        world
+            .pve
+            .inject(Fault::hold(&slow).on(&format!("/{vmid}/agent")));
+        join(vmid, HOSTS[vmid as usize % 2]);
     }
+    slow.wait_for(2);
+
+    join(101, "pve3");
+
+    world.k8s.wait_until_initialised("w101");
+    let mut agents = world.pve.log().paths();
+    agents.retain(|path| path.contains("/agent/"));
+    let before = agents.iter().position(|path| path.contains("/101/"));
+    assert!(before.is_some_and(|before| before <= 4), "{agents:?}");
+}
+
+#[test]
+fn one_guest_that_hangs_says_nothing_of_its_neighbours() {
+    let world = world();
+    let site = Site::new(&world, "slow");
+    let controller = site::start(&world, [&site]);
+    site.pve.inject(Fault::hang().on("/101/status"));
+    site.fall_silent(&world);
+    controller.wait_for_log("does not answer");
+
+    let vm = site.pve.create(Guest::vm(103, "neighbour").on("pve2"));
+    world.k8s.join(
+        &Node::new("neighbour")
+            .uuid(&vm.system_uuid())
+            .node_ip("192.0.2.103"),
+    );
+
+    world.k8s.wait_until_initialised("neighbour");
+    assert_eq!(said(&controller, "neighbour", "does not answer"), [""; 0]);
 }
 
 #[test]

@@ -1,0 +1,161 @@
+//! Hosts that do not answer as they should: slow ones, and those that are listed as offline.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use super::reading::Reading;
+use crate::model::{Failure, Host, LiveStatus, Place, VmId};
+
+/// An error that takes this long is as bad as no answer.
+const SLOW: Duration = Duration::from_secs(2);
+
+/// Once two guests of a host have failed in a row, by silence or slowly, the host is skipped until
+/// it answers again. Each of its other guests would cost another such wait.
+#[derive(Default)]
+pub struct SlowHosts(BTreeMap<Host, LastFailure>);
+
+struct LastFailure {
+    guest: VmId,
+    took: Range<Instant>,
+    failure: Failure,
+    is_skipped: bool,
+}
+
+impl SlowHosts {
+    /// Why the host is skipped, if it is.
+    pub fn failure(&self, host: &Host) -> Option<&Failure> {
+        let last = self.0.get(host)?;
+        last.is_skipped.then_some(&last.failure)
+    }
+
+    /// The longer a try takes, the rarer the tries.
+    pub fn due_for_a_try(&self, now: Instant) -> impl Iterator<Item = &Host> {
+        self.0.iter().filter_map(move |(host, last)| {
+            let Range { start, end } = last.took;
+            (last.is_skipped && now >= end + (end - start) * 2).then_some(host)
+        })
+    }
+
+    pub fn note(&mut self, guest: &Place, failure: Option<&Failure>, took: Range<Instant>) {
+        let before = self.0.remove(&guest.host);
+        let is_slow = took.end >= took.start + SLOW;
+        let Some(failure) = failure.filter(|it| it.is_silence() || is_slow) else {
+            return;
+        };
+        let is_second =
+            |it: &LastFailure| it.guest != guest.vmid && took.start < it.took.end + SLOW;
+        let last = LastFailure {
+            is_skipped: before.is_some_and(|it| it.is_skipped || is_second(&it)),
+            guest: guest.vmid,
+            failure: failure.clone(),
+            took,
+        };
+        self.0.insert(guest.host.clone(), last);
+    }
+
+    pub fn forget(&mut self, host: &Host) {
+        self.0.remove(host);
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum OfflineReply {
+    /// This guest or another, now or earlier in the same absence.
+    Runs(VmId),
+    /// No answer had come by then, about this guest or another.
+    Silence(Instant),
+    /// The guest is stopped, or the answer was an error.
+    NotRunning { lock: Option<Box<str>> },
+}
+
+/// What a host has said in one absence from its cluster. It may still answer at its own URL.
+#[derive(Default)]
+pub struct OfflineHost {
+    runs: Option<VmId>,
+    answers: BTreeMap<VmId, Reading<LiveStatus>>,
+    /// The last question, if it was given up.
+    silence: Option<Range<Instant>>,
+    /// Tells this absence from the next.
+    absence: Option<u64>,
+}
+
+impl OfflineHost {
+    /// `None` if the host has to be asked.
+    pub fn reply(
+        &mut self,
+        vmid: VmId,
+        absence: Option<u64>,
+        since: Option<Instant>,
+    ) -> Option<OfflineReply> {
+        if self.absence != absence {
+            *self = Self {
+                absence,
+                ..Self::default()
+            };
+        }
+        let own = self.answers.get(&vmid).filter(|it| Some(it.asked) >= since);
+        let silence = self.silence.as_ref().filter(|it| Some(it.start) >= since);
+        match (self.runs, own) {
+            (Some(running), _) => Some(OfflineReply::Runs(running)),
+            (None, Some(Reading { value, .. })) => Some(OfflineReply::NotRunning {
+                lock: value.as_ref().ok().and_then(|it| it.lock.clone()),
+            }),
+            (None, None) => silence.map(|it| OfflineReply::Silence(it.end)),
+        }
+    }
+
+    /// True if the host was silent.
+    pub fn note(&mut self, vmid: VmId, answer: Reading<LiveStatus>, now: Instant) -> bool {
+        let is_silence = answer.value.as_ref().is_err_and(Failure::is_silence);
+        self.silence = is_silence.then_some(answer.asked..now);
+        if answer.value.as_ref().is_ok_and(|it| it.running) {
+            self.runs.get_or_insert(vmid);
+        } else if !is_silence {
+            self.answers.insert(vmid, answer);
+        }
+        is_silence
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{FailureKind, Kind};
+
+    /// Each answer comes straight after the last: its VMID, how it failed, and its seconds.
+    fn is_skipped_after(answers: &[(u64, Option<FailureKind>, u64)]) -> bool {
+        let (mut hosts, mut now) = (SlowHosts::default(), Instant::now());
+        for &(vmid, kind, seconds) in answers {
+            let (host, vmid) = ("pve1".into(), vmid.try_into().unwrap());
+            let guest = Place {
+                host,
+                kind: Kind::Vm,
+                vmid,
+            };
+            let took = now..now + Duration::from_secs(seconds);
+            now = took.end;
+            hosts.note(&guest, kind.map(|it| Failure::new(it, "")).as_ref(), took);
+        }
+        hosts.failure(&"pve1".into()).is_some()
+    }
+
+    #[test]
+    fn a_host_is_skipped_only_while_one_guest_after_another_is_silent_or_fails_slowly() {
+        let (silent, error) = (Some(FailureKind::Unreachable), Some(FailureKind::BadReply));
+        assert!(is_skipped_after(&[(101, silent, 7), (102, silent, 0)]));
+        assert!(is_skipped_after(&[(101, error, 3), (102, error, 3)]));
+        assert!(!is_skipped_after(&[(101, silent, 7), (101, silent, 7)]));
+        assert!(!is_skipped_after(&[(101, silent, 7), (102, error, 0)]));
+        assert!(!is_skipped_after(&[
+            (101, silent, 7),
+            (103, None, 0),
+            (102, silent, 7)
+        ]));
+        assert!(!is_skipped_after(&[
+            (101, silent, 7),
+            (102, silent, 7),
+            (103, None, 0)
+        ]));
+    }
+}
