@@ -2,9 +2,12 @@
 //!
 //! A query blocks, and the world has to go on between its requests. So a query is run once for
 //! each request: those before are replayed from a tape, one is made, and those after fail unheard.
+//! Each run has a copy of the real client's `Failover`, and only that of the last is kept.
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
+use std::sync::Mutex;
+use std::time::Instant;
 
 use proxmox_ccm::cache::{Answer, Query};
 use proxmox_ccm::controller::ask;
@@ -12,6 +15,7 @@ use proxmox_ccm::model::{
     Connection, Failure, FailureKind, GuestAddress, GuestConfig, HaGroups, Listing, LiveStatus,
     ManagerStatus, Place, Proxmox, QuorumFlag, VmId,
 };
+use proxmox_ccm::proxmox::Failover;
 
 use crate::api::Api;
 use crate::cluster::{Cluster, Condition, NAMES, Route, STRANGER, Time};
@@ -23,9 +27,9 @@ type Peer = (usize, usize);
 pub struct Call {
     pub region: usize,
     pub query: Query,
-    /// The URL to try first, and in the end the one that served.
-    pub url: usize,
-    tape: Vec<Box<dyn Any>>,
+    /// As it was when the query began, and in the end as the query left it.
+    pub failover: Failover,
+    tape: Vec<(Time, Box<dyn Any>)>,
 }
 
 pub struct Request {
@@ -35,24 +39,30 @@ pub struct Request {
 }
 
 impl Call {
-    pub fn new(region: usize, query: Query, url: usize) -> Self {
+    pub fn new(region: usize, query: Query, failover: Failover) -> Self {
         Self {
             region,
             query,
-            url,
+            failover,
             tape: Vec::new(),
         }
+    }
+
+    pub fn has_asked(&self) -> bool {
+        !self.tape.is_empty()
     }
 
     /// Makes the next request. The answer comes with the last one.
     pub fn advance(
         &mut self,
         clusters: &mut [Cluster],
+        epoch: Instant,
         now: Time,
     ) -> (Option<Request>, Option<Answer>) {
         let client = Client {
             region: self.region,
-            url: Cell::new(self.url),
+            failover: Mutex::new(self.failover.clone()),
+            epoch,
             urls: clusters[self.region].routes.len(),
             clusters: RefCell::new(clusters),
             tape: RefCell::new(&mut self.tape),
@@ -63,7 +73,7 @@ impl Call {
         };
         let answer = Some(ask(&self.query, &client)).filter(|_| !client.unfinished.get());
         if answer.is_some() {
-            self.url = client.url.get();
+            self.failover = client.failover.lock().unwrap().clone();
         }
         (client.made.take(), answer)
     }
@@ -71,10 +81,11 @@ impl Call {
 
 struct Client<'a> {
     region: usize,
-    url: Cell<usize>,
+    failover: Mutex<Failover>,
+    epoch: Instant,
     urls: usize,
     clusters: RefCell<&'a mut [Cluster]>,
-    tape: RefCell<&'a mut Vec<Box<dyn Any>>>,
+    tape: RefCell<&'a mut Vec<(Time, Box<dyn Any>)>>,
     played: Cell<usize>,
     made: RefCell<Option<Request>>,
     unfinished: Cell<bool>,
@@ -134,9 +145,9 @@ impl Socket<'_, '_> {
                 peer,
                 failure: reply.as_ref().err().map(|failure| failure.kind),
             }));
-            tape.push(Box::new((peer, reply)));
+            tape.push((client.now, Box::new((peer, reply))));
         }
-        let entry = &tape[client.played.replace(client.played.get() + 1)];
+        let (_, entry) = &tape[client.played.replace(client.played.get() + 1)];
         let (peer, reply): &(Peer, Result<T, Failure>) = entry.downcast_ref().unwrap();
         self.peer = Some(*peer);
         self.closed = reply.is_err();
@@ -178,21 +189,22 @@ impl<'b> Client<'b> {
         }
     }
 
-    /// As the real client does: URL after URL, until one has quorum.
+    fn dial_current(&self) -> Socket<'_, 'b> {
+        self.dial(self.failover.lock().unwrap().current)
+    }
+
+    /// When the next request is made, or was.
+    fn clock(&self) -> Instant {
+        let tape = self.tape.borrow();
+        self.epoch + tape.get(self.played.get()).map_or(self.now, |(at, _)| *at)
+    }
+
     fn best(&self, ask_quorum: bool) -> Result<(Listing, Socket<'_, 'b>), Failure> {
-        let mut best = Err(crate::api::time_out());
-        for offset in 0..self.urls {
-            let mut socket = self.dial((self.url.get() + offset) % self.urls);
-            match socket.listing(ask_quorum) {
-                Ok(listing) if listing.has_quorum() && listing.membership.hosts.len() > 1 => {
-                    best = Ok((listing, socket));
-                    break;
-                }
-                other if best.is_err() => best = other.map(|listing| (listing, socket)),
-                _ => {}
-            }
-        }
-        best.inspect(|(_, socket)| self.url.set(socket.url))
+        let ask = |url| {
+            let mut socket = self.dial(url);
+            Ok((socket.listing(ask_quorum)?, socket))
+        };
+        Failover::best(&self.failover, ask_quorum, || self.clock(), ask)
     }
 }
 
@@ -202,11 +214,11 @@ impl Proxmox for Client<'_> {
     }
 
     fn config(&self, guest: &Place) -> Result<GuestConfig, Failure> {
-        self.dial(self.url.get()).config(guest)
+        self.dial_current().config(guest)
     }
 
     fn status(&self, guest: &Place) -> Result<LiveStatus, Failure> {
-        self.dial(self.url.get())
+        self.dial_current()
             .request("status", |api| api.status(guest))
     }
 
@@ -217,17 +229,17 @@ impl Proxmox for Client<'_> {
     }
 
     fn addresses(&self, guest: &Place) -> Result<Vec<GuestAddress>, Failure> {
-        self.dial(self.url.get())
+        self.dial_current()
             .request("addresses", |api| api.addresses(guest))
     }
 
     fn ha_groups(&self) -> Result<HaGroups, Failure> {
-        self.dial(self.url.get())
+        self.dial_current()
             .request("HA groups", |api| api.ha_groups())
     }
 
     fn manager_status(&self) -> Result<ManagerStatus, Failure> {
-        self.dial(self.url.get())
+        self.dial_current()
             .request("manager status", |api| api.manager_status())
     }
 
@@ -236,8 +248,10 @@ impl Proxmox for Client<'_> {
         Ok((listing, Box::new(socket)))
     }
 
-    /// This client sets no URL aside.
-    fn retry_failed_url(&self) {}
+    fn retry_failed_url(&self) {
+        let list = |url, ask_quorum| self.dial(url).listing(ask_quorum);
+        Failover::retry(&self.failover, || self.clock(), list);
+    }
 }
 
 impl Connection for Socket<'_, '_> {

@@ -8,6 +8,7 @@ use proxmox_ccm::controller::{Engine, Outcome, Task, Write};
 use proxmox_ccm::evidence::Heartbeat;
 use proxmox_ccm::model::{FailureKind, NodeName};
 use proxmox_ccm::plan::Action;
+use proxmox_ccm::proxmox::Failover;
 
 use crate::client::Call;
 use crate::cluster::{At, NAMES, Time, number, seconds};
@@ -18,7 +19,7 @@ pub struct Leader {
     pub engine: Engine,
     term: u32,
     /// By region, as is the next.
-    urls: [usize; 2],
+    failovers: [Failover; 2],
     in_flight: [usize; 2],
     pub deletions: Vec<Time>,
     /// Each time that it asked who has a VMID.
@@ -48,7 +49,7 @@ impl World {
         self.leader = Some(Leader {
             engine,
             term: self.terms,
-            urls: [0; 2],
+            failovers: self.failovers(),
             in_flight: [0; 2],
             deletions: Vec::new(),
             probes: Vec::new(),
@@ -57,9 +58,15 @@ impl World {
 
     pub fn reload(&mut self) {
         let (config, now) = (Arc::new(self.config.clone()), self.instant());
+        let failovers = self.failovers();
         if let Some(leader) = &mut self.leader {
+            leader.failovers = failovers;
             leader.engine.configure(config, now);
         }
+    }
+
+    fn failovers(&self) -> [Failover; 2] {
+        [0, 1].map(|it| Failover::new(NAMES[it].parse().unwrap(), self.clusters[it].routes.len()))
     }
 
     fn up_to(&mut self, longest: Duration) -> Duration {
@@ -113,9 +120,7 @@ impl World {
                     let at = At(region, number(probe.vmid));
                     leader.probes.push((at, self.now));
                 }
-                let call = Call::new(region, query, leader.urls[region]);
-                // This client sets no URL aside, so that query makes no request.
-                self.queries += usize::from(call.query != Query::RetryFailedUrl);
+                let call = Call::new(region, query, leader.failovers[region].clone());
                 self.request(term, call);
             }
             Task::ReadHeartbeat(name) => {
@@ -132,7 +137,8 @@ impl World {
     }
 
     fn request(&mut self, term: u32, mut call: Call) {
-        let (request, answer) = call.advance(&mut self.clusters, self.now);
+        let (request, answer) = call.advance(&mut self.clusters, self.epoch, self.now);
+        self.queries += usize::from(answer.is_some() && call.has_asked());
         let mut takes = Duration::ZERO;
         if let Some(request) = request {
             self.requests.push(request.what);
@@ -178,8 +184,16 @@ impl World {
             (Event::Request(call), _) => self.request(term, call),
             (Event::Answer(call, answer), Some(leader)) => {
                 leader.in_flight[call.region] -= 1;
-                if let Query::Listing { .. } | Query::Probe(_) = call.query {
-                    leader.urls[call.region] = call.url;
+                let failover = &mut leader.failovers[call.region];
+                match call.query {
+                    Query::Listing { .. } | Query::Probe(_) => *failover = call.failover,
+                    Query::RetryFailedUrl if call.has_asked() => {
+                        // A listing may have changed that meanwhile.
+                        let current = failover.current;
+                        *failover = call.failover;
+                        failover.current = current;
+                    }
+                    _ => {}
                 }
                 let region = NAMES[call.region].parse().unwrap();
                 leader.engine.answered(&region, &call.query, answer, now);

@@ -98,6 +98,6 @@ fn the_last_node_stays_under_another_leader_or_url_or_with_no_guest_left() {
 
     let mut world = last_node();
     world.clusters[EAST].routes.push(Route::Host(2));
-    world.after([Destroy(WORKER), SetHost(EAST, 0, Condition::Dead)]);
+    world.after([Reload, Destroy(WORKER), SetHost(EAST, 0, Condition::Dead)]);
     world.assert_kept(NO_WITNESS);
 }
