@@ -52,13 +52,16 @@ impl Auth {
         }
     }
 
-    /// Takes our token or password out of a text from the other side.
-    pub fn redact(&self, text: &str) -> String {
+    /// Takes our secrets out of a text from the other side, as typed and as sent in a form.
+    pub fn redact(&self, text: &str, ticket: Option<&Secret>) -> String {
         let (Credentials::Token { secret, .. }
         | Credentials::Password {
             password: secret, ..
         }) = &self.credentials;
-        redact(text, secret)
+        let secrets = [secret].into_iter().chain(ticket).map(Secret::expose);
+        secrets.fold(text.into(), |text, secret| {
+            text.replace(&encode(secret), "***").replace(secret, "***")
+        })
     }
 
     pub fn remedy(&self) -> String {
@@ -79,12 +82,6 @@ impl Auth {
             Credentials::Password { username, .. } => username.clone(),
         }
     }
-}
-
-/// Takes a secret out of a text, as typed and as it is sent in a form.
-pub fn redact(text: &str, secret: &Secret) -> String {
-    text.replace(&encode(secret.expose()), "***")
-        .replace(secret.expose(), "***")
 }
 
 #[cfg(test)]
@@ -108,7 +105,7 @@ mod tests {
 
     #[test]
     fn an_echoed_password_is_hidden_in_both_of_its_forms() {
-        let text = auth().redact("bad form password=p%26ss%20word (p&ss word)");
+        let text = auth().redact("bad form password=p%26ss%20word (p&ss word)", None);
         assert_eq!(text, "bad form password=*** (***)");
     }
 }

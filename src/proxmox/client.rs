@@ -1,6 +1,7 @@
 //! One region's Proxmox: the calls, over connections that are kept for a moment.
 
 use std::collections::BTreeSet;
+use std::iter::from_fn;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
@@ -69,10 +70,8 @@ impl Client {
 
     /// What the credentials may do.
     pub fn privileges(&self) -> Result<Privileges, Failure> {
-        self.get(
-            &Request::new("getPermissions", "/access/permissions"),
-            wire::privileges,
-        )
+        let request = Request::new("getPermissions", "/access/permissions");
+        self.get(&request, wire::privileges)
     }
 
     /// When the token or its user expires. `None` if neither does, or if the token may not know:
@@ -85,26 +84,20 @@ impl Client {
 
     /// Needs `Sys.Audit`.
     pub fn host_addresses(&self) -> Result<HostAddresses, Failure> {
-        self.get(
-            &Request::new("getClusterStatus", "/cluster/status"),
-            wire::host_addresses,
-        )
+        let request = Request::new("getClusterStatus", "/cluster/status");
+        self.get(&request, wire::host_addresses)
     }
 
     /// Whether HA moves its guests off a host that shuts down. Needs `Sys.Audit`.
     pub fn migrates_on_shutdown(&self) -> Result<bool, Failure> {
-        self.get(
-            &Request::new("getClusterOptions", "/cluster/options"),
-            wire::migrates_on_shutdown,
-        )
+        let request = Request::new("getClusterOptions", "/cluster/options");
+        self.get(&request, wire::migrates_on_shutdown)
     }
 
     /// The hosts that run a `stopall` task. Without `Sys.Audit` none shows.
     pub fn stopping_hosts(&self) -> Result<BTreeSet<Host>, Failure> {
-        self.get(
-            &Request::new("getClusterTasks", "/cluster/tasks"),
-            wire::stopping_hosts,
-        )
+        let request = Request::new("getClusterTasks", "/cluster/tasks");
+        self.get(&request, wire::stopping_hosts)
     }
 
     fn get<T>(&self, request: &Request, parse: impl Fn(&[u8]) -> Parsed<T>) -> Result<T, Failure> {
@@ -164,9 +157,8 @@ impl Proxmox for Client {
     }
 
     fn retry_failed_url(&self) {
-        Failover::retry(&self.failover, Instant::now, |url, quorum| {
-            self.list(url, quorum)
-        });
+        let list = |url, ask_quorum| self.list(url, ask_quorum);
+        Failover::retry(&self.failover, Instant::now, list);
     }
 
     fn config(&self, guest: &Place) -> Result<GuestConfig, Failure> {
@@ -184,20 +176,20 @@ impl Proxmox for Client {
             std::thread::spawn(move || sender.send(session.with_retries(|it| it.status(&guest))));
         }
         drop(sender);
-        let mut answers: Vec<Result<LiveStatus, Failure>> = Vec::new();
-        while let Some(answer) = match answers.iter().any(Result::is_ok) {
-            true => receiver.recv_timeout(OTHER_URLS_WAIT).ok(),
-            false => receiver.recv().ok(),
-        } {
+        let mut answers = Vec::new();
+        // Failures may all come from hosts that cannot pass the question on.
+        while !answers.iter().any(Result::is_ok)
+            && let Ok(answer) = receiver.recv()
+        {
             answers.push(answer);
         }
+        answers.extend(from_fn(|| receiver.recv_timeout(OTHER_URLS_WAIT).ok()));
         LiveStatus::most_alive(answers).ok_or_else(no_url)?
     }
 
     fn addresses(&self, guest: &Place) -> Result<Vec<GuestAddress>, Failure> {
-        self.get(&Request::addresses(guest), |body| {
-            wire::addresses(body, guest.kind)
-        })
+        let request = Request::addresses(guest);
+        self.get(&request, |body| wire::addresses(body, guest.kind))
     }
 
     fn ha_groups(&self) -> Result<HaGroups, Failure> {
@@ -215,10 +207,8 @@ impl Proxmox for Client {
         {
             return Ok(groups);
         }
-        let rules = self.get(
-            &Request::new("getHARules", "/cluster/ha/rules"),
-            wire::ha_rules,
-        );
+        let request = Request::new("getHARules", "/cluster/ha/rules");
+        let rules = self.get(&request, wire::ha_rules);
         self.has_ha_rules.store(rules.is_ok(), Relaxed);
         rules
     }

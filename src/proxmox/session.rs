@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustls::ClientConfig;
-use ureq::{Agent, Error};
+use ureq::{Agent, Error, RequestBuilder};
 
-use super::auth::{Auth, redact};
+use super::auth::Auth;
 use super::dial::Dialler;
 use super::explain;
 use super::request::Request;
@@ -69,10 +69,8 @@ impl Session {
     }
 
     pub fn certificate(&self) -> Option<Certificate> {
-        lock(&self.dialler.seen)
-            .certificate
-            .as_ref()
-            .map(Certificate::new)
+        let seen = lock(&self.dialler.seen);
+        seen.certificate.as_ref().map(Certificate::new)
     }
 
     pub fn listing(&mut self, ask_quorum: bool) -> Result<Listing, Failure> {
@@ -81,25 +79,19 @@ impl Session {
             403 => Some(Ok(QuorumFlag::Unreadable)),
             _ => None,
         };
+        let quorum = Request::large("getQuorum", "/cluster/ha/status/current");
         let flag = match ask_quorum {
-            true => self.ask(
-                &Request::large("getQuorum", "/cluster/ha/status/current"),
-                read_flag,
-            )?,
+            true => self.ask(&quorum, read_flag)?,
             false => QuorumFlag::NotAsked,
         };
         // The 403 has ended the connection, and nothing was learnt on it.
         if flag == QuorumFlag::Unreadable {
             *self = Self::new(&self.url, &self.shared)?;
         }
-        let request = Request {
-            privilege: "VM.Audit",
-            ..Request::large("getClusterResources", "/cluster/resources")
-        };
+        let mut request = Request::large("getClusterResources", "/cluster/resources");
+        request.privilege = "VM.Audit";
         let url = self.url.clone();
-        self.get(&request, |body| {
-            wire::listing(body, url.clone(), flag.clone())
-        })
+        self.get(&request, |it| wire::listing(it, url.clone(), flag.clone()))
     }
 
     pub fn status(&mut self, guest: &Place) -> Result<LiveStatus, Failure> {
@@ -134,11 +126,8 @@ impl Session {
         if !self.is_stale {
             (self.shared.observer)(request.name, started.elapsed(), outcome.is_err());
         }
-        if ticket.is_some()
-            && outcome
-                .as_ref()
-                .is_err_and(|it| it.kind == FailureKind::Rejected)
-        {
+        let is_rejected = matches!(&outcome, Err(it) if it.kind == FailureKind::Rejected);
+        if is_rejected && ticket.is_some() {
             self.shared.auth.drop_ticket();
             self.is_stale = !is_new;
         }
@@ -167,30 +156,14 @@ impl Session {
         request: &Request,
         ticket: Option<&Secret>,
     ) -> Result<(u16, Vec<u8>), Failure> {
-        let (url, deadline) = (
-            format!("{}{}", self.url, request.path),
-            Some(request.deadline),
-        );
+        let url = format!("{}{}", self.url, request.path);
         let sent = match &request.form {
-            Some(form) => {
-                let post = self
-                    .agent
-                    .post(url)
-                    .config()
-                    .timeout_global(deadline)
-                    .build();
-                post.content_type("application/x-www-form-urlencoded")
-                    .send(form.expose())
-            }
+            Some(form) => within(request.deadline, self.agent.post(url))
+                .content_type("application/x-www-form-urlencoded")
+                .send(form.expose()),
             None => {
                 let (name, value) = self.shared.auth.header(ticket);
-                let get = self
-                    .agent
-                    .get(url)
-                    .config()
-                    .timeout_global(deadline)
-                    .build();
-                get.header(name, value).call()
+                within(request.deadline, self.agent.get(url).header(name, value)).call()
             }
         };
         self.is_stale = self.has_answered && matches!(sent, Err(Error::Io(_)));
@@ -202,12 +175,8 @@ impl Session {
         let mut response = sent.map_err(failed)?;
         self.has_answered = true;
         let status = response.status().as_u16();
-        match response
-            .body_mut()
-            .with_config()
-            .limit(request.limit)
-            .read_to_vec()
-        {
+        let body = response.body_mut().with_config().limit(request.limit);
+        match body.read_to_vec() {
             Ok(body) => Ok((status, body)),
             // Older hosts end an error by dropping the connection; the status still stands.
             Err(_) if status != 200 => Ok((status, Vec::new())),
@@ -224,9 +193,7 @@ impl Session {
     ) -> Failure {
         let auth = &self.shared.auth;
         let said = wire::message(body).unwrap_or_else(|| self.dialler.reason());
-        let said = ticket
-            .into_iter()
-            .fold(auth.redact(&said), |said, it| redact(&said, it));
+        let said = auth.redact(&said, ticket);
         // Shortened last, since half a secret would not be recognised.
         let answer = format!("{status} {}", wire::printable(&said));
         let answer = answer.trim_end_matches([' ', '.']);
@@ -235,6 +202,10 @@ impl Session {
             false => explain::status(&self.url, request, status, answer, auth),
         }
     }
+}
+
+fn within<B>(deadline: Duration, request: RequestBuilder<B>) -> RequestBuilder<B> {
+    request.config().timeout_global(Some(deadline)).build()
 }
 
 impl Connection for Session {
