@@ -52,6 +52,12 @@ enum By {
 }
 
 impl By {
+    /// A container has no UUID.
+    fn may_fit(self, lookup: &Lookup, id: &GuestId) -> bool {
+        let guest = lookup.cache.guest(id);
+        self == Self::Name || guest.is_some_and(|it| it.row.place.kind == Kind::Vm)
+    }
+
     fn fits(self, node: &NodeView, config: &GuestConfig) -> bool {
         match self {
             Self::Uuid => has_uuid_of(node, config),
@@ -143,7 +149,7 @@ impl Candidates {
                 let id = GuestId(region.clone(), vmid);
                 match (listed.clone()).and_then(|()| Match::read(lookup, id.clone())) {
                     Ok(guest) => matches.extend(by.fits(node, &guest.config).then_some(guest)),
-                    Err(Miss::Wait) if listed.is_ok() => waits = true,
+                    Err(Miss::Wait) if listed.is_ok() => waits |= by.may_fit(lookup, &id),
                     Err(miss) => found.note_unread(lookup, &id, miss, by),
                 }
             }
@@ -176,7 +182,7 @@ impl Candidates {
     /// Goes by what is left of a likely guest. Offline hosts and failed regions raise no doubt.
     fn note_unread(&mut self, lookup: &Lookup, id: &GuestId, miss: Miss, by: By) {
         if let (Miss::Wait | Miss::Unreadable(..), Some(guest)) = (&miss, lookup.cache.guest(id))
-            && (by == By::Name || guest.row.place.kind == Kind::Vm)
+            && by.may_fit(lookup, id)
         {
             let last_known = GuestConfig {
                 name: guest.row.name.clone(),
