@@ -19,6 +19,7 @@ pub use answers::Woken;
 pub use guests::{CachedGuest, GuestKey};
 pub use hosts::OfflineReply;
 pub use query::{Answer, Occupant, ProbeResult, Query, VmidProbe};
+pub use queue::{MOST_FOR_A_HOST, MOST_FOR_A_REGION};
 pub use reading::{GuestId, LONGEST_PAUSE, Miss, Need, Priority};
 pub use region::RegionCache;
 

@@ -7,9 +7,9 @@ use super::query::Query;
 use super::reading::{Miss, Need, Priority};
 use crate::model::{Host, NodeName};
 
-const MOST_FOR_A_REGION: usize = 8;
+pub const MOST_FOR_A_REGION: usize = 8;
 /// A host's API has three workers, which its web interface needs too.
-const MOST_FOR_A_HOST: usize = 2;
+pub const MOST_FOR_A_HOST: usize = 2;
 /// A search pauses while a join's query is under way, but no longer than this for each.
 const LONGEST_SEARCH_PAUSE: Duration = Duration::from_secs(2);
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, mpsc};
 
-use proxmox_ccm::cache::MOST_IN_FLIGHT;
+use proxmox_ccm::cache::{MOST_FOR_A_HOST, MOST_FOR_A_REGION};
 use proxmox_ccm::controller::MOST_WRITES_IN_FLIGHT;
 use proxmox_ccm::model::label;
 use serde::Deserialize;
@@ -41,6 +41,7 @@ impl<'a> Floor<'a> {
         let agent = ureq::Agent::config_builder()
             .tls_config(tls)
             .proxy(None)
+            .max_idle_connections_per_host(MOST_FOR_A_REGION)
             .build()
             .into();
         Self { stage, agent }
@@ -55,11 +56,12 @@ impl<'a> Floor<'a> {
     /// With the controller's concurrency on either side, and its Event for each Node.
     pub fn initialise_all(&self, nodes: u32) {
         let hosts = self.hosts();
+        let reads = (MOST_FOR_A_HOST * self.stage.world.pve.hosts().len()).min(MOST_FOR_A_REGION);
         let (read, unwritten) = mpsc::channel();
         let unwritten = Mutex::new(unwritten);
         std::thread::scope(|scope| {
             scope.spawn(|| {
-                in_parallel(MOST_IN_FLIGHT, nodes, |index| {
+                in_parallel(reads, nodes, |index| {
                     self.read_config(index, &hosts[&vmid(index)]);
                     read.send(index).unwrap();
                 });

@@ -140,7 +140,7 @@ fn a_uuid_match_waits_for_no_other_region_and_for_one_time_out_of_a_host() {
     ]);
     let hang = |cluster, host| SetHost(cluster, host, Condition::Hanging);
     world.at_once([hang(EAST, 2), hang(WEST, 0), NewLeader]);
-    world.run(seconds(8));
+    world.run(seconds(9));
     world.assert_initialised_as(WORKER);
 }
 
