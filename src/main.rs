@@ -5,7 +5,6 @@ use std::process::ExitCode;
 
 use proxmox_ccm::cli::{self, Command, Invocation, Side};
 use proxmox_ccm::commands::setup;
-use proxmox_ccm::model::Problem;
 use proxmox_ccm::{commands, daemon};
 
 fn main() -> ExitCode {
@@ -32,9 +31,6 @@ fn main() -> ExitCode {
 
 async fn run(invocation: Invocation) -> ExitCode {
     let options = invocation.options;
-    if let Some(name) = options.instance.name() {
-        Problem::advise_for_instance(name);
-    }
     let Some(command) = invocation.command else {
         daemon::logging::init(options.verbosity);
         return daemon::run(&options, &invocation.notices).await;

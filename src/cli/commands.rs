@@ -234,20 +234,10 @@ fn server(text: &str) -> Result<Uri, String> {
     url.ok_or_else(|| "write https://HOST:PORT, such as https://192.0.2.10:6443".into())
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, FromArgValue, PartialEq, Eq)]
 pub enum Output {
     Text,
     Json,
-}
-
-impl FromArgValue for Output {
-    fn from_arg_value(value: &str) -> Result<Self, String> {
-        match value {
-            "text" => Ok(Self::Text),
-            "json" => Ok(Self::Json),
-            _ => Err("write text or json".into()),
-        }
-    }
 }
 
 /// A command as it is typed, such as `setup proxmox`.

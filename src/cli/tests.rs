@@ -309,7 +309,7 @@ fn a_mistake_ends_with_status_2_and_its_remedy() {
         setup kubernetes --server https://a.example:99999 => Error parsing option '--server'
         -o json => --output belongs to
         --instance ../a => --instance \"../a\": write the NAME
-        check -o yaml => Error parsing option '--output' with value 'yaml': write text or json";
+        check -o yaml => Error parsing option '--output' with value 'yaml'";
     for row in table.trim().lines() {
         let (line, start) = row.split_once(" => ").unwrap();
         let Exit { text, status } = run(line).expect_err(line);

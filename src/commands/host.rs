@@ -68,8 +68,7 @@ impl Covered {
 
     /// What to say if `name` is a Node's.
     async fn host_of_node(&self, name: &str) -> Option<Problem> {
-        let mut nodes = Nodes::default();
-        nodes.insert(self.api.node(name).await.ok()?);
+        let nodes = Nodes::from([(name.into(), self.api.node(name).await.ok()?)]);
         let client = |it: &Cluster| (it.region.clone(), Arc::new(Client::unobserved(it)));
         let mut survey = Survey::new(self.config.clusters.iter().map(client), None);
         survey.read(&nodes).await.ok()?;

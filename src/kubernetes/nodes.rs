@@ -31,7 +31,9 @@ impl Api {
     pub async fn list_nodes(&self) -> Result<Nodes, ApiError> {
         let mut nodes = Nodes::default();
         self.nodes()
-            .list_each("", |node| nodes.insert(node))
+            .list_each("", |node: NodeView| {
+                nodes.insert(node.name.clone(), node);
+            })
             .await?;
         Ok(nodes)
     }

@@ -1,5 +1,6 @@
 //! A Node, cut down to what the controller decides on.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Drain, ProviderId, Record, Region, Taint, Uuid, VmId, label};
 
 pub type NodeName = Arc<str>;
+pub type Nodes = BTreeMap<NodeName, NodeView>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeView {

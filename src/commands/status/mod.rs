@@ -101,7 +101,7 @@ async fn gather(
     let nodes = api.list_nodes().await;
     progress.clear();
     let nodes = nodes?;
-    if let Some(name) = name.filter(|name| !nodes.contains_key(name)) {
+    if let Some(name) = name.filter(|name| !nodes.contains_key(*name)) {
         return Err(no_such_node(name, &nodes, options).into());
     }
 

@@ -260,7 +260,7 @@ impl<C: Cluster, S: Source> HostDrain<C, S> {
         let now = self.cluster.wall_clock();
         let is_within = |span, then: Timestamp| now.duration_since(then) < span;
         let is_recovering = |pod: &PodView| {
-            let node = self.nodes.get(&pod.node).filter(|node| node.is_ready());
+            let node = self.nodes.get(&*pod.node).filter(|node| node.is_ready());
             let is_new = node.is_some_and(|node| is_within(NEW_NODE, node.ready_since))
                 || (pod.replicated && is_within(NEW_POD, pod.created));
             is_new && !pod.ready && !pod.finished

@@ -40,7 +40,7 @@ impl Engine {
             Some(_) => self.drained.insert(name.clone()),
             None => self.drained.remove(&name),
         };
-        self.nodes.insert(node);
+        self.nodes.insert(node.name.clone(), node);
         self.awaiting_budget.remove(&name);
         self.make_due(&name);
     }

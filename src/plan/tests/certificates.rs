@@ -141,8 +141,8 @@ impl Scene {
 
     fn verdict(self) -> Result<(), Doubt> {
         let mut nodes = Nodes::default();
-        nodes.insert(self.node.clone());
-        nodes.insert(self.other.clone());
+        nodes.insert(self.node.name.clone(), self.node.clone());
+        nodes.insert(self.other.name.clone(), self.other.clone());
         let [own, others] =
             [self.presence, self.others_presence].map(|it| it.map(Conclusion::from));
         let conclusion = |node: &NodeView| match node.name == self.node.name {
