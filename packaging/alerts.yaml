@@ -59,6 +59,22 @@ groups:
           summary: "The control plane of {{ $labels.job }} would stop with host {{ $labels.host }}."
           description: Migrate a control-plane VM to another host. `proxmox-ccm hosts` shows the spread.
 
+      - alert: ProxmoxCcmDrainBlocked
+        expr: max by (job) (proxmox_ccm_drain_blocked_nodes) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} cannot drain {{ $value }} Node(s) on a host in maintenance."
+          description: Do not switch it off yet. See `kubectl get events --field-selector reason=DrainBlocked`.
+
+      - alert: ProxmoxCcmNodesOutOfService
+        expr: max by (job) (proxmox_ccm_out_of_service_nodes) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has had {{ $value }} Node(s) out of service for an hour."
+          description: The taint goes when their VMs run again. `proxmox-ccm hosts` shows which host is offline.
+
       - alert: ProxmoxCcmCertificateWaiting
         expr: max by (job) (proxmox_ccm_certificate_requests_pending) > 0
         for: 15m

@@ -63,7 +63,9 @@ impl Covered {
         };
         let regions = self.config.clusters.iter();
         let regions = regions.map(|cluster| (cluster.region.clone(), client(cluster)));
-        Survey::new(regions, Some((host.region.clone(), host.name.clone())))
+        let mut survey = Survey::new(regions, Some((host.region.clone(), host.name.clone())));
+        survey.reads_watchdogs = self.config.lifecycle.out_of_service_when_fenced;
+        survey
     }
 
     /// What to say if `name` is a Node's.

@@ -24,10 +24,14 @@ impl HostCensus {
         let is_due = self.counted.is_none_or(|at| now >= at + BETWEEN_COUNTS);
         let nodes = engine.nodes().filter(|_| is_due)?;
         self.counted = Some(now);
-        Some(self.of(
-            &Hosts::new(nodes.values(), &RegionFacts::cached(engine.cache())),
-            now,
-        ))
+        let facts = RegionFacts::cached(engine.cache());
+        let tainted = nodes
+            .values()
+            .filter(|it| it.has_our_out_of_service_taint());
+        Some(HostGauges {
+            out_of_service: tainted.count(),
+            ..self.of(&Hosts::new(nodes.values(), &facts), now)
+        })
     }
 
     fn of(&mut self, hosts: &Hosts, now: Instant) -> HostGauges {

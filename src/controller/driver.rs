@@ -145,7 +145,11 @@ impl Driver {
                 }
             }
             Task::Say(subject, notice) => return Some((subject, notice)),
-            Task::Initialized(took) => self.monitor.observe_initialized(took),
+            Task::Initialized(took) => self
+                .monitor
+                .totals
+                .initializations
+                .observe(took.as_secs_f64()),
         }
         None
     }
@@ -163,8 +167,8 @@ impl Driver {
             info!(node, region, vmid, "Node {node}: {text}");
         }
         match notice.event {
-            Some(EventReason::DeletingNode) => self.monitor.count_deletion(),
-            Some(EventReason::DeletionHeldBack) => self.monitor.count_held_back(),
+            Some(EventReason::DeletingNode) => self.monitor.totals.deletions.inc(),
+            Some(EventReason::DeletionHeldBack) => self.monitor.totals.held_back.inc(),
             _ => {}
         }
         if notice.event.is_some() && self.term.is_some() {

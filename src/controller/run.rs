@@ -61,6 +61,7 @@ async fn drive(
                 .map(|(state, count)| (state.name(), *count))
                 .collect(),
             cordons: maintenance.follow(engine),
+            drain_blocked: maintenance.blocked(),
         };
         monitor.set_gauges(gauges, census.count(engine, Instant::now()));
         tokio::select! {

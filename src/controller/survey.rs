@@ -1,7 +1,7 @@
 //! Reads what [`Hosts`] needs, from the host's side: its guests first, and others only for a Node
 //! that those leave unexplained. What hangs is left behind, and its answer counts the next time.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,11 +36,11 @@ pub trait Source: Clone + 'static {
     async fn manager_status(&self) -> Result<ManagerStatus, Failure>;
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 enum Question {
     Listing,
-    Config(VmId),
-    Status(VmId),
+    Config(Place),
+    Status(Place),
     ManagerStatus,
 }
 
@@ -57,17 +57,17 @@ pub struct Survey<S = Arc<Client>> {
     sources: BTreeMap<Region, S>,
     /// `None` for all hosts.
     focus: Option<(Region, Host)>,
-    /// Whether to read what HA says of the watchdogs.
+    /// Whether to read, once, what HA says of the watchdogs.
     pub reads_watchdogs: bool,
     facts: Vec<RegionFacts>,
     /// The last listing's, to tell which configs still hold.
-    rows: BTreeMap<Region, Vec<Row>>,
-    /// Of the last listing and of HA's status.
-    failures: BTreeMap<(Region, Question), Failure>,
+    rows: BTreeMap<Region, BTreeMap<VmId, Row>>,
+    /// Why a question had no answer when it was last put.
+    failures: HashMap<(Region, Question), Failure>,
     /// What is out, and whether it is waited for.
-    asked: BTreeMap<(Region, Question), bool>,
+    asked: HashMap<(Region, Question), bool>,
     answers: FuturesUnordered<LocalBoxFuture<'static, Answered>>,
-    slots: BTreeMap<(Region, Host), Rc<Semaphore>>,
+    slots: BTreeMap<(Region, Option<Host>), Rc<Semaphore>>,
 }
 
 impl Survey {
@@ -92,8 +92,8 @@ impl<S: Source> Survey<S> {
             reads_watchdogs: false,
             facts: Vec::new(),
             rows: BTreeMap::new(),
-            failures: BTreeMap::new(),
-            asked: BTreeMap::new(),
+            failures: HashMap::new(),
+            asked: HashMap::new(),
             answers: FuturesUnordered::new(),
             slots: BTreeMap::new(),
         }
@@ -119,7 +119,7 @@ impl<S: Source> Survey<S> {
             self.take(answered);
         }
         for region in Vec::from_iter(self.sources.keys().cloned()) {
-            self.ask(&region, Question::Listing, None);
+            self.ask(&region, Question::Listing);
         }
         while (self.asked.keys()).any(|it| it.1 == Question::Listing && self.is_needed(&it.0))
             && let Some(answered) = self.answers.next().await
@@ -133,9 +133,10 @@ impl<S: Source> Survey<S> {
             Some(_) => this.is_in_focus(region, &guest.place),
             None => named.contains(&(region.clone(), guest.place.vmid)),
         });
-        for region in Vec::from_iter(self.facts.iter().map(|it| it.name.clone())) {
+        let without_ha = self.facts.iter().filter(|it| it.ha.is_none());
+        for region in Vec::from_iter(without_ha.map(|it| it.name.clone())) {
             if self.reads_watchdogs && self.is_needed(&region) {
-                self.ask(&region, Question::ManagerStatus, None);
+                self.ask(&region, Question::ManagerStatus);
             }
         }
         self.gather().await;
@@ -144,14 +145,13 @@ impl<S: Source> Survey<S> {
             (true, None) => self.gather().await,
             (true, Some(_)) => _ = timeout(PATIENCE, self.gather_all()).await,
         }
-        let mut failures = self.failures.iter();
-        match failures
-            .find(|((region, what), _)| *what == Question::Listing && self.is_needed(region))
-        {
-            Some(((region, _), failure)) => Err(Problem::clone(&failure.problem)
-                .within(format_args!("region {region} cannot be read"))),
-            None => Ok(()),
+        for region in self.sources.keys().filter(|region| self.is_needed(region)) {
+            if let Some(failure) = self.failures.get(&(region.clone(), Question::Listing)) {
+                let problem = Problem::clone(&failure.problem);
+                return Err(problem.within(format_args!("region {region} cannot be read")));
+            }
         }
+        Ok(())
     }
 
     /// Waits for the answers about what is in focus, for as long as they keep coming.
@@ -187,6 +187,7 @@ impl<S: Source> Survey<S> {
         let hosts = self.hosts(nodes);
         let view = (self.focus.as_ref()).and_then(|(region, host)| hosts.host(region, host));
         let has_doubts = view.is_some_and(|view| !view.in_doubt.is_empty());
+        // One host can take a providerID's word about the others. A report has just tested that word.
         let runs = |it: &Resident| self.focus.is_some() && it.region.may_run(it.guest);
         let is_any_lost = (hosts.unplaced()).any(|node| !hosts.guests_of(node).iter().any(runs));
         let (mut guesses, mut statuses) = (BTreeSet::new(), Vec::new());
@@ -208,7 +209,7 @@ impl<S: Source> Survey<S> {
         }
         let before = self.asked.len();
         for (region, place) in statuses {
-            self.ask(&region, Question::Status(place.vmid), Some(place));
+            self.ask(&region, Question::Status(place));
         }
         self.ask_for_configs(|_, region, guest| {
             is_any_lost || guesses.contains(&(region.clone(), guest.place.vmid))
@@ -227,91 +228,86 @@ impl<S: Source> Survey<S> {
         }
         wanted.sort_by_key(|(is_idle, ..)| *is_idle);
         for (_, region, place) in wanted {
-            self.ask(&region, Question::Config(place.vmid), Some(place));
+            self.ask(&region, Question::Config(place));
         }
     }
 
     /// Unless that question is out already, or its host is offline.
-    fn ask(&mut self, region: &Region, question: Question, guest: Option<Place>) {
+    fn ask(&mut self, region: &Region, question: Question) {
+        let guest = match &question {
+            Question::Config(place) | Question::Status(place) => Some(place),
+            Question::Listing | Question::ManagerStatus => None,
+        };
         let facts = self.facts.iter().find(|it| it.name == *region);
-        let state = facts
-            .zip(guest.as_ref())
-            .map(|(it, at)| it.state_of(&at.host));
-        let key = (region.clone(), question);
+        let state = facts.zip(guest).map(|(it, at)| it.state_of(&at.host));
+        let key = (region.clone(), question.clone());
         if state == Some(HostState::Offline) || self.asked.contains_key(&key) {
             return;
         }
-        let is_awaited = guest.iter().all(|place| self.is_in_focus(region, place));
+        let is_awaited = guest.is_none_or(|place| self.is_in_focus(region, place));
         self.asked.insert(key, is_awaited);
-        let new_slots = || Rc::new(Semaphore::new(MOST_IN_FLIGHT_FOR_A_HOST));
-        let guest = guest.map(|place| {
-            let slots = self.slots.entry((region.clone(), place.host.clone()));
-            (slots.or_insert_with(new_slots).clone(), place)
-        });
-        let (source, region) = (self.sources[region].clone(), region.clone());
+        let slots = self
+            .slots
+            .entry((region.clone(), guest.map(|it| it.host.clone())));
+        let slots = slots.or_insert_with(|| Rc::new(Semaphore::new(MOST_IN_FLIGHT_FOR_A_HOST)));
+        let (slots, source, region) = (slots.clone(), self.sources[region].clone(), region.clone());
         self.answers.push(Box::pin(async move {
-            let answer = match (question, guest) {
-                (Question::Config(vmid), Some((slots, place))) => {
-                    let _slot = slots.acquire().await;
-                    (source.config(&place).await).map(|it| Answer::Config(vmid, it))
-                }
-                (Question::Status(vmid), Some((slots, place))) => {
-                    let _slot = slots.acquire().await;
-                    (source.status(&place).await).map(|it| Answer::Status(vmid, it))
-                }
-                (Question::Listing, _) => source.listing().await.map(Answer::Listing),
-                _ => source.manager_status().await.map(Answer::ManagerStatus),
-            };
+            let _slot = slots.acquire().await;
+            let answer = question.put_to(&source).await;
             (region, question, answer)
         }));
     }
 
     /// True if it was waited for.
     fn take(&mut self, (region, question, answer): Answered) -> bool {
-        let was_awaited = self.asked.remove(&(region.clone(), question));
-        self.failures.remove(&(region.clone(), question));
-        let facts = self.facts.iter_mut().find(|it| it.name == region);
-        match (answer, facts) {
+        let key = (region.clone(), question);
+        let was_awaited = self.asked.remove(&key);
+        self.failures.remove(&key);
+        match (answer, self.facts.iter_mut().find(|it| it.name == region)) {
             (Ok(Answer::Listing(listing)), _) => self.take_listing(region, listing),
             (Ok(Answer::Config(vmid, config)), Some(facts)) => facts.learn_config(vmid, &config),
             (Ok(Answer::Status(vmid, status)), Some(facts)) => facts.learn_status(vmid, &status),
             (Ok(Answer::ManagerStatus(status)), Some(facts)) => facts.ha = Some(status),
-            (Err(failure), _)
-                if matches!(question, Question::Listing | Question::ManagerStatus) =>
-            {
-                (self.facts).retain(|it| it.name != region || question != Question::Listing);
-                self.failures.insert((region, question), failure);
+            (Ok(_), None) => {}
+            (Err(failure), _) => {
+                if key.1 == Question::Listing {
+                    self.facts.retain(|it| it.name != region);
+                }
+                self.failures.insert(key, failure);
             }
-            _ => {}
         }
         was_awaited == Some(true)
     }
 
     /// A config holds until its guest restarts or changes.
-    fn take_listing(&mut self, region: Region, mut listing: Listing) {
+    fn take_listing(&mut self, region: Region, listing: Listing) {
         let mut facts = RegionFacts::listed(region.clone(), &listing);
-        listing.guests.sort_by_key(|row| row.place.vmid);
         let old = self.facts.extract_if(.., |it| it.name == region).last();
-        for was in self.rows.remove(&region).unwrap_or_default() {
-            let (vmid, rows) = (was.place.vmid, &listing.guests);
-            let holds = rows
-                .binary_search_by_key(&vmid, |row| row.place.vmid)
-                .is_ok_and(|at| {
-                    let uptime = rows[at].uptime.max(was.uptime);
-                    rows[at] == Row { uptime, ..was }
-                });
-            if let Some(known) = old
-                .as_ref()
-                .and_then(|it| it.guests.get(&vmid))
-                .filter(|_| holds)
-            {
-                (facts.guests.entry(vmid))
-                    .and_modify(|it| (it.config, it.name) = (known.config, known.name.clone()));
+        let (mut known, ha) = old.map(|it| (it.guests, it.ha)).unwrap_or_default();
+        facts.ha = ha;
+        let rows = BTreeMap::from_iter(listing.guests.into_iter().map(|it| (it.place.vmid, it)));
+        for (vmid, mut was) in self.rows.remove(&region).unwrap_or_default() {
+            if let (Some(row), Some(old)) = (rows.get(&vmid), known.remove(&vmid)) {
+                was.uptime = was.uptime.max(row.uptime);
+                if let Some(guest) = facts.guests.get_mut(&vmid).filter(|_| was == *row) {
+                    (guest.config, guest.name) = (old.config, old.name);
+                }
             }
         }
-        self.rows.insert(region, listing.guests);
+        self.rows.insert(region, rows);
         self.facts.push(facts);
         self.facts.sort_by(|a, b| a.name.cmp(&b.name));
+    }
+}
+
+impl Question {
+    async fn put_to(&self, source: &impl Source) -> Result<Answer, Failure> {
+        Ok(match self {
+            Self::Listing => Answer::Listing(source.listing().await?),
+            Self::Config(guest) => Answer::Config(guest.vmid, source.config(guest).await?),
+            Self::Status(guest) => Answer::Status(guest.vmid, source.status(guest).await?),
+            Self::ManagerStatus => Answer::ManagerStatus(source.manager_status().await?),
+        })
     }
 }
 

@@ -118,6 +118,14 @@ fn gauges(state: &DaemonState) -> Registry {
             gauge.with_label_values(&[value]).set(*count as i64);
         }
     }
+    let help = "Nodes whose drain in maintenance mode is held up. 0 on a standby.";
+    plain("proxmox_ccm_drain_blocked_nodes", help, nodes.drain_blocked);
+    let help = "Nodes that have our out-of-service taint. 0 on a standby.";
+    plain(
+        "proxmox_ccm_out_of_service_nodes",
+        help,
+        state.hosts.out_of_service,
+    );
 
     let by_host = |name, help, counts: &BTreeMap<(Region, Host), usize>| {
         let gauge = add(

@@ -29,7 +29,7 @@ struct Pulses {
 #[derive(Default)]
 pub struct Monitor {
     state: Mutex<DaemonState>,
-    totals: Totals,
+    pub totals: Totals,
     pulses: Mutex<Pulses>,
     change: Notify,
 }
@@ -101,18 +101,6 @@ impl Monitor {
         durations.observe(took.as_secs_f64());
         let errors = self.totals.request_errors.with_label_values(&labels);
         errors.inc_by(failed.into());
-    }
-
-    pub fn observe_initialized(&self, took: Duration) {
-        self.totals.initializations.observe(took.as_secs_f64());
-    }
-
-    pub fn count_deletion(&self) {
-        self.totals.deletions.inc();
-    }
-
-    pub fn count_held_back(&self) {
-        self.totals.held_back.inc();
     }
 
     pub fn count_approval(&self) {

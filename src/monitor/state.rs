@@ -42,11 +42,14 @@ pub struct NodeGauges {
     pub states: BTreeMap<&'static str, usize>,
     /// Ours, by cause.
     pub cordons: BTreeMap<&'static str, usize>,
+    pub drain_blocked: usize,
 }
 
 #[derive(Default)]
 pub struct HostGauges {
     pub offline_nodes: BTreeMap<(Region, Host), usize>,
+    /// Nodes that have our taint.
+    pub out_of_service: usize,
     pub critical: BTreeMap<(Region, Host), usize>,
 }
 

@@ -4,6 +4,7 @@
 use super::report::{Check, Finding, Report};
 use crate::config::Config;
 use crate::controller::Survey;
+use crate::model::text::some_of;
 use crate::model::{Failure, Nodes, Problem};
 use crate::plan::hosts::{HostView, Hosts, RegionFacts};
 
@@ -17,13 +18,30 @@ pub async fn check(config: &Config, nodes: &Nodes, report: &Report) {
     for view in hosts.all() {
         let subject = format!("{}/{}", view.region.name, view.name);
         let warn = |check, problem| Check(check, &subject).warning(problem);
-        report.add_all(
-            view.would_not_start()
-                .into_iter()
-                .map(|it| warn("nodes.onboot", it)),
-        );
+        let would_not_start = |problem| {
+            warn("nodes.onboot", problem).together("onboot", |all| {
+                Problem::new(
+                    format!(
+                        "{} guests with Nodes would not start again after a reboot",
+                        all.len()
+                    ),
+                    "give them --onboot 1; `proxmox-ccm hosts` lists the commands",
+                )
+            })
+        };
+        let unarmed = |problem: Problem| {
+            let fix = problem.fix.clone();
+            warn(FENCING, problem).together("unarmed", move |hosts| Problem {
+                what: format!(
+                    "the watchdogs of {} are not armed, so their death would free no Pod",
+                    some_of(hosts)
+                ),
+                fix: fix.clone(),
+            })
+        };
+        report.add_all(view.would_not_start().into_iter().map(would_not_start));
         report.add_all(view.stacked().map(|it| warn("nodes.control_plane", it)));
-        report.add_all(view.unarmed().map(|it| warn(FENCING, it)));
+        report.add_all(view.unarmed().map(unarmed));
         report.add_all(lacks_room(config, nodes, &view).map(|it| warn("drain.room", it)));
     }
     if config.lifecycle.out_of_service_when_fenced {

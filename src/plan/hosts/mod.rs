@@ -125,23 +125,28 @@ impl<'a> HostView<'a> {
 
     fn doubts(&self) -> Vec<Doubt<'a>> {
         let (region, host) = (self.region, self.name);
-        let mut guests = region.guests.values();
-        let unread =
-            guests.find(|it| it.place.host == *host && it.config.is_none() && region.may_run(it));
+        // A guest that has just started is not yet listed as running.
+        let may_hide_one = |it: &&GuestFacts| {
+            it.place.host == *host && it.config.is_none() && it.power != Power::Stopped
+        };
+        let unread = region.guests.values().find(may_hide_one);
+        let blind_spot = match unread.filter(|_| self.state != HostState::Offline) {
+            Some(guest) => Some(format!("guest {} cannot be read", guest.place.vmid)),
+            // As while pmxcfs restarts, or once the token has lost its privileges.
+            None => (region.guests.is_empty()).then(|| "Proxmox lists no guest at all".into()),
+        };
         let was_last_here = |node: &NodeView| {
             let record = node.record.as_ref();
             record.is_some_and(|it| it.region == region.name && it.host.as_deref() == Some(host))
+                || (node.standing_drain()).is_some_and(|it| it.is_of(&region.name, host))
         };
         let doubt = |node: &'a NodeView| {
             let (name, guests) = (&node.name, self.hosts.guests_of(node));
-            let why = match unread {
+            let why = match &blind_spot {
                 _ if guests.iter().any(|it| self.is(it) && it.runs()) => return None,
-                Some(guest) => Problem::new(
-                    format!(
-                        "Node {name} may run on {host}, where guest {} cannot be read",
-                        guest.place.vmid
-                    ),
-                    "see in Proxmox whether that guest or its storage hangs",
+                Some(why) => Problem::new(
+                    format!("Node {name} may run on {host}, as {why}"),
+                    "see in Proxmox whether a guest hangs there, and what the token may read",
                 ),
                 None if was_last_here(node) && guests.is_empty() => Problem::new(
                     format!("Node {name} is Ready and was last on {host}, but no guest runs it"),

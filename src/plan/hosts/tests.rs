@@ -184,6 +184,29 @@ fn a_ready_node_whose_guest_vanished_is_in_doubt_where_it_last_was() {
 }
 
 #[test]
+fn a_node_that_is_being_drained_is_not_forgotten_when_its_guest_is_hidden() {
+    let mut site = site(3);
+    site.drain("worker-1", "pve1");
+    site.regions[0].guests.remove(&vmid(201));
+    assert_eq!(site.on("pve1"), "cp-1 worker-1?");
+}
+
+#[test]
+fn an_empty_listing_rules_out_no_ready_node() {
+    let mut site = site(3);
+    site.nodes.truncate(1);
+    site.regions[0].guests.clear();
+    assert_eq!(site.on("pve2"), "cp-1?");
+}
+
+#[test]
+fn a_ready_node_on_a_host_that_shows_offline_still_needs_its_drain() {
+    let mut site = site(3);
+    site.switch_off("pve1");
+    assert!(site.ask("pve1", |view| view.nodes[0].needs_drain()));
+}
+
+#[test]
 fn the_control_plane_counts_only_on_nodes_that_stay() {
     assert_eq!(site(3).control_plane("pve1"), "holds");
     let losses: [fn(&mut Site); 5] = [

@@ -53,7 +53,7 @@ impl HostView<'_> {
         (could_prove && is_in_service && needs_proof && !is_armed).then(|| {
             Problem::new(
                 format!("the watchdog of {host} is not armed, so its death would free no Pod"),
-                "put a small guest on that host under HA, with a rule that brings it home after a \
+                "put a small guest on each such host under HA, with a rule that brings it home after a \
                  recovery: `ha-manager add vm:VMID` and `ha-manager rules add node-affinity \
                  home-HOST --resources vm:VMID --nodes HOST`. The price: the host resets itself, \
                  with all its guests, whenever it is a minute without quorum",

@@ -90,6 +90,26 @@ fn it_says_whose_turn_it_is_and_what_would_hurt() {
 }
 
 #[test]
+fn drain_gives_the_warnings_of_hosts_and_check_gives_like_ones_together() {
+    let world = site();
+    for vmid in [201, 202] {
+        world.pve.edit(vmid, |guest| guest.without("onboot"));
+    }
+    let launch = world.launch().rights(Rights::Draining);
+    let launch = launch.settings("lifecycle: {out_of_service_when_fenced: true}");
+    let said = |arguments: &[&str]| {
+        let outcome = launch.run(arguments);
+        let text = outcome.stdout + &outcome.stderr;
+        Vec::from_iter(text.split_whitespace()).join(" ")
+    };
+    let drain = said(&["drain", "pve1", "--dry-run"]);
+    assert!(drain.contains("qm set 201 --onboot 1"), "{drain}");
+    for text in [drain, said(&["hosts"]), said(&["check"])] {
+        assert_eq!(text.matches("ha-manager rules add").count(), 1, "{text}");
+    }
+}
+
+#[test]
 fn a_guest_that_hangs_puts_only_its_own_host_in_doubt() {
     let world = site();
     world.pve.inject(Fault::hang().on("/qemu/202/config"));

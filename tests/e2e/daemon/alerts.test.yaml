@@ -57,6 +57,10 @@ tests:
     input_series:
       - {series: 'proxmox_ccm_host_critical{job="proxmox-ccm",region="r",host="h"}', values: 0x60 1x30}
       - {series: 'proxmox_ccm_certificate_requests_pending{job="proxmox-ccm"}', values: 0x85 1x5}
+      - {series: 'proxmox_ccm_drain_blocked_nodes{job="proxmox-ccm"}', values: 0x85 1x5}
+      - {series: 'proxmox_ccm_out_of_service_nodes{job="proxmox-ccm"}', values: 0x60 1x30}
+      - {series: 'proxmox_ccm_drain_blocked_nodes{job="proxmox-ccm-ill"}', values: 1x90}
+      - {series: 'proxmox_ccm_out_of_service_nodes{job="proxmox-ccm-ill"}', values: 1x90}
       - {series: 'proxmox_ccm_host_critical{job="proxmox-ccm-ill",region="r",host="h"}', values: 1x90}
       - {series: 'proxmox_ccm_certificate_requests_pending{job="proxmox-ccm-ill"}', values: 1x90}
     promql_expr_test:
@@ -65,3 +69,5 @@ tests:
         exp_samples:
           - {labels: '{alertname="ProxmoxCcmHostCritical",job="proxmox-ccm-ill"}', value: 1}
           - {labels: '{alertname="ProxmoxCcmCertificateWaiting",job="proxmox-ccm-ill"}', value: 1}
+          - {labels: '{alertname="ProxmoxCcmDrainBlocked",job="proxmox-ccm-ill"}', value: 1}
+          - {labels: '{alertname="ProxmoxCcmNodesOutOfService",job="proxmox-ccm-ill"}', value: 1}

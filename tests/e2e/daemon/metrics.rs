@@ -7,7 +7,7 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::time::Duration;
 
-use support::kubernetes::{ControlPlane, Ready, Rights};
+use support::kubernetes::{ControlPlane, Pod, Ready, Rights};
 use support::proxmox::{Guest, Proxmox};
 use support::{Controller, Launch, Port, Scratch, World, wait_for_eq, wait_until};
 
@@ -216,6 +216,30 @@ fn a_stacked_control_plane_and_a_lost_host_show_and_a_planned_reboot_does_not() 
     daemon.wait_for(&of("offline_host_nodes", "pve2"), 2);
     daemon.wait_for(&of("host_critical", "pve2"), 1);
     assert_eq!(daemon.samples("proxmox_ccm_offline_host_nodes").len(), 1);
+}
+
+#[test]
+fn a_blocked_drain_and_a_node_out_of_service_show_while_they_last() {
+    let world = world();
+    let settings = "drain: {on_maintenance: true}\nlifecycle: {out_of_service_after: 1s}";
+    let daemon = Scraped::start(world.launch().rights(Rights::Draining).settings(settings));
+    world.initialised(Guest::vm(101, "worker-1").on("pve1"));
+    world.initialised(Guest::vm(102, "worker-2").on("pve2"));
+    world.k8s.run_pod(&Pod::new("web-1", "worker-1"));
+    let wait_for_both = |count| {
+        daemon.wait_for("proxmox_ccm_out_of_service_nodes", count);
+        daemon.wait_for("proxmox_ccm_drain_blocked_nodes", count);
+    };
+
+    // That leaves the Pod nowhere to go.
+    world.pve.stop(102);
+    world.k8s.set_ready("worker-2", Ready::Unknown);
+    world.pve.set_maintenance("pve1", true);
+    wait_for_both(1);
+
+    world.pve.start(102);
+    world.pve.set_maintenance("pve1", false);
+    wait_for_both(0);
 }
 
 #[test]
