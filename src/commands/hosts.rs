@@ -50,6 +50,8 @@ pub async fn run(options: &Options, format: Output) -> ExitCode {
             Err(refusal) => refusals.push(refusal),
         }
     }
+    let gaps = readings.iter().filter_map(|it| it.gap.clone());
+    refusals.extend(gaps.map(Refusal::Failure));
     let mut rows = rows(&readings);
     // A cluster that cannot be read may have Nodes on any host.
     for Refusal::Mistake(problem) | Refusal::Failure(problem) in &refusals {
@@ -61,12 +63,7 @@ pub async fn run(options: &Options, format: Output) -> ExitCode {
     if format == Output::Text && !rows.is_empty() {
         output::print(&in_text(&rows));
     }
-    let gaps = readings.into_iter().filter_map(|it| it.gap);
-    match refusals
-        .into_iter()
-        .chain(gaps.map(Refusal::Failure))
-        .next()
-    {
+    match refusals.into_iter().next() {
         Some(refusal) => return refusal.exit(format, report),
         None if format == Output::Json => output::json(report),
         None => {}

@@ -10,7 +10,7 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use crate::config::{Cluster, Config};
 use crate::model::{
@@ -24,6 +24,7 @@ use crate::proxmox::Client;
 const PATIENCE: Duration = Duration::from_secs(1);
 /// The same where all hosts are read for a report, which asks only once.
 const PATIENCE_FOR_ALL: Duration = Duration::from_secs(3);
+const MOST_MOMENTS: usize = 10;
 const MOST_IN_FLIGHT_FOR_A_HOST: usize = 4;
 
 /// One region's Proxmox, or a simulation of it.
@@ -143,7 +144,7 @@ impl<S: Source> Survey<S> {
         match (self.ask_about_unplaced(nodes), &self.focus) {
             (false, _) => {}
             (true, None) => self.gather().await,
-            (true, Some(_)) => _ = timeout(PATIENCE, self.gather_all()).await,
+            (true, Some(_)) => self.gather_elsewhere(nodes).await,
         }
         for region in self.sources.keys().filter(|region| self.is_needed(region)) {
             if let Some(failure) = self.failures.get(&(region.clone(), Question::Listing)) {
@@ -168,9 +169,16 @@ impl<S: Source> Survey<S> {
         }
     }
 
-    async fn gather_all(&mut self) {
-        while let Some(answered) = self.answers.next().await {
-            self.take(answered);
+    /// Other hosts get one moment. They get more while they answer and the control plane depends on it.
+    async fn gather_elsewhere(&mut self, nodes: &Nodes) {
+        for _ in 0..MOST_MOMENTS {
+            let (deadline, before) = (Instant::now() + PATIENCE, self.asked.len());
+            while let Ok(Some(answered)) = timeout_at(deadline, self.answers.next()).await {
+                self.take(answered);
+            }
+            if self.asked.len() == before || !self.hosts(nodes).misses_a_control_plane_node() {
+                return;
+            }
         }
     }
 

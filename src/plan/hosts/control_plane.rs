@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::HostView;
+use super::{HostView, RegionFacts};
 use crate::model::{NodeView, Problem};
 
 const API_ROLES: [&str; 2] = [
@@ -69,8 +69,8 @@ impl HostView<'_> {
                 staying, all, role, ..
             } = lost;
             ControlPlane::NotNow(Problem::new(
-                format!("without {host}, only {staying} of {all} {role} Nodes would be left"),
-                "bring back those that are drained, stopped or not Ready",
+                format!("without {host}, only {staying} of {all} {role} Nodes are sure to be left"),
+                "bring back those that are drained, stopped or not Ready, or whose VM cannot be read",
             ))
         } else if roles.iter().all(|it| it.all == 0) {
             ControlPlane::NoRoles
@@ -90,6 +90,16 @@ impl HostView<'_> {
     pub fn control_plane_share(&self) -> (usize, usize) {
         let members = self.members(&[&API_ROLES[..], &ETCD_ROLES].concat());
         (members.here, members.all)
+    }
+
+    /// Whether it may be in an unread guest that is stopped, or whose host is offline or drained.
+    fn may_be_lost(&self, node: &NodeView) -> bool {
+        let hides_it = |region: &RegionFacts| {
+            let mut unread = region.guests.values().filter(|it| it.config.is_none());
+            let is_drained = |host: &str| self.hosts.drained.contains(&(&region.name, host));
+            unread.any(|it| !region.may_run(it) || is_drained(&it.place.host))
+        };
+        self.hosts.is_missed(node) && self.hosts.regions.iter().any(hides_it)
     }
 
     fn roles(&self) -> [Members; 2] {
@@ -123,7 +133,7 @@ impl HostView<'_> {
         let region_of = |node: &NodeView| self.hosts.guest_of(node).map(|it| &it.region.name);
         Members {
             all: machines.len(),
-            staying: count(&|node| self.stays(node)),
+            staying: count(&|node| self.stays(node) && !self.may_be_lost(node)),
             here: count(&|node| self.carries(node)),
             in_region: count(&|node| region_of(node) == Some(&self.region.name)),
             ..Members::default()

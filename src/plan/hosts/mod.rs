@@ -99,6 +99,15 @@ impl<'a> Hosts<'a> {
         self.drained.iter().copied()
     }
 
+    /// Whether a Ready Node of the control plane fits no guest, as far as those have been read.
+    pub fn misses_a_control_plane_node(&self) -> bool {
+        self.control_plane.iter().any(|node| self.is_missed(node))
+    }
+
+    fn is_missed(&self, node: &NodeView) -> bool {
+        node.is_ready() && !node.marks.bare_metal && self.guests_of(node).is_empty()
+    }
+
     /// The Ready Nodes that have not been found in a running guest.
     pub fn unplaced(&self) -> impl Iterator<Item = &'a NodeView> {
         self.unplaced.iter().copied()
@@ -130,7 +139,7 @@ impl<'a> HostView<'a> {
             it.place.host == *host && it.config.is_none() && it.power != Power::Stopped
         };
         let unread = region.guests.values().find(may_hide_one);
-        let blind_spot = match unread.filter(|_| self.state != HostState::Offline) {
+        let blind_spot = match unread {
             Some(guest) => Some(format!("guest {} cannot be read", guest.place.vmid)),
             // As while pmxcfs restarts, or once the token has lost its privileges.
             None => (region.guests.is_empty()).then(|| "Proxmox lists no guest at all".into()),

@@ -225,6 +225,24 @@ fn the_control_plane_counts_only_on_nodes_that_stay() {
 }
 
 #[test]
+fn a_node_that_may_be_in_a_lost_guest_is_not_counted_on() {
+    let losses: [fn(&mut Site); 3] = [
+        |site| site.drain("worker-2", "pve2"),
+        |site| site.guest(102).power = Power::Unknown,
+        |site| site.switch_off("pve2"),
+    ];
+    for (index, lose) in losses.iter().enumerate() {
+        let mut site = site(3);
+        site.node("cp-2").provider_id = "talos://metal/cp".into();
+        site.guest(102).config = None;
+        assert_eq!(site.control_plane("pve1"), "holds");
+        lose(&mut site);
+        assert_eq!(site.control_plane("pve1"), "not now", "{index}");
+        assert_eq!(site.on("pve2"), "worker-2 cp-2?", "{index}");
+    }
+}
+
+#[test]
 fn etcd_and_the_api_servers_are_counted_apart() {
     let mut site = site(3);
     site.nodes.clear();

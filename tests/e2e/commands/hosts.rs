@@ -124,6 +124,22 @@ fn a_guest_that_hangs_puts_only_its_own_host_in_doubt() {
 }
 
 #[test]
+fn a_control_plane_node_that_may_be_on_a_dead_host_is_not_counted_on() {
+    let world = site();
+    world.k8s.delete_node("cp-3");
+    world
+        .k8s
+        .set_label("worker-3", "node-role.kubernetes.io/control-plane", "");
+    world.pve.kill("pve3");
+    let drain = world
+        .launch()
+        .rights(Rights::Draining)
+        .run(&["drain", "pve1"]);
+    assert_eq!(drain.code, Some(1), "{drain:#?}");
+    assert!(drain.stderr.contains("1 of 3"), "{drain:#?}");
+}
+
+#[test]
 fn it_covers_every_instance_and_counts_on_none_that_it_cannot_read() {
     let (world, machine) = (site(), Machine::new());
     let second = World::of(BINARY, Proxmox::start(), ControlPlane::pooled());
@@ -145,14 +161,23 @@ fn it_covers_every_instance_and_counts_on_none_that_it_cannot_read() {
         json!(["cp-2", "worker-2", "prod-1"])
     );
 
-    machine.files.write("etc/proxmox-ccm/prod/kubeconfig", "");
-    let broken = machine.run("proxmox-ccm hosts -o json");
-    assert_eq!(broken.code, Some(1), "{broken:#?}");
-    assert!(broken.stdout.contains("--instance prod"), "{broken:#?}");
-    assert_eq!(
-        field_of(&broken.stdout, "can_reboot"),
-        json!([false, false, false])
-    );
+    let mut locked_out = world.cluster("lab", &world.pve);
+    locked_out["token_secret"] = "00000000-0000-4000-8000-000000000000".into();
+    for (name, text) in [
+        ("config.yaml", config(&[locked_out])),
+        ("kubeconfig", String::new()),
+    ] {
+        machine
+            .files
+            .write(&format!("etc/proxmox-ccm/prod/{name}"), text);
+        let broken = machine.run("proxmox-ccm hosts -o json");
+        assert_eq!(broken.code, Some(1), "{broken:#?}");
+        assert!(broken.stdout.contains("--instance prod"), "{broken:#?}");
+        assert_eq!(
+            field_of(&broken.stdout, "can_reboot"),
+            json!([false, false, false])
+        );
+    }
 }
 
 #[test]
