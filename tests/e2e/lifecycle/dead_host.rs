@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use support::kubernetes::{ControlPlane, ControllerManager, OUT_OF_SERVICE, Ready};
+use support::kubernetes::{ControlPlane, ControllerManager, NODES, OUT_OF_SERVICE, Ready};
 use support::proxmox::{Guest, Proxmox};
 use support::{Launch, Process, World, wait_for};
 
@@ -352,4 +352,27 @@ fn check_names_each_host_with_nodes_whose_watchdog_is_not_armed() {
     let config = support::config(&[world.cluster("two", &two)]);
     let launch = world.launch().config(config).settings(SETTINGS);
     assert_eq!(findings(launch), json!([["warning", "two"]]));
+}
+
+#[test]
+fn a_node_that_was_drained_for_its_hosts_reboot_gets_no_warning() {
+    let world = world();
+    let _controller = world.start();
+    for (vmid, name) in [(101, "drained"), (102, "surprised")] {
+        world.initialised(Guest::vm(vmid, name).on("pve2"));
+    }
+    let boot = world.k8s.api().find(&format!("{NODES}/drained")).unwrap();
+    let boot = boot["status"]["nodeInfo"]["bootID"].clone();
+    let drain = json!({"cause": "shutdown", "region": "cluster-1", "host": "pve2", "boot": boot, "since": 1, "ours": true});
+    let annotations = json!({"proxmox-ccm/drain": drain.to_string()});
+    let patch = json!({"metadata": {"annotations": annotations}, "spec": {"unschedulable": true}});
+    world.k8s.patch_node("drained", &patch);
+
+    world.pve.kill("pve2");
+    for name in ["drained", "surprised"] {
+        world.k8s.set_ready(name, Ready::Unknown);
+    }
+    world.k8s.wait_for_event("surprised", "DeletionHeldBack");
+    world.settle();
+    assert_eq!(world.k8s.event_reasons("drained"), ["Synced"]);
 }
