@@ -15,10 +15,11 @@ use super::refusal::Refusal;
 use super::terminal::Style;
 use super::verdicts::Judge;
 use crate::cli::{ConfirmDownArgs, Options, Output};
-use crate::evidence::{Obstacle, Presence, Reason};
+use crate::controller::on_a_thread;
+use crate::evidence::{Obstacle, Power, Presence, Reason};
 use crate::kubernetes::{ApiError, Rule, Term, patiently};
 use crate::model::text::{count, escape};
-use crate::model::{NodeView, Problem, Ready, Row, Taint, VmId};
+use crate::model::{FailureKind, NodeView, Problem, Proxmox, Ready, Row, Taint, VmId};
 use crate::plan::free;
 
 /// Kubernetes takes 50 s to miss a kubelet.
@@ -168,8 +169,11 @@ async fn judge<'a>(
         let (vmid, is_certain) = place(verdict.node, host)?;
         let is_elsewhere = match &verdict.presence {
             Presence::Unknown(Reason::HostOffline(_, its, _)) => *its != host.name,
-            Presence::Unknown(Reason::NotRunning(_) | Reason::Moved(_)) => true,
-            _ => verdict.guest.is_some(),
+            Presence::Unknown(Reason::Moved(_)) | Presence::Gone(_) => true,
+            // Beside a stopped guest elsewhere, one with its name here may be its machine.
+            Presence::Unknown(Reason::NotRunning(_)) => vmid.is_none(),
+            _ => (verdict.guest.as_ref())
+                .is_some_and(|it| it.power == Power::Running || vmid.is_none()),
         };
         // One that is silent beside a copy is still named, as its Pods stay where they are.
         let is_settled = verdict.node.ready != Ready::Unknown
@@ -184,6 +188,19 @@ async fn judge<'a>(
         })
     });
     let residents = Vec::from_iter(residents);
+    // The controller asks only about the guests that it can tell to be a Node's.
+    let unsure =
+        |row: &&Row| (residents.iter()).any(|it| !it.is_certain && it.vmid == Some(row.place.vmid));
+    for Row { place, .. } in host.listing.guests.iter().filter(unsure) {
+        let asked = place.clone();
+        match on_a_thread(&host.client, move |it| it.status_at_every_url(&asked)).await {
+            Ok(status) if status.running => {
+                return Err(alive(&host.name, &Obstacle::StillRuns(place.vmid)));
+            }
+            Err(failure) if failure.kind == FailureKind::Unreachable => break,
+            _ => {}
+        }
+    }
     let patch = Rule {
         verb: "patch",
         group: "",
@@ -211,9 +228,16 @@ fn place(node: &NodeView, host: &Found) -> Option<(Option<VmId>, bool)> {
     }
     let has_its_name = |row: &&Row| row.name.as_deref().is_some_and(|it| node.is_named(it));
     match rows.iter().filter(is_there).find(has_its_name) {
-        _ if node.marks.bare_metal || rows.iter().any(|row| is_home(&row)) => None,
+        _ if node.marks.bare_metal || rows.iter().any(|row| is_home(&row) && row.running) => None,
         Some(row) => Some((Some(row.place.vmid), false)),
-        None => (home.is_none() && node.ready == Ready::Unknown).then_some((None, false)),
+        None if rows.iter().any(|row| is_home(&row)) => None,
+        None => {
+            let was_there = (node.record.as_ref()).is_some_and(|it| {
+                it.region == host.region && it.host.as_deref() == Some(&*host.name)
+            });
+            let may_be = was_there || home.is_none();
+            (may_be && node.ready == Ready::Unknown).then_some((None, false))
+        }
     }
 }
 
@@ -283,7 +307,7 @@ impl Resident<'_> {
                 | Reason::Moved(_)
                 | Reason::Terminating),
             ) => (LeftAlone, Some(why.problem().what)),
-            Presence::Unknown(_) if !self.is_certain => {
+            _ if !self.is_certain => {
                 (is_seen_to, cannot_know) = (node.marks.keep, !node.marks.keep);
                 let why = "nothing shows which guest is its machine, and it may be on this host";
                 (LeftAlone, Some(why.into()))

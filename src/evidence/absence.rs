@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use super::candidates::{Candidates, Search};
-use super::confirm::{check_no_namesake, confirm};
+use super::confirm::{check_no_namesake, check_none_offline, confirm};
 use super::freshness::{BETWEEN_READINGS, Fresh, READING_LASTS};
 use super::lookup::Lookup;
 use super::matching::{has_name_of, known_with_uuid, proven_uuid, was_matched_without_uuid};
@@ -121,7 +121,8 @@ fn check_provable(lookup: &mut Lookup, why: &Reason) -> Result<GuestId, Stop> {
 fn check_no_copy(lookup: &Lookup) -> Result<(), Stop> {
     match known_with_uuid(lookup.cache, lookup.node).next() {
         Some((copy, _)) => Err(Reason::StoppedCopy(copy).under(DeletionRule::RunsNowhere)),
-        None => Ok(()),
+        None => check_none_offline(lookup)
+            .map_err(|miss| Stop::from(miss).under(DeletionRule::RunsNowhere)),
     }
 }
 

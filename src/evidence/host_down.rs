@@ -13,7 +13,7 @@ use super::lookup::Lookup;
 use super::matching::known_with_uuid;
 use super::obstacle::Obstacle;
 use super::stop::{DeletionRule, Stop};
-use crate::cache::{GuestId, Miss, OfflineReply};
+use crate::cache::{GuestId, GuestKey, Miss, OfflineReply};
 use crate::model::{Host, NodeView, Ready, Taint, VmId};
 
 /// Only `evidence` can make one, and no Node on an offline host is tainted without one.
@@ -140,6 +140,11 @@ fn nodes_on<'a>(
             }
             there = there.or(Some(id).filter(is_there));
         }
+        // Without a providerID of ours or a record, a name is all that there is to go by.
+        let region = cache.get(&stranded.guest.0)?;
+        let named = region.guests.find(GuestKey::name(&node.name));
+        let mut named = named.map(|vmid| region.id(vmid)).filter(is_there);
+        let there = there.or_else(|| named.next().filter(|_| node.home().is_none()));
         Some((node, there?.1))
     })
 }

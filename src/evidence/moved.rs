@@ -9,7 +9,7 @@ use super::freshness::Fresh;
 use super::heartbeat::HEARTBEAT_INTERVAL;
 use super::identity::Identity;
 use super::lookup::Lookup;
-use super::matching::{Match, has_uuid_of};
+use super::matching::{Match, has_uuid_of, proven_uuid};
 use super::progress::Departure;
 use super::reason::Reason;
 use super::stop::{Awaited, Stop};
@@ -82,7 +82,10 @@ fn is_called_off(lookup: &mut Lookup, home: &GuestId, since: Instant) -> Result<
     let node = lookup.node;
     lookup.membership(&home.0, false)?;
     match Match::read(lookup, home.clone()) {
-        Ok(guest) if has_uuid_of(node, &guest.config) || guest.may_be_anyones() => {
+        Ok(guest)
+            if has_uuid_of(node, &guest.config)
+                || (guest.may_be_anyones() && proven_uuid(node).is_none()) =>
+        {
             let fresh = Fresh::Since(since.max(lookup.since(Fresh::Live)));
             let is_stopped = !lookup.guest_status(home, fresh)?.running;
             return Ok(is_stopped && lookup.is_quorate(&home.0, lookup.last_host()));

@@ -1,6 +1,6 @@
 //! Does the Node's guest run, and if not, is that certain enough to taint the Node?
 
-use super::confirm::{check_no_namesake, confirm};
+use super::confirm::{check_no_namesake, check_none_offline, confirm};
 use super::freshness::Fresh;
 use super::lookup::Lookup;
 use super::matching::Match;
@@ -30,7 +30,8 @@ pub fn power(lookup: &mut Lookup, guest: &Match) -> Result<Power, Stop> {
         return Err(Reason::Locked(guest.id.clone(), lock.clone()).into());
     }
     // A hibernated VM resumes with its volumes mounted.
-    let period = (lookup.out_of_service_after()).filter(|_| lookup.is_watched() && lock.is_none());
+    let period = (lookup.out_of_service_after())
+        .filter(|_| lookup.is_watched() && lock.is_none() && check_none_offline(lookup).is_ok());
     lookup.notes.progress.take_if(|_| period.is_none());
     // Else the period would run again and again, only to end at the same copy.
     if period.is_some() && lookup.node.has_taint(Taint::SHUTDOWN) {

@@ -270,10 +270,13 @@ fn the_word_frees_a_node_by_its_record_and_says_what_to_run_for_one_without() {
     for name in ["k3s", "plain"] {
         world.k8s.wait_for_label(name, "proxmox-ccm/host", "pve2");
     }
-    world.pve.kill("pve2");
+    [101, 102].into_iter().for_each(|vmid| world.pve.stop(vmid));
+    world.pve.cut_off("pve2");
     for (name, _) in ids {
         world.k8s.set_ready(name, Ready::Unknown);
     }
+    assert_refused(&world.launch(), "pve2", 1, "guest 103 is running");
+    world.pve.kill("pve2");
 
     let preview = world.launch().run(&["confirm-down", "pve2"]);
     for words in [
@@ -289,6 +292,7 @@ fn the_word_frees_a_node_by_its_record_and_says_what_to_run_for_one_without() {
     assert_eq!((code, json!(results)), (1, expected));
 
     world.pve.migrate(101, "pve1");
+    world.pve.start(101);
     world.k8s.set_ready("plain", Ready::True);
     wait_for("their return", || {
         out_of_service(&world).is_empty().then_some(())

@@ -50,7 +50,7 @@ fn a_ready_node_is_never_deleted() {
 }
 
 #[test]
-fn a_node_that_is_not_ready_stays_for_as_long_as_its_kubelet_beats() {
+fn a_node_that_is_not_ready_stays_while_its_kubelet_beats() {
     let world = world();
     let _controller = world.start();
     initialise_two(&world);
@@ -59,9 +59,9 @@ fn a_node_that_is_not_ready_stays_for_as_long_as_its_kubelet_beats() {
     world.pve.destroy(101);
     let sick = world.k8s.set_ready("worker-1", Ready::False);
 
-    // The 15 s that a heartbeat may be silent for, and then a proof.
-    world.settle();
-    world.outlast_a_deletion();
+    // With 30 s of heartbeats, its machine would count as moved.
+    world.k8s.wait_for_event("worker-1", "DeletionHeldBack");
+    world.wait_for_listings(1);
     assert_eq!(world.k8s.node("worker-1"), sick);
     drop(heartbeat);
     world.k8s.wait_until_deleted("worker-1");

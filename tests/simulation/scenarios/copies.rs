@@ -31,6 +31,27 @@ fn a_copy_that_was_never_started_is_found_and_is_not_forgotten_with_its_host() {
 }
 
 #[test]
+fn a_copy_that_comes_between_the_two_readings_is_found() {
+    let mut world = silent();
+    world.at_once([Destroy(WORKER), Reload]).run(seconds(3));
+    world.after(copy(COPY, Health::Silent));
+    world.assert_kept(is!(Stale(_)));
+}
+
+#[test]
+fn a_copy_on_an_offline_host_may_be_running_also_for_a_new_leader() {
+    for end in [Stop(WORKER), Destroy(WORKER)] {
+        for leader in [Reload, NewLeader] {
+            let mut world = silent();
+            world.config.lifecycle.out_of_service_after = Some(seconds(30));
+            world.after(copy(COPY, Health::Silent)).after([end.clone()]);
+            world.after([SetHost(EAST, 2, Condition::CutOff), leader]);
+            assert!(!world.after([]).worker().has_taint(Taint::OUT_OF_SERVICE));
+        }
+    }
+}
+
+#[test]
 fn beside_its_own_guest_a_stopped_copy_holds_off_no_taint() {
     let mut world = lab();
     world.config.lifecycle.out_of_service_after = Some(seconds(30));

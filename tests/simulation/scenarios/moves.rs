@@ -56,6 +56,16 @@ fn the_source_that_stayed_behind_frees_nothing_stopped_or_on_a_dead_host() {
 }
 
 #[test]
+fn a_container_that_takes_its_vmid_does_not_hide_the_move() {
+    let mut world = lab();
+    world.after([
+        MoveAway(WORKER, ABROAD, 1, true),
+        bystander(WORKER, "dns", Make::Container),
+    ]);
+    world.after([Stop(ABROAD)]).assert_kept(is!(Moved(_)));
+}
+
+#[test]
 fn all_nodes_may_move_at_once() {
     let mut world = lab();
     let elsewhere = At(STRANGER, 100);
