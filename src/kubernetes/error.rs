@@ -146,7 +146,11 @@ impl Server {
                         "the kubeconfig names no CA, and none of this machine's CAs signed the \
                          certificate of {self}"
                     ),
-                    "add the cluster's CA to it, as certificate-authority or certificate-authority-data",
+                    format!(
+                        "add the cluster's CA to it, as certificate-authority or \
+                         certificate-authority-data, or {}",
+                        self.run_setup()
+                    ),
                 ));
             }
             Distrust::Issuer => {
