@@ -115,9 +115,7 @@ impl RegionCache {
             }
             Answer::Status(place, value) if matches!(query, Query::StatusAtEveryUrl(_)) => {
                 let host = self.offline_hosts.entry(place.host.clone()).or_default();
-                if host.note(place.vmid, Reading { asked, value }, now) {
-                    askers.append(&mut self.queue.abandon(&place.host));
-                }
+                host.note(place.vmid, Reading { asked, value }, now);
             }
             Answer::Status(place, value) => {
                 self.note_host(&place, value.as_ref().err(), asked..now, &mut askers);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use super::queue::MOST_FOR_AN_OFFLINE_HOST;
 use super::reading::Reading;
 use crate::model::{Failure, Host, LiveStatus, Place, VmId};
 
@@ -63,7 +64,7 @@ impl SlowHosts {
 pub enum OfflineReply {
     /// This guest or another, now or earlier in the same absence.
     Runs(VmId),
-    /// No answer had come by then, about this guest or another.
+    /// No answer had come by then, about this guest or about many others.
     Silence(Instant),
     /// The guest is stopped, or the answer was an error.
     NotRunning { lock: Option<Box<str>> },
@@ -73,9 +74,8 @@ pub enum OfflineReply {
 #[derive(Default)]
 pub struct OfflineHost {
     runs: Option<VmId>,
-    answers: BTreeMap<VmId, Reading<LiveStatus>>,
-    /// The last question, if it was given up.
-    silence: Option<Range<Instant>>,
+    /// Each with the time at which it came, or was given up.
+    answers: BTreeMap<VmId, (Reading<LiveStatus>, Instant)>,
     /// Tells this absence from the next.
     absence: Option<u64>,
 }
@@ -94,27 +94,35 @@ impl OfflineHost {
                 ..Self::default()
             };
         }
-        let own = self.answers.get(&vmid).filter(|it| Some(it.asked) >= since);
-        let silence = self.silence.as_ref().filter(|it| Some(it.start) >= since);
-        match (self.runs, own) {
-            (Some(running), _) => Some(OfflineReply::Runs(running)),
-            (None, Some(Reading { value, .. })) => Some(OfflineReply::NotRunning {
-                lock: value.as_ref().ok().and_then(|it| it.lock.clone()),
-            }),
-            (None, None) => silence.map(|it| OfflineReply::Silence(it.end)),
+        let is_fresh = |(answer, _): &&(Reading<_>, _)| Some(answer.asked) >= since;
+        let fresh = self.answers.values().filter(is_fresh);
+        let is_silent = |answer: &Reading<_>| answer.value.as_ref().is_err_and(Failure::is_silence);
+        // A guest can hang by itself, so it takes many silences and no answer to speak for the rest.
+        let of_the_host = || {
+            let enough = fresh.clone().count() >= MOST_FOR_AN_OFFLINE_HOST;
+            let all_silent = enough && fresh.clone().all(|(it, _)| is_silent(it));
+            fresh
+                .clone()
+                .min_by_key(|(_, ended)| *ended)
+                .filter(|_| all_silent)
+        };
+        if let Some(running) = self.runs {
+            return Some(OfflineReply::Runs(running));
         }
+        let own = self.answers.get(&vmid).filter(is_fresh);
+        let (answer, ended) = own.or_else(of_the_host)?;
+        let lock = answer.value.as_ref().ok().and_then(|it| it.lock.clone());
+        Some(match is_silent(answer) {
+            true => OfflineReply::Silence(*ended),
+            false => OfflineReply::NotRunning { lock },
+        })
     }
 
-    /// True if the host was silent.
-    pub fn note(&mut self, vmid: VmId, answer: Reading<LiveStatus>, now: Instant) -> bool {
-        let is_silence = answer.value.as_ref().is_err_and(Failure::is_silence);
-        self.silence = is_silence.then_some(answer.asked..now);
+    pub fn note(&mut self, vmid: VmId, answer: Reading<LiveStatus>, now: Instant) {
         if answer.value.as_ref().is_ok_and(|it| it.running) {
             self.runs.get_or_insert(vmid);
-        } else if !is_silence {
-            self.answers.insert(vmid, answer);
         }
-        is_silence
+        self.answers.insert(vmid, (answer, now));
     }
 }
 

@@ -10,6 +10,8 @@ use crate::model::{Host, NodeName};
 pub const MOST_FOR_A_REGION: usize = 8;
 /// A host's API has three workers, which its web interface needs too.
 pub const MOST_FOR_A_HOST: usize = 2;
+/// Such a host is most likely off, and each round of questions then takes a time-out.
+pub const MOST_FOR_AN_OFFLINE_HOST: usize = 6;
 /// A search pauses while a join's query is under way, but no longer than this for each.
 const LONGEST_SEARCH_PAUSE: Duration = Duration::from_secs(2);
 
@@ -98,7 +100,9 @@ impl Queue {
         self.search_resumes = resumes.filter(|resumes| now < *resumes);
 
         let firsts = self.lines.iter().filter_map(|(key, line)| {
-            let mut queries = self.has_room_for(key).then_some(&line.queries)?.iter();
+            let first = line.queries.values().next();
+            first.filter(|first| self.has_room_for(key, first))?;
+            let mut queries = line.queries.iter();
             let (position, _) = queries.find(|(_, query)| !self.has_sent_its_like(query))?;
             let rank = match key.1 {
                 Priority::Join | Priority::Proof => (key.1, 0),
@@ -125,7 +129,11 @@ impl Queue {
         Some(query)
     }
 
-    fn has_room_for(&self, (host, priority, is_slow): &LineKey) -> bool {
+    fn has_room_for(&self, (host, priority, is_slow): &LineKey, query: &Query) -> bool {
+        let most_for_the_host = match query {
+            Query::StatusAtEveryUrl(_) => MOST_FOR_AN_OFFLINE_HOST,
+            _ => MOST_FOR_A_HOST,
+        };
         let in_region = self.sent.iter().map(|it| &it.query);
         let on_host = in_region.clone().filter(|it| it.host() == host.as_ref());
         // Slow queries leave a place for the others, on each host and in the region.
@@ -134,7 +142,7 @@ impl Queue {
                 && on_host.clone().filter(|it| it.is_slow()).count() + 1 < MOST_FOR_A_HOST
         };
         self.sent.len() < MOST_FOR_A_REGION
-            && on_host.clone().count() < MOST_FOR_A_HOST
+            && on_host.clone().count() < most_for_the_host
             && (!is_slow || leaves_a_place())
             && (*priority != Priority::Search || self.search_resumes.is_none())
     }

@@ -306,3 +306,27 @@ fn a_host_that_dies_is_named_and_the_one_that_passes_requests_on_is_not_blamed()
     controller.wait_for_log("host pve2 does not answer");
     assert_eq!(controller.log_lines_with("no reply within"), [""; 0]);
 }
+
+#[test]
+fn guests_that_hang_do_not_pass_for_the_silence_of_their_offline_host() {
+    let world = world();
+    for vmid in 101..=104 {
+        let name = format!("w{vmid}");
+        let node = world.boot(Guest::vm(vmid, &name).on("pve2")).untainted();
+        let node = node.provider_id(&format!("proxmox://cluster-1/{vmid}"));
+        world
+            .k8s
+            .join(&node.ready(support::kubernetes::Ready::Unknown));
+    }
+    world.pve.cut_off("pve2");
+    for vmid in 101..=103 {
+        world
+            .pve
+            .inject(Fault::hang().on(&format!("/{vmid}/status")));
+    }
+
+    let outcome = world.launch().run(&["confirm-down", "pve2", "--apply"]);
+
+    let is_refused = outcome.code == Some(1) && format!("{outcome:?}").contains("104 is running");
+    assert!(is_refused, "{outcome:?}");
+}
