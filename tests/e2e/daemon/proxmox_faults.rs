@@ -173,7 +173,7 @@ fn one_guest_that_hangs_says_nothing_of_its_neighbours() {
     );
 
     world.k8s.wait_until_initialised("neighbour");
-    assert_eq!(said(&controller, "neighbour", "does not answer"), [""; 0]);
+    assert_eq!(said(&controller, "neighbour", "cannot be"), [""; 0]);
 }
 
 #[test]
