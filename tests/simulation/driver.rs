@@ -69,7 +69,7 @@ impl World {
         [0, 1].map(|it| Failover::new(NAMES[it].parse().unwrap(), self.clusters[it].routes.len()))
     }
 
-    fn up_to(&mut self, longest: Duration) -> Duration {
+    pub fn up_to(&mut self, longest: Duration) -> Duration {
         Duration::from_micros(self.rng.u64(500..=longest.as_micros() as u64))
     }
 
@@ -136,7 +136,8 @@ impl World {
         }
     }
 
-    fn request(&mut self, term: u32, mut call: Call) {
+    /// Makes the call's next request, and gives the time that it takes.
+    pub fn advance(&mut self, call: &mut Call) -> (Duration, Option<Answer>) {
         let (request, answer) = call.advance(&mut self.clusters, self.epoch, self.now);
         self.queries += usize::from(answer.is_some() && call.has_asked());
         let mut takes = Duration::ZERO;
@@ -160,6 +161,11 @@ impl World {
                 ));
             }
         }
+        (takes, answer)
+    }
+
+    fn request(&mut self, term: u32, mut call: Call) {
+        let (takes, answer) = self.advance(&mut call);
         if let (Query::Probe(_), Some((requests, _))) = (&call.query, &mut self.ambush) {
             *requests -= 1;
             if let Some((_, change)) = self.ambush.take_if(|(requests, _)| *requests == 0) {

@@ -23,8 +23,13 @@ pub enum Exemption {
     CopyStarted,
     /// The guest ran for less than one poll.
     RanBetweenReadings,
+    /// A guest was started on the drained host, or moved there.
+    CameToTheHost,
+    /// A guest of the control plane stopped or moved, or its host's drain began.
+    ControlPlaneChanged,
+    CordonLifted,
 
-    // Proxmox does not show it.
+    // Neither API shows it.
     CopyUnreadable,
     /// It took the VMID of a guest whose config had just been read, and the row has yet to change.
     CopyBehindAnOldRow,
@@ -34,6 +39,9 @@ pub enum Exemption {
     PassesForStandalone,
     /// The guest on the lost host is another, but is known by its VMID alone.
     StrangerOnALostHost,
+
+    /// A volume that is slow to be unmounted passes for that of a Pod that stays.
+    VolumeOfAnother,
 
     // Proxmox's own HA is fooled too.
     /// The guest booted in seconds of quorum that its host's new LRM missed. It has no old mounts.
@@ -65,11 +73,12 @@ impl Exemption {
         match self {
             KubeletCameBack | GuestCameBack | RanBetweenReadings | PassesForStandalone => 5,
             MovedByHand | MissedTheRearming => 10,
-            CopyBehindAnOldRow | LostRecord | SlippedIn | Flaps => 20,
-            GuestChanged | MayBeCutOff | StrangerOnALostHost => 40,
+            CopyBehindAnOldRow | SlippedIn | Flaps => 20,
+            LostRecord | MayBeCutOff | StrangerOnALostHost => 40,
             CopyStarted | CopyUnreadable | BootedUnheard => 80,
-            NoUuidToTellBy => 200,
-            GuestLeft | Tied => 250,
+            GuestChanged | NoUuidToTellBy => 200,
+            GuestLeft | Tied => 300,
+            CameToTheHost | ControlPlaneChanged | CordonLifted | VolumeOfAnother => 500,
             Unrecognisable => 1500,
         }
     }

@@ -89,7 +89,7 @@ impl World {
 
     pub fn judge(&mut self, write: &Write) {
         let node = &self.store.nodes[&write.node.name];
-        let mut verdicts = vec![self.may_touch(node)];
+        let mut verdicts = vec![self.may_touch(node, &write.action)];
         match &write.action {
             Action::SetAddresses(addresses) => verdicts.push(self.are_its_own(node, addresses)),
             Action::Delete(_) if !node.view.provider_id.is_proxmox() => {
@@ -154,11 +154,17 @@ impl World {
         self.now <= time + window + self.delays.kubernetes
     }
 
-    fn may_touch(&self, node: &Node) -> Verdict {
+    fn may_touch(&self, node: &Node, action: &Action) -> Verdict {
+        // A drain and a dead host concern the machine, whatever its providerID.
+        let is_about_its_host = matches!(action, Action::Update(it) if !it.initializes
+            && it.labels.is_empty()
+            && it.add_taints.iter().chain(&it.remove_taints).all(|it| it.key == Taint::OUT_OF_SERVICE));
         match node.view.provider_id {
             _ if node.view.marks.ignore => Err("it is marked ignore".into()),
             _ if node.view.terminating => Err("it is deleted already".into()),
-            ProviderId::Foreign(_) | ProviderId::Malformed(_) => Err("it is not ours".into()),
+            ProviderId::Foreign(_) | ProviderId::Malformed(_) if !is_about_its_host => {
+                Err("it is not ours".into())
+            }
             _ => Ok(Truly("a write")),
         }
     }

@@ -8,6 +8,7 @@ mod change;
 mod client;
 mod cluster;
 mod convergence;
+mod drains;
 mod driver;
 mod exemptions;
 mod ha;

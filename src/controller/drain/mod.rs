@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+pub use crate::kubernetes::{ApiError, Rule};
 pub use command::{LONGEST_WAIT, Manner, command};
 pub use emptying::{Emptying, Fate, Stage};
 pub use host::{HostDrain, Stopped, write};
@@ -23,7 +24,7 @@ pub use maintenance::{Maintenance, notices};
 pub use outlook::{LeftOut, Room};
 pub use shutdown::{GoingDown, Shutdowns, answer, shutdown};
 
-use crate::kubernetes::{Api, ApiError, Rule, Term};
+use crate::kubernetes::{Api, Term};
 use crate::model::{NodeView, Nodes, Notice, PodView, Update, Volume};
 
 /// How long a server may be away.

@@ -149,7 +149,8 @@ impl Cluster {
     }
 
     fn run_services(&mut self, host: usize, now: Time) {
-        let leaving = self.ha.lrms[host].process.state == "maintenance";
+        let leaving = self.ha.lrms[host].process.state == "maintenance"
+            && self.database.ha.shows_maintenance(host);
         let refuge = self.refuge().filter(|_| leaving);
         let services = &self.database.ha.services;
         let results = &mut self.ha.lrms[host].process.results;
@@ -158,7 +159,9 @@ impl Cluster {
             let Some(guest) = guest.filter(|it| it.lock.is_none() && !it.template) else {
                 continue;
             };
-            if let Some(refuge) = refuge.filter(|_| guest.host == host) {
+            if let Some(refuge) =
+                refuge.filter(|_| guest.host == host && !self.ha.pinned.contains(vmid))
+            {
                 (guest.host, guest.process_since) = (refuge, now);
             }
             let result = match service.state {

@@ -17,6 +17,7 @@ use proxmox_ccm::model::{EventReason, Notice};
 use crate::cluster::{At, Guest};
 use crate::exemptions::Allowed::{self, Truly};
 use history::History;
+pub use history::one_of;
 
 const HISTORIES: u64 = 2000;
 /// One history in so many has a crowd, and one in so many is followed until it rests. Both cost
@@ -109,7 +110,7 @@ pub fn live_many(
     assert!(failed.is_empty(), "run each of {failed:?} as {replay}");
     for what in must_reach {
         let times = reached.get(&Truly(what)).map_or(0, Vec::len) as u64;
-        assert!(times >= count / 100, "only {times} reached {what}");
+        assert!(times >= count.div_ceil(100), "only {times} reached {what}");
     }
     for (allowed, seeds) in reached {
         if let Allowed::Exempt(exemption) = allowed {
