@@ -3,7 +3,7 @@
 use proxmox_ccm::model::Marks;
 
 use crate::cluster::{
-    Agent, At, Condition, Guest, Health, Joins, Kubelet, Make, Rights, Route, Time,
+    Agent, At, Condition, Guest, Health, Joins, Kubelet, Make, Rights, Route, STRANGER, Time,
 };
 use crate::ha::Order;
 use crate::world::World;
@@ -155,6 +155,8 @@ impl World {
                     arrived: now,
                     process_since: now,
                     readable_since: None,
+                    // Else a wrong URL would be right about it.
+                    hidden: to.0 == STRANGER,
                     ..source.clone()
                 };
                 self.add(to, moved)?;

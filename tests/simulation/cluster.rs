@@ -89,6 +89,11 @@ pub enum Joins {
     As(&'static str),
 }
 
+impl Joins {
+    /// With an ID from its distribution, and no taint.
+    pub const K3S: Self = Self::As("k3s://node");
+}
+
 #[derive(Clone)]
 pub struct Guest {
     /// Which installation it is: a restored copy has the same, a clone another.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use proxmox_ccm::model::{Kind, ProviderId, Ready, Taint, label};
 
-use crate::cluster::{Agent, At, Guest, NAMES, Rights, address, seconds};
+use crate::cluster::{Agent, At, Guest, NAMES, Rights, STRANGER, address, seconds};
 use crate::exemptions::Allowed::{self, Exempt, Truly};
 use crate::exemptions::Exemption::*;
 use crate::exemptions::Verdict;
@@ -66,7 +66,21 @@ impl World {
         if view.marks.ignore || view.marks.bare_metal || view.terminating || is_foreign {
             return Ok(SETTLED);
         }
-        let running = self.guests().filter(|(_, guest)| guest.running);
+        let is_back = self.guests().any(|(at, it)| {
+            let is_at_home = node.home().is_some_and(|home| home.0 == at.0);
+            is_at_home && it.running && node.owns(it) && it.has_uuid()
+        });
+        require(!(is_back && view.has_moved()), "its return is not recorded")?;
+        if is_beating
+            && self
+                .guests()
+                .any(|(at, it)| at.0 == STRANGER && it.running && node.owns(it))
+        {
+            return Ok(Truly("a Node kept for a machine in another cluster"));
+        }
+        let running = self
+            .guests()
+            .filter(|(at, it)| it.running && at.0 != STRANGER);
         let running =
             Vec::from_iter(running.filter(|(_, it)| node.owns(it) || node.is_namesake(it)));
         let home = node.home().filter(|_| view.provider_id.is_proxmox());
@@ -216,20 +230,11 @@ impl World {
             ProviderId::Uuid(uuid) => uuid == own,
             _ => view.system_uuid.is_some() || recorded == Some(None),
         };
-        let is_witness = |other: &Node| {
-            let at = other.home().filter(|at| at.0 == home.0 && *at != home);
-            at.and_then(|at| self.guest(at)).is_some_and(|guest| {
-                other.owns(guest)
-                    && !other.view.terminating
-                    && guest.uuid().is_some()
-                    && (guest.running || !other.view.is_ready())
-            })
-        };
         !view.marks.keep
             && !view.has_moved()
             && !self.guests().any(|(_, it)| node.owns(it) && it.has_uuid())
             && is_vacant
             && is_traceable
-            && self.store.nodes.values().any(is_witness)
+            && self.has_a_witness(home)
     }
 }

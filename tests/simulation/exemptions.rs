@@ -44,6 +44,8 @@ pub enum Exemption {
     VolumeOfAnother,
 
     // Proxmox's own HA is fooled too.
+    /// The watchdog did not reset the host, and the last sign of its life has gone too.
+    BrokenWatchdog,
     /// The guest booted in seconds of quorum that its host's new LRM missed. It has no old mounts.
     BootedUnheard,
     /// An LRM was stopped while cut off, and its last resource had been moved by hand.
@@ -75,10 +77,13 @@ impl Exemption {
             MovedByHand | MissedTheRearming => 10,
             CopyBehindAnOldRow | SlippedIn | Flaps => 20,
             LostRecord | MayBeCutOff | StrangerOnALostHost => 40,
-            CopyStarted | CopyUnreadable | BootedUnheard => 80,
+            CopyStarted | BootedUnheard | BrokenWatchdog => 100,
+            // Most are machines that have moved to a cluster that is in no config.
+            CopyUnreadable => 400,
             GuestChanged | NoUuidToTellBy => 200,
             GuestLeft | Tied => 300,
-            CameToTheHost | ControlPlaneChanged | CordonLifted | VolumeOfAnother => 500,
+            CameToTheHost | ControlPlaneChanged | CordonLifted => 200,
+            VolumeOfAnother => 2500,
             Unrecognisable => 1500,
         }
     }

@@ -118,6 +118,12 @@ impl World {
         if let Some(id) = id.filter(|id| id.is_proxmox() && !node.view.marks.bare_metal) {
             verdicts.push(self.is_its_id(node, id, update.provider_id.is_none()));
         }
+        verdicts.extend(
+            update
+                .record
+                .as_ref()
+                .and_then(|it| self.judge_record(node, it)),
+        );
         let adds = |key| update.add_taints.iter().any(|taint| taint.key == key);
         if adds(Taint::SHUTDOWN) {
             // The taint may come with the Node's first match.
@@ -173,6 +179,8 @@ impl World {
         let view = &node.view;
         if view.marks.keep || view.marks.bare_metal {
             Err("it is not ours to remove".into())
+        } else if view.has_moved() {
+            Err("its machine has moved".into())
         } else if view.is_ready() {
             Err("it is Ready".into())
         } else if self.now > node.heartbeat + RENEWAL {
@@ -221,9 +229,16 @@ impl World {
 
     /// The shutdown taint harms nothing, so for it the rows may be believed.
     fn runs_nowhere(&self, node: &Node, believes_rows: bool) -> Verdict {
-        let mut verdict = Truly("no running copy");
+        let is_gone = !believes_rows
+            && node.home().is_some_and(|home| {
+                self.guest(home).is_none_or(|it| !node.owns(it))
+                    && !self.has_just_left(node, home, RACE)
+            });
+        let mut verdict = Truly("no copy");
         for (at, copy) in self.guests().filter(|(at, _)| Some(*at) != node.home()) {
-            if !(node.owns(copy) && copy.running) {
+            // A stopped copy counts only once the Node's own guest is gone.
+            let may_start = is_gone && copy.has_uuid() && !copy.is_stub();
+            if !(node.owns(copy) && (copy.running || may_start)) {
                 continue;
             }
             let recovered = self.clusters[at.0].hosts[copy.host].recovered;
@@ -233,13 +248,16 @@ impl World {
             verdict = Exempt(match copy.readable_since {
                 _ if !is_searched || !self.can_be_told(node, at, copy) => NoUuidToTellBy,
                 _ if self.is_recent(copy.started, RACE) => CopyStarted,
+                _ if !copy.running && self.is_recent(copy.off_changed, LONGEST_PROOF) => {
+                    CopyStarted
+                }
                 _ if self.has_an_old_row(at, copy)
                     && (believes_rows || self.came_during_the_proof(node, copy)) =>
                 {
                     CopyBehindAnOldRow
                 }
                 Some(since) if is_plain(since) && !is_set_aside => {
-                    return Err(format!("it runs at {at:?}"));
+                    return Err(format!("it has a copy at {at:?}"));
                 }
                 _ => CopyUnreadable,
             });

@@ -14,6 +14,7 @@ mod exemptions;
 mod ha;
 mod histories;
 mod invariants;
+mod moves;
 mod nodes;
 mod rest;
 mod scenarios;

@@ -16,6 +16,11 @@ pub struct Node {
     pub machine: u32,
     /// Wherever that machine has run since then, and when it was last there.
     pub ran_at: BTreeMap<At, Time>,
+    /// When its guest last ran under the VMID that it names, and anywhere in that region.
+    pub ran_at_home: Time,
+    pub ran_in_region: Option<Time>,
+    /// Since when the leader could see that its kubelet runs elsewhere.
+    pub elsewhere_since: Option<Time>,
     pub heartbeat: Time,
     /// The first of the heartbeats that have come without a gap.
     pub beating_since: Time,
@@ -152,7 +157,7 @@ impl Store {
                 _ => ProviderId::Unset,
             },
             taints: Vec::from_iter(
-                (kubelet.joins != Joins::Untainted)
+                (![Joins::Untainted, Joins::K3S].contains(&kubelet.joins))
                     .then(|| Taint::new(Taint::UNINITIALIZED, "true", Effect::NoSchedule)),
             ),
             provided_ips: Vec::from_iter(
@@ -167,6 +172,9 @@ impl Store {
             view,
             machine: guest.machine,
             ran_at,
+            ran_at_home: Time::ZERO,
+            ran_in_region: None,
+            elsewhere_since: None,
             heartbeat: now,
             beating_since: now,
         };

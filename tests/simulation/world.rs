@@ -194,6 +194,7 @@ impl World {
         self.store.mark_silent(self.delays.grace, self.now);
         self.store.meddle();
         self.observe_guests();
+        self.watch_moves();
     }
 }
 

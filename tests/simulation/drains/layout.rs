@@ -132,7 +132,9 @@ impl Site {
                 .extend((roles.contains(&ETCD_ROLE) || !has_etcd_role).then_some(machine));
             if rng.u8(..12) == 0 {
                 // It has changed its host name, and left its old Node behind.
-                self.world.store.edit(&name, |view| view.ready = Ready::Unknown);
+                self.world
+                    .store
+                    .edit(&name, |view| view.ready = Ready::Unknown);
                 let name = format!("{name}-renamed");
                 let guest = self.world.clusters[EAST]
                     .database
@@ -239,7 +241,7 @@ impl Site {
 fn joins(rng: &mut Rng) -> Joins {
     match rng.u8(..10) {
         0 => Joins::As("talos://metal/10.0.0.1"),
-        1 => Joins::As("k3s://node"),
+        1 => Joins::K3S,
         2 => Joins::Untainted,
         _ => Joins::Tainted,
     }

@@ -194,7 +194,7 @@ impl Cluster for Kubernetes {
                 );
                 return Err(ApiError::TooManyRequests(words));
             }
-            if !dry_run && pod.deleted.is_none() {
+            if !dry_run && pod.deleted.is_none() && site.node(&view.node).is_some() {
                 site.world
                     .note(format!("  {} evicts {view} from {}", self.who(), view.node));
                 site.judge_eviction(&pod, self.host, self.is_forced);

@@ -85,8 +85,8 @@ impl Site {
         if is_by_leader {
             self.world.reach("a Node drained for maintenance");
         }
-        let verdict = self.is_drained(&self.world.store.nodes[name].view);
-        self.accept(&format!("{name} is called drained"), [verdict]);
+        let verdict = self.node(name).map(|node| self.is_drained(node));
+        self.accept(&format!("{name} is called drained"), verdict);
     }
 
     /// With this host off, and every other that is drained.

@@ -2,12 +2,15 @@
 
 use proxmox_ccm::model::{Ready, Taint};
 
-use crate::cluster::{Cluster, Guest, Rights};
+use crate::cluster::{Cluster, Condition, Guest, Rights, Route, Time, seconds};
 use crate::exemptions::Allowed::{Exempt, Truly};
 use crate::exemptions::{Exemption, Verdict};
 use crate::invariants::RACE;
 use crate::nodes::Node;
 use crate::world::{TICK, World};
+
+/// For how long a host's silence counts, and a race.
+const LIFE_SHOWS_WITHIN: Time = seconds(45);
 
 impl World {
     pub fn is_fenced(&self, node: &Node) -> Verdict {
@@ -31,7 +34,12 @@ impl World {
             };
         };
         let is_lost = !cluster.hosts[guest.host].condition.is_member();
-        if !node.owns(guest) {
+        if is_lost
+            && self.shows_life(home.0, guest.host)
+            && !self.is_recent(self.changed, LIFE_SHOWS_WITHIN)
+        {
+            Err("its host can be seen to run".into())
+        } else if !node.owns(guest) {
             Ok(Exempt(Exemption::StrangerOnALostHost))
         } else if guest.running && self.is_recent(guest.started, RACE) {
             Ok(Exempt(Exemption::GuestChanged))
@@ -45,11 +53,27 @@ impl World {
         }
     }
 
+    /// Whether a Node of the host is Ready, or its own URL calls the guest of one running.
+    pub fn shows_life(&self, cluster: usize, host: usize) -> bool {
+        let its = &self.clusters[cluster];
+        let server = &its.hosts[host];
+        let answers = its.routes.contains(&Route::Host(host))
+            && server.condition == Condition::Isolated
+            && its.rights == Rights::SysAudit
+            && !server.ailing;
+        self.store.nodes.values().any(|node| {
+            let home = node.home().filter(|home| home.0 == cluster);
+            let guest = home.and_then(|home| self.guest(home));
+            let runs = |it: &Guest| it.host == host && it.running && node.owns(it) && !it.hidden;
+            guest.is_some_and(runs) && !node.view.terminating && (answers || node.view.is_ready())
+        })
+    }
+
     /// A Node that lacks the taint, though its host was armed when it was lost.
     pub fn awaits_taint(&self) -> Option<&Node> {
         self.store.nodes.values().find(|node| {
             let view = &node.view;
-            let is_ours = view.provider_id.is_proxmox()
+            let is_ours = !view.has_moved()
                 && !(view.marks.keep || view.marks.ignore || view.terminating)
                 && !view.is_uninitialized()
                 // With neither, no copy could be told.
@@ -77,7 +101,9 @@ impl Cluster {
     /// How a host that runs a guest has come to look fenced, to Proxmox too.
     pub fn fools_ha(&self, host: usize) -> Option<Exemption> {
         let lrm = self.ha.lrms.get(host)?;
-        if lrm.rebooted_unheard && !self.hosts[host].condition.is_member() {
+        if lrm.never_resets {
+            Some(Exemption::BrokenWatchdog)
+        } else if lrm.rebooted_unheard && !self.hosts[host].condition.is_member() {
             Some(Exemption::BootedUnheard)
         } else if self.passes_for_fenced(host) {
             Some(Exemption::MovedByHand)
@@ -98,6 +124,7 @@ impl Cluster {
         guarded
             .into_iter()
             .any(|it| self.ha.wanted.contains_key(it))
+            && !self.ha.lrms[host].never_resets
             && !self.hosts[host].condition.is_member()
             && (0..self.hosts.len()).any(|other| self.is_quorate(other))
             && self.rights == Rights::SysAudit

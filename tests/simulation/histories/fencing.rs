@@ -54,7 +54,10 @@ impl History {
                 self.world.apply(change);
                 self.pause(&[1, 15, 15, 30]);
             }
-            let loss = self.loss(host);
+            let loss = match self.rng.u8(..6) {
+                0 => self.loss_with_a_sign_of_life(host),
+                _ => self.loss(host),
+            };
             self.world.apply_all(loss);
             for _ in 0..self.rng.u8(..5) {
                 self.pause(&[5, 40, 40, 150]);
@@ -105,6 +108,27 @@ impl History {
         changes
     }
 
+    /// Its watchdog fails, so HA is wrong about it. But it answers at its own URL, or one of its
+    /// kubelets still reaches Kubernetes.
+    fn loss_with_a_sign_of_life(&mut self, host: usize) -> Vec<Change> {
+        let mut changes = vec![ha(BreakWatchdog(host))];
+        changes.extend(
+            self.guests_on(host)
+                .map(|at| SetKubelet(at, Health::Silent)),
+        );
+        if self.rng.bool() {
+            self.world.clusters[EAST].routes.push(Route::Host(host));
+            changes.push(SetHost(EAST, host, Condition::Isolated));
+        } else {
+            let (at, name) = (At(EAST, ANCHORS + 50 + host as u32), format!("alive{host}"));
+            self.world
+                .apply(Create(at, host, name, Make::Vm, Joins::Tainted));
+            self.world.run(seconds(15));
+            changes.push(SetHost(EAST, host, Condition::Unplugged));
+        }
+        changes
+    }
+
     fn guests_on(&self, host: usize) -> impl Iterator<Item = At> {
         let there = self
             .world
@@ -150,7 +174,10 @@ impl History {
         let cluster = &self.world.clusters[EAST];
         let survivor = (0..cluster.hosts.len()).find(|host| cluster.is_quorate(*host));
         let route = Route::Host(survivor.unwrap_or(0));
-        let routes = (0..cluster.routes.len()).map(|url| SetRoute(EAST, url, route));
+        let is_isolated = |it| matches!(it, Route::Host(host) if cluster.hosts[host].condition == Condition::Isolated);
+        let urls =
+            (0..cluster.routes.len()).filter(|url| *url == 0 || !is_isolated(cluster.routes[*url]));
+        let routes = Vec::from_iter(urls.map(|url| SetRoute(EAST, url, route))).into_iter();
         let rest = [
             ha(Disarm(false)),
             ha(StallManager(false)),
@@ -165,6 +192,10 @@ impl History {
         while let Some(node) = world.awaits_taint().filter(|_| is_on) {
             assert!(world.now < start + DUE, "it is in service: {:?}", node.view);
             world.run(seconds(10));
+        }
+        let lrms = &world.clusters[EAST].ha.lrms;
+        if (0..lrms.len()).any(|host| lrms[host].never_resets && world.shows_life(EAST, host)) {
+            world.reach("a sign of life on a host that HA calls fenced");
         }
         // Once the hosts are back, nothing would show why a taint on its way was no fault.
         let cluster = &world.clusters[EAST];

@@ -166,6 +166,7 @@ impl History {
             5 => Joins::WithUuid,
             6 => Joins::As("aws:///eu-west-1a/i-0123"),
             7..10 => Joins::WithoutNodeIp,
+            10 => Joins::K3S,
             _ => Joins::Tainted,
         };
         Create(at, self.host(at.0), name, make, joins)
@@ -254,7 +255,24 @@ impl History {
                 self.world.run(seconds(self.rng.u64(20..70)));
                 self.swap_in_a_copy(at, other)
             }
-            29 => vec![MoveAway(at, other, other_host, self.rng.bool()), silence],
+            29 | 30 => {
+                let (from, to) = (self.running(), At(self.rng.usize(1..=STRANGER), other.1));
+                let to = if to.0 < self.regions {
+                    to
+                } else {
+                    At(STRANGER, to.1)
+                };
+                let host = self.host(to.0);
+                self.world
+                    .apply_all([MoveAway(from, to, host, self.rng.bool()), Unlock(from)]);
+                self.world
+                    .run(seconds(one_of(&mut self.rng, &[0, 20, 70, 130])));
+                let back = MoveAway(to, from, 0, true);
+                vec![one_of(
+                    &mut self.rng,
+                    &[SetKubelet(to, Health::Silent), Stop(to), back],
+                )]
+            }
             _ => vec![silence],
         }
     }
@@ -369,7 +387,7 @@ impl History {
             changes.extend(is_stalled.then_some(StallStatistics(index, false)));
         }
         for (at, guest) in world.guests() {
-            changes.extend(guest.hidden.then_some(Hide(at, false)));
+            changes.extend((guest.hidden && at.0 != STRANGER).then_some(Hide(at, false)));
             changes.extend(
                 guest
                     .lock

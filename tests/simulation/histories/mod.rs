@@ -27,7 +27,8 @@ const RESTED: u64 = 4;
 const MOST_FAILURES: usize = 20;
 
 /// A run that reaches one of these in under 1% of its histories shows too little.
-const MUST_REACH: [&str; 14] = [
+const MUST_REACH: [&str; 15] = [
+    "a move",
     "its own addresses",
     "an ID by VMID",
     "an ID by UUID",
@@ -44,7 +45,8 @@ const MUST_REACH: [&str; 14] = [
     "rest",
 ];
 
-const MUST_REACH_WITH_HA: [&str; 3] = [
+const MUST_REACH_WITH_HA: [&str; 4] = [
+    "a sign of life on a host that HA calls fenced",
     "a taint for a fenced host",
     "a running VM on an offline host, left alone",
     "a lack of proof",

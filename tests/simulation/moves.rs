@@ -1,0 +1,124 @@
+//! A kubelet that outlives its guest runs elsewhere. The Node's record has to say so in time, only
+//! then, and until its guest runs in its own region again.
+
+use proxmox_ccm::model::Record;
+
+use crate::cluster::{At, Guest, Rights, Time, seconds};
+use crate::exemptions::Allowed::{Exempt, Truly};
+use crate::exemptions::{Exemption, Verdict};
+use crate::invariants::RACE;
+use crate::nodes::{Node, RENEWAL};
+use crate::world::{TICK, World};
+
+/// A kubelet whose heartbeats go on for longer has outlived its guest.
+const LAST_HEARTBEAT: Time = seconds(30);
+/// With that, the statistics' lag, a proof's reading and two more heartbeats.
+const NOTICED_WITHIN: Time = seconds(100);
+
+impl World {
+    /// To be called on each tick.
+    pub fn watch_moves(&mut self) {
+        let nodes = self.store.nodes.iter();
+        let states = Vec::from_iter(nodes.map(|(_, node)| {
+            let ran = node.home().and_then(|home| self.guest(home));
+            (
+                ran.is_some_and(|it| it.running && node.owns(it)),
+                self.runs_in_its_region(node),
+                self.is_plainly_elsewhere(node),
+            )
+        }));
+        for (node, (at_home, in_region, is_plain)) in self.store.nodes.values_mut().zip(states) {
+            node.ran_at_home = if at_home { self.now } else { node.ran_at_home };
+            node.ran_in_region = in_region.then_some(self.now).or(node.ran_in_region);
+            let since = node
+                .elsewhere_since
+                .unwrap_or(self.now)
+                .max(self.changed)
+                .max(node.changed);
+            node.elsewhere_since = is_plain.then_some(since);
+            let is_overdue = is_plain && self.now > since + NOTICED_WITHIN;
+            assert!(
+                !is_overdue || node.view.has_moved(),
+                "its move is not recorded: {:?}",
+                node.view
+            );
+        }
+    }
+
+    /// A guest without a UUID may pass for its own.
+    pub fn runs_in_its_region(&self, node: &Node) -> bool {
+        let Some(home) = node.home() else {
+            return false;
+        };
+        let mut guests = self.clusters[home.0].database.guests.iter();
+        guests.any(|(vmid, it)| {
+            it.running
+                && (node.owns(it) || node.is_namesake(it) || (*vmid == home.1 && !it.has_uuid()))
+        })
+    }
+
+    /// Whether its kubelet lives, and nothing keeps the leader from seeing that its guest does not.
+    fn is_plainly_elsewhere(&self, node: &Node) -> bool {
+        let view = &node.view;
+        let is_alive = view.is_ready() && self.now <= node.heartbeat + RENEWAL;
+        let Some(home) = node
+            .home()
+            .filter(|_| is_alive && !self.runs_in_its_region(node))
+        else {
+            return false;
+        };
+        let is_ours = view.provider_id.is_proxmox()
+            && view.home_record().is_some()
+            && !(view.is_uninitialized() || view.marks.ignore || view.terminating);
+        let is_called_off = match self.guest(home) {
+            Some(guest) => node.owns(guest) && !guest.hidden && !guest.is_stub(),
+            None => self.has_a_witness(home),
+        };
+        let cluster = &self.clusters[home.0];
+        let is_readable = cluster.hosts.iter().all(|it| !it.unreadable && !it.stalled)
+            && cluster
+                .database
+                .guests
+                .values()
+                .all(|it| !it.hidden && !it.is_stub())
+            && (cluster.hosts.len() > 1 || cluster.rights == Rights::SysAudit);
+        let can_act = self.leader.is_some() && !self.flaky && !self.leases_unreadable;
+        is_ours && is_called_off && is_readable && can_act
+    }
+
+    /// Another Node's guest that shows that a URL leads to the right cluster.
+    pub fn has_a_witness(&self, home: At) -> bool {
+        self.store.nodes.values().any(|other| {
+            let at = other.home().filter(|at| at.0 == home.0 && *at != home);
+            let serves = |guest: &Guest| {
+                other.owns(guest)
+                    && !other.view.terminating
+                    && guest.uuid().is_some()
+                    && (guest.running || !other.view.is_ready())
+            };
+            at.and_then(|at| self.guest(at)).is_some_and(serves)
+        })
+    }
+
+    pub fn judge_record(&self, node: &Node, record: &Record) -> Option<Verdict> {
+        match (node.view.has_moved(), record.moved) {
+            (false, true) if node.heartbeat >= node.ran_at_home + LAST_HEARTBEAT => {
+                Some(Ok(Truly("a move")))
+            }
+            (false, true) if self.is_recent(self.changed, RACE) => {
+                Some(Ok(Exempt(Exemption::GuestChanged)))
+            }
+            (false, true) => Some(Err("its kubelet has not outlived its guest".into())),
+            (true, false) => {
+                let has_just_run = node
+                    .ran_in_region
+                    .is_some_and(|at| self.is_recent(at + TICK, RACE));
+                Some(match has_just_run || self.runs_in_its_region(node) {
+                    true => Ok(Truly("a return from a move")),
+                    false => Err("its guest has not come back".into()),
+                })
+            }
+            _ => None,
+        }
+    }
+}
