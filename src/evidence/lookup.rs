@@ -155,7 +155,9 @@ impl<'a> Lookup<'a> {
     }
 
     pub fn guest_config(&mut self, GuestId(region, vmid): &GuestId) -> Result<GuestConfig, Miss> {
-        let need = self.need(match self.is_joining() || self.is_watched() {
+        // A new guest under a moved machine's VMID must not pass for its return.
+        let is_in_doubt = self.is_joining() || self.is_watched() || self.node.has_moved();
+        let need = self.need(match is_in_doubt {
             true => Fresh::Live,
             false => Fresh::Search,
         });
