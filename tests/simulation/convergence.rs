@@ -62,7 +62,8 @@ impl World {
             is_beating || view.ready == Ready::Unknown,
             "it has yet to be found silent",
         )?;
-        let is_foreign = matches!(view.provider_id, ProviderId::Foreign(_));
+        let is_foreign = matches!(view.provider_id, ProviderId::Foreign(_))
+            || node.home().is_some_and(|home| home.0 == STRANGER);
         if view.marks.ignore || view.marks.bare_metal || view.terminating || is_foreign {
             return Ok(SETTLED);
         }

@@ -40,6 +40,10 @@ pub enum Exemption {
     /// The guest on the lost host is another, but is known by its VMID alone.
     StrangerOnALostHost,
 
+    /// A wrong URL has a stopped copy under its VMID, so it is taken to have moved, and is kept.
+    StoppedAtAWrongUrl,
+    /// The token cannot see its guest, and nothing on the Node says where that was.
+    NeverPlaced,
     /// A volume that is slow to be unmounted passes for that of a Pod that stays.
     VolumeOfAnother,
 
@@ -74,7 +78,7 @@ impl Exemption {
         use Exemption::*;
         match self {
             KubeletCameBack | GuestCameBack | RanBetweenReadings | PassesForStandalone => 5,
-            MovedByHand | MissedTheRearming => 10,
+            StoppedAtAWrongUrl | MovedByHand | MissedTheRearming => 10,
             CopyBehindAnOldRow | SlippedIn | Flaps => 20,
             LostRecord | MayBeCutOff | StrangerOnALostHost => 40,
             CopyStarted | BootedUnheard | BrokenWatchdog => 100,
@@ -82,8 +86,8 @@ impl Exemption {
             CopyUnreadable => 400,
             GuestChanged | NoUuidToTellBy => 200,
             GuestLeft | Tied => 300,
-            CameToTheHost | ControlPlaneChanged | CordonLifted => 200,
-            VolumeOfAnother => 2500,
+            NeverPlaced | CameToTheHost | ControlPlaneChanged | CordonLifted => 200,
+            VolumeOfAnother => 1200,
             Unrecognisable => 1500,
         }
     }

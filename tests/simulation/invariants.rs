@@ -321,7 +321,7 @@ impl World {
         }
     }
 
-    fn is_astray(&self, cluster: usize) -> bool {
+    pub fn is_astray(&self, cluster: usize) -> bool {
         let cluster = &self.clusters[cluster];
         let was = |time| self.is_recent(time, RACE);
         cluster.routes.contains(&Route::Stranger) || cluster.astray_until.is_some_and(was)
@@ -394,7 +394,8 @@ impl World {
         };
         let cluster = &self.clusters[home.0];
         let is_quorate = cluster.is_quorate(guest.host)
-            || cluster.hosts[guest.host].condition == Condition::ForcedQuorum;
+            || cluster.hosts[guest.host].condition == Condition::ForcedQuorum
+            || self.is_recent(guest.off_changed, RACE);
         match is_quorate && !guest.running && guest.lock.is_none_or(|it| it == "suspended") {
             true => Ok(Truly("a shutdown taint")),
             false => self.seemed_off(home, guest),

@@ -108,15 +108,24 @@ impl World {
             (false, true) if self.is_recent(self.changed, RACE) => {
                 Some(Ok(Exempt(Exemption::GuestChanged)))
             }
+            (false, true) if node.home().is_some_and(|home| self.is_astray(home.0)) => {
+                Some(Ok(Exempt(Exemption::StoppedAtAWrongUrl)))
+            }
             (false, true) => Some(Err("its kubelet has not outlived its guest".into())),
             (true, false) => {
+                // Only a providerID with a VMID ties a Node to its region.
+                let matched =
+                    At::of(&record.region, record.vmid).filter(|at| node.home() != Some(*at));
+                let is_matched_anew = matched.is_some_and(|at| self.has_just_left(node, at, RACE));
                 let has_just_run = node
                     .ran_in_region
                     .is_some_and(|at| self.is_recent(at + TICK, RACE));
-                Some(match has_just_run || self.runs_in_its_region(node) {
-                    true => Ok(Truly("a return from a move")),
-                    false => Err("its guest has not come back".into()),
-                })
+                Some(
+                    match has_just_run || is_matched_anew || self.runs_in_its_region(node) {
+                        true => Ok(Truly("a return from a move")),
+                        false => Err("its guest has not come back".into()),
+                    },
+                )
             }
             _ => None,
         }

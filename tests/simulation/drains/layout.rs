@@ -62,6 +62,7 @@ impl Site {
             api_servers: Default::default(),
             memories: Default::default(),
             evicted: Default::default(),
+            maintained: Vec::new(),
             was_called_off: false,
             outage_until: Time::ZERO,
             last_outage: None,
@@ -160,7 +161,12 @@ impl Site {
         for (index, host) in (0..spread).chain(extra).enumerate() {
             let (name, joins) = (format!("w{index}"), joins(rng));
             let at = self.add_node(&name, host, joins);
-            match rng.u8(..12) {
+            // With no control plane in the way, a host's cordons can all leave with its VMs.
+            let all_leave = self.is_patching && self.etcd.is_empty();
+            if all_leave {
+                self.policy = Policy::Migrate;
+            }
+            match rng.u8(..if all_leave { 3 } else { 12 }) {
                 // HA could put all the workers on one host.
                 0..3 if self.is_patching && index < 2 => {}
                 0..3 => self.world.apply(Ha(EAST, Order::Manage(at.1))),
@@ -206,7 +212,7 @@ impl Site {
                 least_ready: spare.map(|spare| replicas - spare),
                 tolerates_control_plane: rng.u8(..4) == 0,
                 is_node_critical: rng.u8(..6) == 0,
-                starts_in: seconds(one_of(rng, &[1, 5, 40])),
+                starts_in: seconds(one_of(rng, &[1, 5, 40, if can_block { 5 } else { 240 }])),
                 ends_in: seconds(one_of(
                     rng,
                     &[0, 0, 3, 3, 20, 20, 60, if can_block { 300 } else { 0 }],

@@ -149,7 +149,11 @@ async fn act(site: &Shared, mut rng: Rng) {
     let (host, (at, name)) = (rng.usize(..hosts), some_node(site, &mut rng));
     let maintenance = |is_on| Ha(EAST, Order::Maintenance(host, is_on));
     match rng.u8(..24) {
-        0..9 => {
+        0 | 1 => {
+            let drain = |host| site.command(host, Manner::default(), seconds(240));
+            let _ = join(drain(host), drain((host + 1) % hosts)).await;
+        }
+        2..9 => {
             let manner = Manner {
                 force: rng.u8(..10) == 0,
                 wait: rng.u8(..3) == 0,

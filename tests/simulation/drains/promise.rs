@@ -49,9 +49,13 @@ impl Site {
                 _ if node.marks.ignore => Ok(Truly("an ignored Node on a drained host")),
                 _ if is_left_to_ha => Ok(Truly("a Node left to HA")),
                 Err(_) if self.is_recent(guest.process_since, RACE) => Ok(Exempt(CameToTheHost)),
+                Err(_) if guest.hidden && node.record.is_none() && node.drain.is_none() => {
+                    Ok(Exempt(NeverPlaced))
+                }
                 verdict => verdict,
             };
             if drained_for(node) == Some(host)
+                && !self.is_recent(guest.process_since, STATISTICS + RACE)
                 && verdict.as_ref().is_ok_and(|it| matches!(it, Truly(_)))
             {
                 promised.push((node.name.clone(), guest.process_since));

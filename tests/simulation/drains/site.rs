@@ -52,6 +52,8 @@ pub struct Site {
     pub workload: Workload,
     pub hosts: Vec<Host>,
     pub policy: Policy,
+    /// The hosts that HA shows in maintenance mode.
+    pub maintained: Vec<usize>,
     /// The machines that run etcd, and those that run an API server.
     pub etcd: BTreeSet<u32>,
     pub api_servers: BTreeSet<u32>,
@@ -183,6 +185,13 @@ impl Site {
             let has_kubelet = |node: &str| alive.contains(&node);
             self.workload
                 .tick(&self.world.store, has_kubelet, self.world.now);
+        }
+        let hosts = 0..self.hosts.len();
+        let maintained = hosts.filter(|host| self.cluster().database.ha.shows_maintenance(*host));
+        let maintained = Vec::from_iter(maintained);
+        if maintained != self.maintained {
+            self.note(format!("HA shows maintenance on {maintained:?}"));
+            self.maintained = maintained;
         }
         self.report_status();
         self.watch_cordons();

@@ -69,6 +69,14 @@ impl World {
         })
     }
 
+    /// Whether a kubelet answers for a guest of that host, be it from a copy.
+    fn has_a_kubelet(&self, cluster: usize, host: usize) -> bool {
+        let nodes = self.store.nodes.values();
+        let alive = nodes.filter(|node| node.view.ready != Ready::Unknown);
+        let mut homes = alive.filter_map(Node::home);
+        homes.any(|at| at.0 == cluster && self.guest(at).is_some_and(|it| it.host == host))
+    }
+
     /// A Node that lacks the taint, though its host was armed when it was lost.
     pub fn awaits_taint(&self) -> Option<&Node> {
         self.store.nodes.values().find(|node| {
@@ -86,6 +94,7 @@ impl World {
                         && guest.lock.is_none()
                         && !cluster.ha.wanted.contains_key(&home.1)
                         && cluster.was_lost_while_armed(guest.host)
+                        && !self.has_a_kubelet(home.0, guest.host)
                 })
             });
             is_ours
