@@ -145,7 +145,8 @@ impl Shared {
     }
 
     async fn run_drain_unit(&self, host: usize) {
-        let (since, proxmox) = (self.get().world.now, Proxmox::new(self));
+        let since = self.get().world.now;
+        let proxmox = Proxmox::new(self);
         let mut drain = self.host_drain(host, &proxmox, false);
         let deadline = Instant::now() + drain.timeout;
         let outcome = drain::shutdown(&mut drain, &proxmox, deadline, false).await;

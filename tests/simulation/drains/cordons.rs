@@ -92,14 +92,15 @@ impl Site {
         }
     }
 
-    /// A command that is refused, or gives up waiting, lifts what it has set if it can.
+    /// A command that is refused, or gives up waiting, lifts what it has set if it can, unless a
+    /// shutdown has come to need that cordon.
     pub fn judge_retreat(&self, host: usize, were_open: &[NodeName]) {
         let could_write = !self.world.flaky && !self.is_recent(self.last_outage, seconds(30));
         for node in were_open.iter().filter_map(|name| self.node(name)) {
             let is_commanded = node
                 .drain
                 .as_ref()
-                .is_some_and(|it| it.cause == Cause::Command);
+                .is_some_and(|it| it.cause == Cause::Command && !it.stopping);
             let is_left = is_commanded && drained_for(node) == Some(host);
             assert!(!(is_left && could_write), "{} is left cordoned", node.name);
         }

@@ -1,6 +1,6 @@
 //! The site as the drain code reaches it: through both APIs, on tokio's paused clock.
 
-use std::cell::{Cell, RefCell, RefMut};
+use std::cell::{RefCell, RefMut};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
@@ -12,8 +12,10 @@ use proxmox_ccm::model::{
     EventReason, Failure, GuestConfig, Host, Listing, LiveStatus, ManagerStatus, NodeView, Nodes,
     Owner, Place, PodView, Problem, Toleration, Update, Volume,
 };
+use proxmox_ccm::proxmox::Failover;
 use tokio::time::{Instant, sleep};
 
+use super::acts::region;
 use super::site::{EAST, Phase, Policy, Site, wall_clock};
 use super::workload::{App, CONTROL_PLANE_TAINT, Pod};
 use crate::client::Call;
@@ -111,9 +113,10 @@ impl Cluster for Kubernetes {
 
     async fn nodes(&self) -> Result<Nodes, ApiError> {
         let list = |site: &mut Site| {
-            let mut nodes = Nodes::default();
-            site.nodes().for_each(|node| nodes.insert(node.clone()));
-            Ok(nodes)
+            Ok(site
+                .nodes()
+                .map(|it| (it.name.clone(), it.clone()))
+                .collect())
         };
         self.request(list).await
     }
@@ -237,25 +240,26 @@ impl Cluster for Kubernetes {
 #[derive(Clone)]
 pub struct Proxmox {
     site: Shared,
-    url: Rc<Cell<usize>>,
+    failover: Rc<RefCell<Failover>>,
 }
 
 impl Proxmox {
     pub fn new(site: &Shared) -> Self {
+        let urls = site.get().cluster().routes.len();
         Self {
             site: site.clone(),
-            url: Rc::default(),
+            failover: Rc::new(RefCell::new(Failover::new(region(), urls))),
         }
     }
 
     async fn ask(&self, query: Query) -> Answer {
-        let mut call = Call::new(EAST, query, self.url.get());
+        let mut call = Call::new(EAST, query, self.failover.borrow().clone());
         loop {
             let (takes, answer): (Time, _) = self.site.get().world.advance(&mut call);
             sleep(takes).await;
             if let Some(answer) = answer {
                 if let Answer::Listing(_) = answer {
-                    self.url.set(call.url);
+                    self.failover.replace(call.failover);
                 }
                 return answer;
             }

@@ -81,9 +81,8 @@ impl World {
     pub fn awaits_taint(&self) -> Option<&Node> {
         self.store.nodes.values().find(|node| {
             let view = &node.view;
-            let is_ours = !view.has_moved()
-                && !(view.marks.keep || view.marks.ignore || view.terminating)
-                && !view.is_uninitialized()
+            let is_spared = view.has_moved() || view.marks.keep || view.marks.ignore;
+            let is_ours = !(is_spared || view.terminating || view.is_uninitialized())
                 // With neither, no copy could be told.
                 && (view.system_uuid.is_some() || view.home_record().is_some());
             let runs = |(_, it): (_, &Guest)| it.running && (node.owns(it) || node.is_namesake(it));
