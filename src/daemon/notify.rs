@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use sd_notify::NotifyState;
 use tracing::{error, warn};
 
+use crate::model::Said;
 use crate::monitor::{Monitor, STUCK_AFTER};
 
 /// How often the status line is looked at when nothing changes: its times gain a date at midnight.
@@ -48,18 +49,19 @@ async fn feed_watchdog(monitor: &Monitor) {
     let Some(limit) = sd_notify::watchdog_enabled() else {
         return;
     };
-    let mut reported = None;
+    let mut said = Said::default();
     loop {
-        let stuck = monitor.stuck(Instant::now());
-        match stuck {
-            None => send(&[NotifyState::Watchdog]),
-            Some(name) if stuck != reported => error!(
+        match monitor.stuck(Instant::now()) {
+            None => {
+                said.clear();
+                send(&[NotifyState::Watchdog]);
+            }
+            Some(name) if said.is_news(name, ()) => error!(
                 "{name} has made no progress for {} s; systemd's watchdog will restart the service",
                 STUCK_AFTER.as_secs()
             ),
             Some(_) => {}
         }
-        reported = stuck;
         tokio::time::sleep(limit / 3).await;
     }
 }

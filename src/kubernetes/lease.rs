@@ -15,8 +15,10 @@ use tokio::sync::Notify;
 use super::api::{Api, Objects, READ_TIMEOUT};
 use super::error::ApiError;
 use super::follow::{SILENCE, WATCH_SECONDS};
+use crate::backoff::retry;
 use crate::config::Election;
 
+const CONFLICTS_LAST: Duration = Duration::from_secs(2);
 /// Where the role forbids watching.
 const WATCH_RETRY: Duration = Duration::from_secs(600);
 
@@ -59,17 +61,14 @@ impl LeaseClient<'_> {
 
     /// Reads the Lease, and writes it back if `change` says so. Returns whether it did.
     pub async fn edit(&self, change: impl Fn(&mut Lease) -> bool) -> Result<bool, ApiError> {
-        for _ in 0..5 {
+        let attempt = async || {
             let mut lease = self.get().await?;
-            if !change(&mut lease) {
-                return Ok(false);
+            match change(&mut lease) {
+                true => self.write(&lease).await.map(|_| true),
+                false => Ok(false),
             }
-            match self.write(&lease).await {
-                Err(ApiError::Conflict) => {}
-                written => return written.map(|_| true),
-            }
-        }
-        Err(ApiError::Conflict)
+        };
+        retry(CONFLICTS_LAST, attempt, |it| *it == Err(ApiError::Conflict)).await
     }
 
     /// Only prompts an attempt, so polling carries on alone where the role forbids watching.
