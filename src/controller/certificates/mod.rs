@@ -19,11 +19,11 @@ use super::engine::{Engine, Subject};
 use super::regions::Regions;
 use super::shared::Shared;
 use crate::backoff::Backoff;
-use crate::cache::POLL;
+use crate::cache::{Cache, POLL};
 use crate::kubernetes::{Api, ApiError, Term, Watched};
 use crate::model::{EventReason, NewestRequests, Notice, Problem, Said, SigningRequest};
 use crate::monitor::Monitor;
-use crate::plan::certificates::{Doubt, Granted, Verdict};
+use crate::plan::certificates::{Doubt, Granted, GuestKey, Verdict};
 use reserved::{RETRIES, Readings};
 pub use verdicts::judge_requests;
 use verdicts::verdicts;
@@ -32,6 +32,8 @@ use verdicts::verdicts;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const MOST_IN_A_ROUND: usize = 32;
+/// The cache tries a config that failed again after a minute.
+const UNTIL_SECOND_TRY: Duration = Duration::from_secs(62);
 /// How long a doubt lasts before it is said. A request may overtake the change to its Node.
 const GRACE: Duration = Duration::from_secs(2);
 const GRACE_FOR_ROUTINE: Duration = Duration::from_secs(120);
@@ -47,6 +49,8 @@ struct Approver<'a> {
     driver: &'a Shared<Driver>,
     readings: Readings,
     granted: Granted,
+    /// The guests whose config has only ever failed, and since when.
+    never_read: BTreeMap<GuestKey, Instant>,
     /// By the request's UID.
     progress: BTreeMap<Box<str>, Progress>,
     /// By requester: when its period began, and how many it has had since.
@@ -81,6 +85,7 @@ pub async fn approve_certificates(
         driver,
         readings: Readings::default(),
         granted: Granted::default(),
+        never_read: BTreeMap::new(),
         progress: BTreeMap::new(),
         warnings: BTreeMap::new(),
     };
@@ -198,7 +203,12 @@ impl Approver<'_> {
             &self.granted,
             Engine::current_conclusion,
         );
+        let waits =
+            verdicts.iter().any(Result::is_ok) && self.awaits_second_try(driver.engine.cache());
         for (request, verdict) in pending.iter().zip(&mut verdicts) {
+            if waits && verdict.is_ok() {
+                *verdict = Err(Doubt::ConfigsUnread);
+            }
             if let Some((problem, retry)) = &self.progress_of(request).failed
                 && Instant::now() < *retry
             {
@@ -206,6 +216,24 @@ impl Approver<'_> {
             }
         }
         verdicts
+    }
+
+    /// One failure must not give a guest's address away. Call it once every config has been tried.
+    fn awaits_second_try(&mut self, cache: &Cache) -> bool {
+        let before = std::mem::take(&mut self.never_read);
+        for region in cache.iter() {
+            for guest in region.guests.iter().filter(|it| it.last_config().is_none()) {
+                let place = &guest.row.place;
+                if !region.listings.is_offline(&place.host) {
+                    let key = (region.name.clone(), place.vmid);
+                    let since = before.get(&key).copied().unwrap_or_else(Instant::now);
+                    self.never_read.insert(key, since);
+                }
+            }
+        }
+        self.never_read
+            .values()
+            .any(|since| since.elapsed() < UNTIL_SECOND_TRY)
     }
 
     fn progress_of(&mut self, request: &SigningRequest) -> &mut Progress {

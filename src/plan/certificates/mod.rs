@@ -187,8 +187,13 @@ impl Sender<'_, '_> {
         let claims = [by_itself, Claim::Guest(self.key.clone())];
         let others = claims.iter().flat_map(|claim| self.others_with(claim));
         let is_silent = |node: &NodeView| node.ready == Ready::Unknown;
+        // A UUID, which a kubelet may make up, does not displace a providerID.
+        let has_id = |node: &NodeView| node.provider_id.is_proxmox();
+        let is_left_over = |other| {
+            is_silent(other) && !is_silent(self.node) && (has_id(self.node) || !has_id(other))
+        };
         others
-            .map(|other| match is_silent(other) && !is_silent(self.node) {
+            .map(|other| match is_left_over(other) {
                 true => Ok(other),
                 false => Err(Doubt::SharedGuest(other.name.clone())),
             })

@@ -439,6 +439,10 @@ fn only_a_silent_node_of_the_same_guest_is_left_over() {
             .verdict(),
         shared
     );
+    let pinned = || renamed().with(|it| it.other.provider_id = it.node.provider_id.clone());
+    assert_eq!(pinned().verdict(), Ok(()));
+    let posing = pinned().with(|it| it.node.provider_id = "talos://nocloud/x".into());
+    assert_eq!(posing.verdict(), shared);
     let stranger = renamed().with(|it| it.other.system_uuid = None);
     assert_stopped(stranger, OWN, Objection::OtherNode("other".into()));
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use support::kubernetes::{Node, Ready, Request, Rights, SIGNING_REQUESTS, SigningRequest};
-use support::proxmox::{Fault, Guest};
+use support::proxmox::Guest;
 
 use super::{ON, PENDING, approver, assert_approved, worker};
 use crate::world;
@@ -70,17 +70,13 @@ fn it_works_beside_the_talos_controller() {
 }
 
 #[test]
-fn a_foreign_id_a_left_over_node_a_template_and_an_unreadable_guest_are_no_obstacle() {
+fn a_foreign_id_a_left_over_node_and_a_template_are_no_obstacle() {
     let world = world();
     world.pve.create(
         Guest::vm(900, "template")
             .ipconfig(0, "ip=172.16.0.101/24")
             .template(),
     );
-    world.pve.create(Guest::vm(901, "unreadable"));
-    world
-        .pve
-        .inject(Fault::status(500, "broken").on("/qemu/901/"));
     let _controller = approver(&world).start();
 
     let talos = world.boot(Guest::vm(101, "talos-1")).untainted();

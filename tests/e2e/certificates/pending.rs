@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use support::kubernetes::{ControlPlane, Node, Rights, SigningRequest};
-use support::proxmox::{Guest, Proxmox};
+use support::proxmox::{Fault, Guest, Proxmox};
 use support::{Launch, REGION, World, config, wait_until};
 
 use super::{ON, approver, assert_approved, assert_pending, worker};
@@ -199,4 +199,22 @@ fn a_node_gets_8_addresses_until_its_vm_is_restarted_and_a_reload_does_not_help(
     world.pve.stop(101);
     world.pve.start(101);
     world.k8s.wait_until_approved(&ask_for(9..=9));
+}
+
+/// Takes over a minute, the time until a config is tried again.
+#[test]
+fn a_config_that_fails_once_is_waited_for_and_one_that_always_fails_is_not() {
+    let world = world();
+    world
+        .pve
+        .create(Guest::vm(900, "hiccup").ipconfig(0, "ip=192.0.2.60/24"));
+    world.pve.create(Guest::vm(901, "broken").on("pve2"));
+    let failing = |path| Fault::status(500, "broken").on(path);
+    world.pve.inject(failing("/qemu/900/config").times(1));
+    world.pve.inject(failing("/qemu/901/config"));
+    let _controller = approver(&world).start();
+
+    let greedy = joins_and_asks(&world, &claiming(&world, 201, "192.0.2.60"), "192.0.2.60");
+    assert_approved(&world, &worker(&world, 1));
+    assert_pending(&world, "node-201", &greedy, "config of guest 900");
 }
