@@ -46,7 +46,7 @@ dist:
 
 dist-files: deb
 	install -D $(BINARY) target/dist/proxmox-ccm_$(VERSION)_$(ARCH)
-	cp target/debian/proxmox-ccm_$(VERSION)_$(ARCH).deb target/dist
+	mv target/debian/proxmox-ccm_$(VERSION)_$(ARCH).deb target/dist
 
 # Under sudo there is often no cargo; then it installs what `make build` has left.
 install: $(if $(shell command -v cargo),build)

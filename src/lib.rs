@@ -18,5 +18,5 @@ mod service;
 mod sync;
 mod tls;
 
-/// As the package has it.
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// As the package has it, with the commit: see `packaging/version`.
+pub const VERSION: &str = env!("PROXMOX_CCM_VERSION");

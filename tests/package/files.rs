@@ -27,6 +27,10 @@ fn it_carries_the_manual_and_what_that_links_to() {
     host(&format!("dpkg-deb --extract '{}' '{root}'", deb()));
     let manual = format!("cd -P '{root}/usr/share/doc/proxmox-ccm/manual'");
     assert_eq!(host(&format!("{manual}; ls")), host("ls docs"));
+    host(&format!(
+        "{manual}; grep -x '## {}' changelog.md",
+        env!("CARGO_PKG_VERSION")
+    ));
     let links = r"grep -ohP '\]\(\K[^):#]+\.(md|yaml)' *.md | sort -u";
     host(&format!(
         "{manual}; for folder in . */; do (cd $folder; {links} | xargs -r ls); done"
