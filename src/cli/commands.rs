@@ -64,7 +64,8 @@ pub struct StatusArgs {
     subcommand,
     name = "hosts",
     help_triggers("-h", "--help"),
-    note = "It only reads, and covers every instance on this machine. It does not look at Pods.",
+    note = "It only reads, and covers every instance on this machine.
+It does not look at Pods.",
     error_code(1, "Kubernetes or Proxmox cannot be read"),
     error_code(2, "bad flags or a bad config")
 )]
@@ -81,8 +82,9 @@ pub struct HostsArgs {
     name = "drain",
     help_triggers("-h", "--help"),
     example = "{command_name} pve2 --dry-run",
-    note = "It waits for at most drain.timeout; run it again to carry on. The cordons go once the
-Nodes have rebooted, or with undrain. --dry-run lists the Nodes and their Pods.",
+    note = "It drains for at most drain.timeout; run it again to carry on. The cordons
+go once the Nodes have rebooted, or with undrain. --dry-run lists the Nodes
+and their Pods.",
     error_code(1, "refused, or not finished"),
     error_code(2, "bad flags, a bad config, or no such host")
 )]
@@ -131,7 +133,7 @@ pub struct UndrainArgs {
     help_triggers("-h", "--help"),
     example = "{command_name} pve2 --apply",
     note = "If the host is only cut off and still runs, its Pods' volumes get two writers.",
-    error_code(1, "it was refused, or a Node cannot be marked yet"),
+    error_code(1, "it was refused, or a Node was not freed"),
     error_code(2, "bad flags, a bad config or an unknown host")
 )]
 pub struct ConfirmDownArgs {

@@ -152,7 +152,8 @@ impl Row {
     fn verdict(&self) -> String {
         let why = match self.obstacles.first() {
             _ if self.state == "offline" => return "-".into(),
-            None if self.drained > 0 && self.undrained == 0 => return "drained".into(),
+            // Only the Pods could tell which.
+            None if self.drained > 0 && self.undrained == 0 => return "draining or drained".into(),
             None => return "yes".into(),
             Some(Obstacle::ControlPlane { for_good: true, .. }) => {
                 return "no: Kubernetes would stop".into();
