@@ -1,5 +1,5 @@
 //! `make bench`: measures a controller binary beside its baselines, and prints Markdown tables.
-//! `docs/performance.md` has the method.
+//! `docs/internals/performance.md` has the method.
 
 mod churn;
 mod crowds;
