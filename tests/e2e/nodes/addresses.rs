@@ -65,9 +65,10 @@ fn without_a_node_ip_the_agent_comes_first_then_cloud_init_then_a_warning() {
 
     for (name, ips) in expected {
         let internal: String = ips.iter().map(|ip| format!("InternalIP {ip}, ")).collect();
-        assert_eq!(
-            addresses(&world, &name),
-            format!("{internal}Hostname {name}")
+        // The second of two silent agents on one host is not waited for.
+        wait_for_eq(
+            || addresses(&world, &name),
+            format!("{internal}Hostname {name}"),
         );
     }
     assert_eq!(

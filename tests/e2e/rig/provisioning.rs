@@ -16,7 +16,7 @@ const CACHE: &str = "cache/proxmox-ccm/kubernetes-1.34.3";
 const PUBLISH: &str = r#"
     k=www/v1.34.3/bin/linux/amd64 e=etcd-v3.6.5-linux-amd64
     mkdir -p $k www/v3.6.5 $e
-    for tool in kube-apiserver kube-controller-manager kubectl; do
+    for tool in kube-apiserver kube-controller-manager kube-scheduler kubectl; do
         printf $tool >$k/$tool
         sha256sum <$k/$tool | head -c 64 >$k/$tool.sha256
     done
@@ -137,6 +137,7 @@ fn missing_tools_are_downloaded_once() {
             "etcd",
             "kube-apiserver",
             "kube-controller-manager",
+            "kube-scheduler",
             "kubectl"
         ]
     );
@@ -154,7 +155,11 @@ fn tools_in_the_assets_or_on_the_path_are_not_downloaded() {
 
     assert_eq!(
         machine.cached(),
-        ["kube-apiserver", "kube-controller-manager"]
+        [
+            "kube-apiserver",
+            "kube-controller-manager",
+            "kube-scheduler"
+        ]
     );
 }
 
