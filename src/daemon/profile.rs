@@ -45,6 +45,10 @@ impl Profile {
             Provider::Default => "default",
             Provider::Capmox => "capmox",
         };
+        let mode = match features.network.discover {
+            true => "qemu or auto",
+            false => "default",
+        };
         let running = [
             ("cloud-node", controllers.cloud_node),
             ("cloud-node-lifecycle", controllers.lifecycle),
@@ -66,6 +70,7 @@ impl Profile {
             ),
             ("features.adopt_nodes", &features.adopt_nodes),
             ("features.follow_migration", &features.follow_migration),
+            ("features.network.mode", &mode),
             ("features.tags", &list(features.tags.keys())),
             ("lifecycle.delete_nodes", &lifecycle.delete_nodes),
             (
