@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use support::Process;
 use support::kubernetes::{Node, OUT_OF_SERVICE, Ready};
+use support::proxmox::Fault;
+use support::{Process, World};
 
 use crate::observer::{Observer, Shortfall};
 use crate::stage::{Contender, Stage, node_name, poll, vmid};
@@ -11,8 +12,10 @@ use crate::table::{row, table, time};
 
 type Row = [String; 3];
 
-const SITUATIONS: [fn(&Contender) -> Vec<Row>; 6] = [
+const SITUATIONS: [fn(&Contender) -> Vec<Row>; 8] = [
     stop_a_host,
+    lose_an_armed_host,
+    join_behind_silent_agents,
     delete_among_silent_nodes,
     join_during_a_search,
     delete_twice,
@@ -67,6 +70,45 @@ fn stop_a_host(contender: &Contender) -> Vec<Row> {
         "60 VMs of one host stop, until all are out of service; 100 ms",
         took,
     )]
+}
+
+fn lose_an_armed_host(contender: &Contender) -> Vec<Row> {
+    let settings = "lifecycle: {out_of_service_when_fenced: true}";
+    let (stage, _controller) = Stage::in_service(contender, 6, 3, settings);
+    let pve = &stage.world.pve;
+    pve.ha_manage(vmid(4));
+    let observer = Observer::new(&stage.world.k8s, |event| event.contains(OUT_OF_SERVICE));
+    let began = stage.begin();
+    pve.kill(&stage.guest(1).host);
+    // Kubernetes misses the kubelet, and later HA recovers its own guest.
+    std::thread::sleep(Duration::from_secs(50));
+    stage.silence(1);
+    std::thread::sleep(Duration::from_secs(70));
+    pve.advance(Duration::from_secs(120));
+    let took = observer.patient_for(120).wait_for(1, began);
+    vec![stage.outcome("An armed host dies, until its Node is out of service", took)]
+}
+
+fn join_behind_silent_agents(contender: &Contender) -> Vec<Row> {
+    let (stage, _controller) = Stage::in_service(contender, 30, 1, "");
+    let World { pve, k8s, .. } = &stage.world;
+    pve.allow_guest_agent();
+    let join = |index| {
+        pve.edit(vmid(index), |vm| {
+            vm.addresses(&[&format!("192.0.2.{index}/24")])
+        });
+        k8s.join(&Node::new(&node_name(index)).uuid(&pve.uuid(vmid(index))));
+    };
+    for index in (3..15).filter(|index| index % 3 != 2) {
+        let agent = format!("/{}/agent", vmid(index));
+        pve.inject(Fault::latency(Duration::from_secs(3)).on(&agent));
+        join(index);
+    }
+    let began = stage.begin();
+    join(29);
+    k8s.wait_until_initialised(&node_name(29));
+    let situation = "A join behind eight whose guest agents take 3 s";
+    vec![stage.outcome(situation, Ok(began.elapsed()))]
 }
 
 fn delete_among_silent_nodes(contender: &Contender) -> Vec<Row> {
