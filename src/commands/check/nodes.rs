@@ -18,10 +18,12 @@ pub async fn check(api: &Api, config: &Config, report: &Report) {
         Err(error) => return report.add(failed(whole, &error)),
     };
     let mut judge = Judge::new(api, config, &nodes, |_| true);
-    tokio::join!(
-        judge.finish(&report.progress),
-        super::hosts::check(config, &nodes, report),
-    );
+    let judged = async {
+        // This says so if a long search is left.
+        judge.finish_but_for_searches(&report.progress).await;
+        judge.finish(&report.progress).await;
+    };
+    tokio::join!(judged, super::hosts::check(config, &nodes, report));
     let verdicts = judge.verdicts();
     super::certificates::check(api, config, &mut judge.driver, report).await;
     let reporter = Reporter {

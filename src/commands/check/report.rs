@@ -105,6 +105,11 @@ fn paragraphs(mut findings: Vec<Finding>) -> Vec<Paragraph> {
 
 fn text(paragraphs: &[Paragraph], style: Style) -> String {
     let mut text = String::new();
+    // Where a failure has the same remedy, the warning goes without.
+    let is_for_a_failure = |fix: &&String| {
+        let mut failures = paragraphs.iter().filter(|it| it.level == Level::Failure);
+        failures.any(|it| it.problem.fix.as_ref() == Some(fix))
+    };
     for alike in paragraphs.chunk_by(|a, b| (a.level, a.check) == (b.level, b.check)) {
         let level = match alike[0].level {
             Level::Ok => style.paint(Colour::Green, "ok  "),
@@ -117,7 +122,9 @@ fn text(paragraphs: &[Paragraph], style: Style) -> String {
                 let what = style.paragraph(MARGIN, &problem.what);
                 text += &format!("{level}  {:10}  {what}\n", area(check));
             }
-            if let Some(fix) = &same_fix[0].problem.fix {
+            let Paragraph { level, problem, .. } = &same_fix[0];
+            let is_due = |fix: &&String| *level == Level::Failure || !is_for_a_failure(fix);
+            if let Some(fix) = problem.fix.as_ref().filter(is_due) {
                 text += &format!("{:>MARGIN$}{}\n", "fix:  ", style.paragraph(MARGIN, fix));
             }
         }

@@ -8,7 +8,7 @@ mod proxmox;
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
-use support::kubernetes::{ControlPlane, Ready};
+use support::kubernetes::{ControlPlane, Ready, Rights};
 use support::proxmox::{Guest, Proxmox};
 use support::{Launch, Process, World, config};
 
@@ -146,6 +146,11 @@ fn missing_rights_are_one_failure_with_one_remedy() {
         "{text}"
     );
     assert!(Report::of(&launch, &[]).problems("kubernetes.rights").len() > 10);
+
+    // This role also lacks a right that is only worth a warning.
+    let text = launch.rights(Rights::GoController).run(&["check"]).stdout;
+    let counts = ["user may not", "setup kubernetes"].map(|it| text.matches(it).count());
+    assert_eq!(counts, [2, 1], "{text}");
 }
 
 #[test]
@@ -209,13 +214,15 @@ fn a_terminal_is_told_what_is_being_waited_for() {
     };
     world.k8s.join(&node(101, "witness"));
     world.k8s.join(&node(102, "sick").ready(Ready::False));
+    world.k8s.join(&node(103, "silent").ready(Ready::Unknown));
     world.pve.destroy(102);
+    world.pve.destroy(103);
 
     let shown = on_a_terminal(&world.launch(), "status", "");
 
     for text in [
         "Listening 15 s for a heartbeat from sick",
-        "Asking Proxmox twice, 5 s apart, about sick",
+        "Asking Proxmox twice, 5 s apart, about silent",
         "would delete the Node",
     ] {
         assert!(shown.contains(text), "{shown}");
