@@ -8,6 +8,7 @@ pub mod config;
 pub mod controller;
 pub mod daemon;
 pub mod evidence;
+pub mod hosts;
 pub mod instance;
 mod kubernetes;
 pub mod model;

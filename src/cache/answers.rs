@@ -148,7 +148,7 @@ impl RegionCache {
     ) {
         let (asked, now) = (took.start, took.end);
         let (had_failed, previous) = (self.listings.membership().is_none(), self.listings.asked());
-        let (value, rows) = match listing {
+        let (value, mut rows) = match listing {
             Ok(listing) => (Ok(listing.membership), listing.guests),
             Err(failure) => (Err(failure), Vec::new()),
         };
@@ -156,6 +156,12 @@ impl RegionCache {
         let Some(membership) = self.listings.membership() else {
             return;
         };
+        // After five minutes, Proxmox forgets the names of an offline host's guests.
+        for row in (rows.iter_mut()).filter(|it| membership.is_offline(&it.place.host)) {
+            let known = self.guests.get(row.place.vmid);
+            let known = known.filter(|it| it.row.place == row.place);
+            row.name = row.name.take().or_else(|| known?.row.name.clone());
+        }
         let previous = previous.filter(|_| self.listings.changed < Some(asked));
         self.guests.take_listing(rows, previous, now);
         // Another URL may lead somewhere else.

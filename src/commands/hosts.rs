@@ -12,8 +12,8 @@ use super::terminal::{Style, table};
 use crate::cli::{Options, Output};
 use crate::config::{Cluster, Config};
 use crate::controller::Survey;
+use crate::hosts::{HostView, Obstacle};
 use crate::model::{Drain, Host, HostState, NodeName, Nodes, Problem, Region};
-use crate::plan::hosts::{HostView, Obstacle};
 
 /// What one instance knows.
 struct Reading {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::engine::Engine;
+use crate::hosts::{Hosts, RegionFacts};
 use crate::model::{Host, HostState, Region};
 use crate::monitor::HostGauges;
 use crate::plan::cordon::LONGEST_SHUTDOWN;
-use crate::plan::hosts::{Hosts, RegionFacts};
 
 /// A count walks all guests, and the caller's loop turns for every answer.
 const BETWEEN_COUNTS: Duration = Duration::from_secs(3);
@@ -58,7 +58,7 @@ impl HostCensus {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::hosts::tests::site;
+    use crate::hosts::tests::site;
 
     #[test]
     fn a_drained_host_is_offline_only_once_its_reboot_has_taken_too_long() {

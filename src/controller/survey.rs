@@ -13,11 +13,11 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use crate::config::{Cluster, Config};
+use crate::hosts::{GuestFacts, Hosts, Power, RegionFacts, Resident};
 use crate::model::{
     Failure, FailureKind, GuestConfig, Host, HostState, Listing, LiveStatus, ManagerStatus, Nodes,
     Place, Problem, Proxmox, Region, Row, VmId,
 };
-use crate::plan::hosts::{GuestFacts, Hosts, Power, RegionFacts, Resident};
 use crate::proxmox::Client;
 
 /// Once no answer has come for this long, what is still out is taken to hang.

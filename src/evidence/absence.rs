@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use super::candidates::{Candidates, Search};
-use super::confirm::{check_no_namesake, check_none_offline, confirm};
+use super::confirm::{check_no_namesake, confirm, offline_copies};
 use super::freshness::{BETWEEN_READINGS, Fresh, READING_LASTS};
 use super::lookup::Lookup;
 use super::matching::{has_name_of, known_with_uuid, proven_uuid, was_matched_without_uuid};
@@ -119,10 +119,12 @@ fn check_provable(lookup: &mut Lookup, why: &Reason) -> Result<GuestId, Stop> {
 
 /// A guest that had the Node's UUID when it was last read may be started at any time.
 fn check_no_copy(lookup: &Lookup) -> Result<(), Stop> {
-    match known_with_uuid(lookup.cache, lookup.node).next() {
-        Some((copy, _)) => Err(Reason::StoppedCopy(copy).under(DeletionRule::RunsNowhere)),
-        None => check_none_offline(lookup)
-            .map_err(|miss| Stop::from(miss).under(DeletionRule::RunsNowhere)),
+    let known = known_with_uuid(lookup.cache, lookup.node).map(Reason::StoppedCopy);
+    let offline = offline_copies(lookup.cache, lookup.node);
+    let offline = offline.map(|(copy, host)| Reason::HostOffline(copy, host, None));
+    match known.chain(offline).next() {
+        Some(copy) => Err(copy.under(DeletionRule::RunsNowhere)),
+        None => Ok(()),
     }
 }
 

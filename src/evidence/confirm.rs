@@ -7,8 +7,8 @@ use super::lookup::Lookup;
 use super::matching::{has_uuid_of, proven_uuid, uuid_keys};
 use super::reason::Reason;
 use super::stop::{DeletionRule, Stop};
-use crate::cache::{GuestId, GuestKey, Miss};
-use crate::model::{Kind, Place};
+use crate::cache::{Cache, GuestId, GuestKey};
+use crate::model::{Host, Kind, NodeView, Place};
 
 /// For a state that has held for long enough at `since`. In this order: the kubelet is silent; no
 /// copy runs, by what every VM's UUID was after that time; the proof's own `last_step` succeeds, and
@@ -39,20 +39,18 @@ pub fn check_no_namesake(lookup: &mut Lookup) -> Result<(), Stop> {
 
 /// A VM on an offline host may be running. It counts if it had the Node's UUID when it was last read,
 /// or has its name and was never read.
-pub fn check_none_offline(lookup: &Lookup) -> Result<(), Miss> {
-    let node = lookup.node;
-    for region in lookup.cache.iter() {
+pub fn offline_copies(cache: &Cache, node: &NodeView) -> impl Iterator<Item = (GuestId, Host)> {
+    cache.iter().flat_map(move |region| {
         let keys = uuid_keys(node).chain([GuestKey::name(&node.name)]);
         let vmids = keys.flat_map(|key| region.guests.find(key));
-        for guest in vmids.filter_map(|vmid| region.guests.get(vmid)) {
-            let Place { host, kind, vmid } = &guest.row.place;
+        vmids.filter_map(move |vmid| {
+            let guest = region.guests.get(vmid)?;
+            let Place { host, kind, .. } = &guest.row.place;
             let fits = guest.last_config().is_none_or(|it| has_uuid_of(node, it));
-            if fits && *kind == Kind::Vm && region.listings.is_offline(host) {
-                return Err(Miss::HostOffline(region.id(*vmid), host.clone()));
-            }
-        }
-    }
-    Ok(())
+            (fits && *kind == Kind::Vm && region.listings.is_offline(host))
+                .then(|| (region.id(vmid), host.clone()))
+        })
+    })
 }
 
 fn check_none_runs(copies: &Candidates, runs: fn(GuestId) -> Reason) -> Result<(), Stop> {

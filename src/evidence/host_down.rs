@@ -6,14 +6,14 @@
 use std::fmt;
 use std::time::Instant;
 
-use super::confirm::confirm;
+use super::confirm::{confirm, offline_copies};
 use super::fence::{self, Fenced, Stranded};
 use super::freshness::{Fresh, REPLY_LASTS};
 use super::lookup::Lookup;
-use super::matching::known_with_uuid;
 use super::obstacle::Obstacle;
 use super::stop::{DeletionRule, Stop};
-use crate::cache::{GuestId, GuestKey, Miss, OfflineReply};
+use crate::cache::{GuestId, Miss, OfflineReply};
+use crate::hosts::{Casualty, HostView, Hosts, RegionFacts};
 use crate::model::{Host, NodeView, Ready, Taint, VmId};
 
 /// Only `evidence` can make one, and no Node on an offline host is tainted without one.
@@ -43,7 +43,7 @@ pub fn prove(lookup: &mut Lookup, guest: GuestId, host: Host) -> Result<HostDown
             return Err(stranded.held_back(Obstacle::NoQuorum));
         }
         let asked = lookup.since(Fresh::FirstSight);
-        ask_host(lookup, &stranded, None, asked)?;
+        ask_host(lookup, &stranded, &nodes_on(lookup, &stranded), None, asked)?;
         check_eligible(lookup, &stranded)?;
         (None, asked)
     } else {
@@ -53,14 +53,20 @@ pub fn prove(lookup: &mut Lookup, guest: GuestId, host: Host) -> Result<HostDown
         let due = fenced.due;
         (Some(fenced), due)
     };
-    if let Some((alive, _)) = nodes_on(lookup, &stranded).find(|(it, _)| is_alive(it, lookup)) {
+    let nodes = nodes_on(lookup, &stranded);
+    if let Some((alive, _)) = nodes.iter().find(|(it, _)| is_alive(it, lookup)) {
         return Err(stranded.held_back(Obstacle::NodeAlive(alive.name.clone())));
     }
     let absence = fenced.as_ref().and_then(|it| it.last_word);
-    let ask = |lookup: &mut Lookup| ask_host(lookup, &stranded, absence, due);
+    let ask = |lookup: &mut Lookup| ask_host(lookup, &stranded, &nodes, absence, due);
     // A dead host takes seconds to give no answer, which can pass during the search for a copy.
     if let Err(sign_of_life @ Stop::Unknown(..)) = ask(lookup) {
         return Err(sign_of_life);
+    }
+    let is_elsewhere =
+        |(copy, host): &(GuestId, Host)| copy.0 != stranded.guest.0 || *host != stranded.host;
+    if let Some((copy, _)) = offline_copies(lookup.cache, lookup.node).find(is_elsewhere) {
+        return Err(stranded.held_back(Obstacle::OfflineCopy(copy)));
     }
     match confirm(lookup, due, |lookup| Ok(((), ask(lookup)?))) {
         Err(Stop::Unknown(_, DeletionRule::Silent)) => {
@@ -119,34 +125,17 @@ fn check_eligible(lookup: &Lookup, stranded: &Stranded) -> Result<(), Stop> {
     }))
 }
 
-/// Each Node that has its guest on the host, by its UUID, providerID or record, and runs nowhere else.
-fn nodes_on<'a>(
-    lookup: &'a Lookup,
-    stranded: &'a Stranded,
-) -> impl Iterator<Item = (&'a NodeView, VmId)> {
-    let cache = &*lookup.cache;
-    let is_there = move |id: &GuestId| {
-        id.0 == stranded.guest.0
-            && (cache.guest(id)).is_some_and(|it| it.row.place.host == stranded.host)
-    };
-    let nodes = lookup.nodes.values();
-    let nodes = nodes.filter(|node| !node.marks.bare_metal && !node.has_moved());
-    nodes.filter_map(move |node| {
-        let home = node.home().map(|(region, vmid)| GuestId(region, vmid));
-        let mut there = home.filter(is_there);
-        for (id, is_running) in known_with_uuid(cache, node) {
-            if is_running {
-                return None;
-            }
-            there = there.or(Some(id).filter(is_there));
-        }
-        // Without a providerID of ours or a record, a name is all that there is to go by.
-        let region = cache.get(&stranded.guest.0)?;
-        let named = region.guests.find(GuestKey::name(&node.name));
-        let mut named = named.map(|vmid| region.id(vmid)).filter(is_there);
-        let there = there.or_else(|| named.next().filter(|_| node.home().is_none()));
-        Some((node, there?.1))
-    })
+/// Each Node that has its guest on the host, and has not moved.
+fn nodes_on<'a>(lookup: &Lookup<'a>, stranded: &Stranded) -> Vec<(&'a NodeView, VmId)> {
+    let facts = RegionFacts::cached(lookup.cache);
+    let hosts = Hosts::new(lookup.nodes.values(), &facts);
+    let view = hosts.host(&stranded.guest.0, &stranded.host);
+    let casualties = view.iter().flat_map(HostView::casualties);
+    let with_guest = |it: Casualty| Some((lookup.nodes.get(&it.node.name)?, it.vmid?));
+    (casualties
+        .filter(|it| !it.node.has_moved())
+        .filter_map(with_guest))
+    .collect()
 }
 
 /// Kubernetes calls every silent Node `Unknown` within a minute. Of its own, the Lease tells sooner.
@@ -159,13 +148,14 @@ fn is_alive(node: &NodeView, lookup: &Lookup) -> bool {
 fn ask_host(
     lookup: &mut Lookup,
     stranded: &Stranded,
+    nodes: &[(&NodeView, VmId)],
     absence: Option<u64>,
     since: Instant,
 ) -> Result<Instant, Stop> {
     let GuestId(region, own) = &stranded.guest;
     let need = lookup.need(lookup.within(REPLY_LASTS, since));
     // Were theirs to run out too, the answers about a crowded host might never all be in.
-    let others = nodes_on(lookup, stranded).map(|(_, vmid)| (vmid, need.since(since)));
+    let others = nodes.iter().map(|(_, vmid)| (*vmid, need.since(since)));
     let questions = Vec::from_iter(others.filter(|it| it.0 != *own).chain([(*own, need)]));
     let (cache, mut ended, mut waits) = (lookup.cache.region(region)?, since, false);
     // All at once, so that one guest that hangs does not pass for the host's silence.

@@ -60,15 +60,12 @@ pub fn uuid_keys(node: &NodeView) -> impl Iterator<Item = GuestKey> {
     uuids.flat_map(|it| [it, it.swapped()]).map(GuestKey::Uuid)
 }
 
-/// The guests that had the Node's UUID when they were last read, each with whether it is listed as
-/// running on a host that is not offline.
-pub fn known_with_uuid(cache: &Cache, node: &NodeView) -> impl Iterator<Item = (GuestId, bool)> {
+/// The guests that had the Node's UUID when they were last read.
+pub fn known_with_uuid(cache: &Cache, node: &NodeView) -> impl Iterator<Item = GuestId> {
     cache.iter().flat_map(move |region| {
         let vmids = uuid_keys(node).flat_map(|key| region.guests.find(key));
         vmids.filter_map(move |vmid| {
-            let guest = region.guests.get(vmid)?;
-            let runs = guest.row.running && !region.listings.is_offline(&guest.row.place.host);
-            has_uuid_of(node, guest.last_config()?).then(|| (region.id(vmid), runs))
+            has_uuid_of(node, region.guests.get(vmid)?.last_config()?).then(|| region.id(vmid))
         })
     })
 }

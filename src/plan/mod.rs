@@ -4,7 +4,6 @@ mod action;
 mod addresses;
 pub mod certificates;
 pub mod cordon;
-pub mod hosts;
 mod labels;
 pub mod notice;
 mod state;

@@ -220,6 +220,10 @@ fn pods_not_freed(reason: &Reason) -> Option<Notice> {
             what: format!("{host} is offline, but may still be running its guests: {obstacle}"),
             fix: reason.problem().fix,
         },
+        Obstacle::OfflineCopy(_) => Problem::new(
+            format_args!("{host} is offline, but {obstacle}"),
+            "bring one of those hosts back",
+        ),
         _ => Problem::without_fix(format_args!("{host} is offline, but {obstacle}")),
     };
     Some(Notice::about(

@@ -4,9 +4,9 @@
 use super::report::{Check, Finding, Report};
 use crate::config::Config;
 use crate::controller::Survey;
+use crate::hosts::{HostView, Hosts, RegionFacts};
 use crate::model::text::some_of;
 use crate::model::{Failure, Nodes, Problem};
-use crate::plan::hosts::{HostView, Hosts, RegionFacts};
 
 const FENCING: &str = "proxmox.fencing";
 

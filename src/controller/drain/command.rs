@@ -12,9 +12,9 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{Cluster, HostDrain, News, Stopped};
 use crate::controller::Source;
+use crate::hosts::Obstacle;
 use crate::kubernetes::ApiError;
 use crate::model::{Cause, Notice, PodView, Problem, Said};
-use crate::plan::hosts::Obstacle;
 
 /// For the set of drained hosts to change.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(30 * 60);

@@ -8,11 +8,11 @@ use tokio::time::{Instant, sleep};
 use super::outlook::Outlook;
 use super::{Cluster, Emptying, GoingDown, LeftOut, Manner, News, PATIENCE, Room, Stage};
 use crate::controller::{Source, Survey};
+use crate::hosts::Obstacle;
 use crate::kubernetes::{ApiError, Rule, patiently};
 use crate::model::{Cause, Drain, Host, NodeName, NodeView, Nodes, Notice, Problem};
 use crate::model::{Owner, PodView, Region, Said, Update};
 use crate::plan::cordon;
-use crate::plan::hosts::Obstacle;
 
 const BETWEEN_LOOKS: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);

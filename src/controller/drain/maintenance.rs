@@ -13,8 +13,8 @@ use tokio::time::{Instant, sleep_until};
 use super::outlook::Outlook;
 use super::{Cluster, Emptying, News, SETTLING, Stage};
 use crate::controller::engine::{Engine, Subject};
+use crate::hosts::{Hosts, RegionFacts};
 use crate::model::{Cause, Drain, EventReason, NodeName, NodeView, Notice};
-use crate::plan::hosts::{Hosts, RegionFacts};
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::hosts::{ControlPlane, HostView, Obstacle, Power, Resident};
 use crate::model::{Effect, HostState, Kind, NodeName, PodView, Problem, Ready, Taint};
-use crate::plan::hosts::{ControlPlane, HostView, Obstacle, Power, Resident};
 
 /// The taints that keep Pods off, for each Node that could take them.
 #[derive(Clone, Default)]

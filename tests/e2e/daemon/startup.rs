@@ -124,6 +124,12 @@ fn a_bad_config_is_named_with_its_place_and_without_its_secret() {
         &["config.yaml", "lifecycle.delete_node", "delete_nodes"],
     );
     assert_refused(
+        &run(config_with(
+            "\ncertificates:\n  approve: true\ndeny_cidrs: [192.0.2.0/24]",
+        )),
+        &["config.yaml", "deny_cidrs", "would be ignored"],
+    );
+    assert_refused(
         &Launch::new(BINARY).run(&["--cloud-config=absent.yaml"]),
         &["absent.yaml"],
     );

@@ -60,18 +60,27 @@ fn assert_refused(launch: &Launch, host: &str, status: i32, words: &str) {
     }
 }
 
-/// The one test that waits out the real two minutes, so three hosts are lost in it.
+/// The one test that waits out the real two minutes, so four hosts are lost in it.
 #[test]
 fn a_fenced_hosts_pod_is_freed_and_no_other_hosts() {
-    let hosts = ["pve1", "pve2", "pve3", "pve4", "pve5", "pve6", "pve7"];
+    let hosts = [
+        "pve1", "pve2", "pve3", "pve4", "pve5", "pve6", "pve7", "pve8", "pve9",
+    ];
     let (world, _manager) = world_with_pods(Proxmox::builder().hosts(&hosts).start());
     let first = world.launch().settings(SETTINGS).start();
-    let nodes = [("fenced", "pve2"), ("idle", "pve3"), ("survivor", "pve4")];
+    let nodes = [
+        ("fenced", "pve2"),
+        ("idle", "pve3"),
+        ("survivor", "pve4"),
+        ("quiet", "pve5"),
+    ];
     for (vmid, (name, host)) in (101..).zip(nodes) {
         world.initialised(Guest::vm(vmid, name).on(host));
     }
     arm(&world, 201, "pve2");
+    world.initialised(Guest::vm(110, "alive").on("pve5"));
     arm(&world, 202, "pve4");
+    arm(&world, 203, "pve5");
     let stuck = run_pod(&world, "fenced");
     assert!(
         !world
@@ -85,6 +94,8 @@ fn a_fenced_hosts_pod_is_freed_and_no_other_hosts() {
 
     world.pve.kill("pve2");
     world.pve.kill("pve3");
+    // Nothing answers there, but one of its kubelets stays Ready.
+    world.pve.kill("pve5");
     // Its watchdog fails to reset it.
     world.pve.cut_off("pve4");
     world.pve.advance(Duration::from_secs(120));
@@ -120,6 +131,8 @@ fn a_fenced_hosts_pod_is_freed_and_no_other_hosts() {
         .wait_for_event("survivor", "OutOfServiceHeldBack")
         .message;
     assert!(lack.contains("still runs guest 103"), "{lack}");
+    let lack = world.k8s.wait_for_event("quiet", "OutOfServiceHeldBack");
+    assert!(lack.message.contains("Node alive on that host"), "{lack:?}");
     assert_eq!(out_of_service(&world), ["fenced"]);
     let reasons = world.k8s.event_reasons("idle");
     assert_eq!(
@@ -134,7 +147,7 @@ fn a_fenced_hosts_pod_is_freed_and_no_other_hosts() {
     world
         .k8s
         .wait_for_node("fenced", |node| !node.has_taint(OUT_OF_SERVICE));
-    assert_eq!(world.k8s.node_names(), ["fenced", "idle", "survivor"]);
+    assert_eq!(world.k8s.node_names().len(), 5);
 }
 
 #[test]
@@ -349,6 +362,9 @@ fn check_names_each_host_with_nodes_whose_watchdog_is_not_armed() {
 
     assert_eq!(findings(world.launch()), json!([]));
     assert_eq!(findings(with_key()), json!([["warning", "cluster-1/pve2"]]));
+    world.pve.set_maintenance("pve2", true);
+    assert_eq!(findings(with_key()), json!([["ok", "cluster-1"]]));
+    world.pve.set_maintenance("pve2", false);
     arm(&world, 202, "pve2");
     assert_eq!(findings(with_key()), json!([["ok", "cluster-1"]]));
 

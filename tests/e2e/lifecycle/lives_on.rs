@@ -1,6 +1,6 @@
 //! A machine that lives on, in another cluster or under another VMID, keeps its Node.
 
-use support::kubernetes::Ready;
+use support::kubernetes::{OUT_OF_SERVICE, Ready};
 use support::proxmox::Guest;
 
 use super::out_of_service::out_of_service;
@@ -50,4 +50,15 @@ fn a_vm_that_moved_away_or_was_restored_keeps_its_node_and_its_volumes() {
 
     world.pve.destroy(204);
     world.k8s.wait_until_deleted("restored");
+
+    // Once its VM has run here again, it is a Node like any other.
+    world.pve.start(101);
+    world.k8s.wait_for_node("copied", |node| {
+        !node
+            .annotation("proxmox-ccm/record")
+            .unwrap()
+            .contains("moved")
+    });
+    world.pve.stop(101);
+    world.k8s.wait_for_taint("copied", OUT_OF_SERVICE);
 }

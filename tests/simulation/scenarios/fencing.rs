@@ -124,6 +124,15 @@ fn a_node_that_is_ready_in_a_copy_elsewhere_is_no_sign_of_life() {
 }
 
 #[test]
+fn a_copy_on_another_offline_host_may_be_running() {
+    let mut world = armed();
+    world.after([Restore(WORKER, At(WEST, 301), 1)]);
+    world.much_later([SetHost(WEST, 1, Unplugged), pve1(Dead)]);
+    world.assert_lacks("VMID 301 in west");
+    assert!(world.after([SetHost(WEST, 1, Condition::Up)]).is_freed());
+}
+
+#[test]
 fn a_running_guest_of_another_node_refuses_for_all_also_at_the_hosts_own_url() {
     let mut world = armed();
     world.clusters[EAST].routes.push(Route::Host(1));

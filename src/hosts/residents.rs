@@ -45,7 +45,7 @@ impl Resident<'_> {
         (self.guest.name.as_deref()).is_some_and(|name| self.node.is_named(name))
     }
 
-    fn has_uuid_of_node(&self) -> Option<bool> {
+    pub(super) fn has_uuid_of_node(&self) -> Option<bool> {
         Some(
             self.node
                 .system_uuid?

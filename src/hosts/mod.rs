@@ -3,6 +3,7 @@
 //! Whoever drains a host, frees its Pods or reports on it asks [`Hosts`]. What is not known is never
 //! taken for a yes.
 
+mod casualties;
 mod control_plane;
 mod facts;
 mod residents;
@@ -13,6 +14,7 @@ mod warnings;
 
 use std::collections::BTreeSet;
 
+pub use casualties::Casualty;
 pub use control_plane::ControlPlane;
 pub use facts::{ConfigFacts, GuestFacts, Power, RegionFacts};
 pub use residents::Resident;
@@ -144,11 +146,6 @@ impl<'a> HostView<'a> {
             // As while pmxcfs restarts, or once the token has lost its privileges.
             None => (region.guests.is_empty()).then(|| "Proxmox lists no guest at all".into()),
         };
-        let was_last_here = |node: &NodeView| {
-            let record = node.record.as_ref();
-            record.is_some_and(|it| it.region == region.name && it.host.as_deref() == Some(host))
-                || (node.standing_drain()).is_some_and(|it| it.is_of(&region.name, host))
-        };
         let doubt = |node: &'a NodeView| {
             let (name, guests) = (&node.name, self.hosts.guests_of(node));
             let why = match &blind_spot {
@@ -157,7 +154,7 @@ impl<'a> HostView<'a> {
                     format!("Node {name} may run on {host}, as {why}"),
                     "see in Proxmox whether a guest hangs there, and what the token may read",
                 ),
-                None if was_last_here(node) && guests.is_empty() => Problem::new(
+                None if self.was_last_here(node) && guests.is_empty() => Problem::new(
                     format!("Node {name} is Ready and was last on {host}, but no guest runs it"),
                     format!("see its Events with `kubectl describe node {name}`"),
                 ),
@@ -166,6 +163,13 @@ impl<'a> HostView<'a> {
             Some(Doubt { node, why })
         };
         self.hosts.unplaced().filter_map(doubt).collect()
+    }
+
+    fn was_last_here(&self, node: &NodeView) -> bool {
+        let (region, host) = (&self.region.name, self.name);
+        let record = node.record.as_ref();
+        record.is_some_and(|it| it.region == *region && it.host.as_deref() == Some(host))
+            || (node.standing_drain()).is_some_and(|it| it.is_of(region, host))
     }
 
     fn is(&self, resident: &Resident) -> bool {

@@ -58,7 +58,12 @@ impl RegionFacts {
             let rows = region.guests.iter().map(|guest| &guest.row);
             let mut facts = Self::new(region.name.clone(), region.listings.membership()?, rows);
             for guest in region.guests.iter() {
-                if let Some(config) = guest.current_config() {
+                // Going offline changes every row of a host, and none can be read again.
+                let config = match region.listings.is_offline(&guest.row.place.host) {
+                    true => guest.last_config(),
+                    false => guest.current_config(),
+                };
+                if let Some(config) = config {
                     facts.learn_config(guest.row.place.vmid, config);
                 }
             }
