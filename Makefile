@@ -23,12 +23,12 @@ export CFLAGS_aarch64_unknown_linux_musl := -U_FORTIFY_SOURCE
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_MUSL_LINKER := aarch64-linux-gnu-gcc
 
 # The static binary. The remapping keeps the builder's home out of it, for reproducible builds.
-# Packed relocations are 350 KiB that need not be resident.
+# Packed relocations are 350 KiB that need not be resident, and sorted sections keep unused code together.
 build:
 	@$(SCRIPTS)/musl.sh $(TARGET)
 	cargo rustc --locked --release --target $(TARGET) --bin proxmox-ccm \
 		--config 'build.rustflags=["--remap-path-prefix=$(CARGO_HOME)=/cargo"]' \
-		-- -C link-arg=-Wl,-z,pack-relative-relocs
+		-- -C link-arg=-Wl,-z,pack-relative-relocs,--sort-section=name
 
 deb: build
 	@$(SCRIPTS)/packages.sh dpkg:dpkg-deb jq:jq
