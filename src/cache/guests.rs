@@ -92,6 +92,10 @@ impl Guests {
         self.known.values().map(|known| &**known)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.known.is_empty()
+    }
+
     /// Where to look first: the index may be out of date.
     pub fn find(&self, key: GuestKey) -> impl Iterator<Item = VmId> {
         let from = self.index.range((key.clone(), None)..);

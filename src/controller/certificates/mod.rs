@@ -21,9 +21,11 @@ use super::shared::Shared;
 use crate::backoff::Backoff;
 use crate::cache::{Cache, POLL};
 use crate::kubernetes::{Api, ApiError, Term, Watched};
-use crate::model::{EventReason, NewestRequests, Notice, Problem, Said, SigningRequest};
+use crate::model::{
+    EventReason, NewestRequests, Notice, Problem, Region, Said, SigningRequest, VmId,
+};
 use crate::monitor::Monitor;
-use crate::plan::certificates::{Doubt, Granted, GuestKey, Verdict};
+use crate::plan::certificates::{Doubt, Granted, Verdict};
 use reserved::{RETRIES, Readings};
 pub use verdicts::judge_requests;
 use verdicts::verdicts;
@@ -49,8 +51,8 @@ struct Approver<'a> {
     driver: &'a Shared<Driver>,
     readings: Readings,
     granted: Granted,
-    /// The guests whose config has only ever failed, and since when.
-    never_read: BTreeMap<GuestKey, Instant>,
+    /// The guests whose config has only ever failed, or the regions whose listing has, and since when.
+    never_read: BTreeMap<(Region, Option<VmId>), Instant>,
     /// By the request's UID.
     progress: BTreeMap<Box<str>, Progress>,
     /// By requester: when its period began, and how many it has had since.
@@ -190,7 +192,10 @@ impl Approver<'_> {
         let mut driver = self.driver.borrow().await;
         let cache = driver.engine.cache();
         self.granted.forget_ended_runs(|(region, vmid)| {
-            Some(cache.get(region)?.guests.get(*vmid)?.row.uptime)
+            let guests = &cache.get(region)?.guests;
+            // A host whose cluster database restarts lists no guest at all.
+            let uptime = guests.get(*vmid).map(|it| it.row.uptime);
+            uptime.or(guests.is_empty().then_some(0))
         });
         let is_on = driver.regions.config.certificates.approve;
         if pending.is_empty() || !is_on || self.api.fails_to_list_nodes() {
@@ -222,13 +227,15 @@ impl Approver<'_> {
     fn awaits_second_try(&mut self, cache: &Cache) -> bool {
         let before = std::mem::take(&mut self.never_read);
         for region in cache.iter() {
-            for guest in region.guests.iter().filter(|it| it.last_config().is_none()) {
-                let place = &guest.row.place;
-                if !region.listings.is_offline(&place.host) {
-                    let key = (region.name.clone(), place.vmid);
-                    let since = before.get(&key).copied().unwrap_or_else(Instant::now);
-                    self.never_read.insert(key, since);
-                }
+            let unread = region.guests.iter().filter(|it| {
+                it.last_config().is_none() && !region.listings.is_offline(&it.row.place.host)
+            });
+            let unlisted = region.guests.is_empty() && region.listings.membership().is_none();
+            let unread = unread.map(|it| Some(it.row.place.vmid));
+            for vmid in unread.chain(unlisted.then_some(None)) {
+                let key = (region.name.clone(), vmid);
+                let since = before.get(&key).copied().unwrap_or_else(Instant::now);
+                self.never_read.insert(key, since);
             }
         }
         self.never_read

@@ -218,3 +218,19 @@ fn a_config_that_fails_once_is_waited_for_and_one_that_always_fails_is_not() {
     assert_approved(&world, &worker(&world, 1));
     assert_pending(&world, "node-201", &greedy, "config of guest 900");
 }
+
+#[test]
+fn a_region_whose_first_listing_fails_is_waited_for() {
+    let (world, far) = (world(), Proxmox::builder().name("far").start());
+    far.create(Guest::vm(900, "db").ipconfig(0, "ip=192.0.2.60/24"));
+    far.inject(Fault::status(500, "away").on("/cluster/resources").times(1));
+    let regions = [
+        world.cluster(REGION, &world.pve),
+        world.cluster("far", &far),
+    ];
+    let launch = approver(&world).config(config(&regions));
+    let _controller = launch.settings(ON).start();
+
+    let greedy = joins_and_asks(&world, &claiming(&world, 201, "192.0.2.60"), "192.0.2.60");
+    assert_pending(&world, "node-201", &greedy, "config of guest 900");
+}
