@@ -115,7 +115,7 @@ fn wrap(text: &str, width: usize, words: WordSeparator) -> Vec<String> {
 }
 
 /// What is in backquotes counts as one word.
-fn words_and_commands(prose: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
+pub fn words_and_commands(prose: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
     let mut is_quoted = false;
     let words = prose.split_inclusive(move |c| {
         is_quoted ^= c == '`';

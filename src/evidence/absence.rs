@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use super::candidates::{Candidates, Search};
-use super::confirm::{check_no_namesake, confirm, offline_copies};
+use super::confirm::{check_no_namesake, confirm, offline_host_of, unseen_copies};
 use super::freshness::{BETWEEN_READINGS, Fresh, READING_LASTS};
 use super::lookup::Lookup;
 use super::matching::{has_name_of, known_with_uuid, proven_uuid, was_matched_without_uuid};
@@ -120,9 +120,12 @@ fn check_provable(lookup: &mut Lookup, why: &Reason) -> Result<GuestId, Stop> {
 /// A guest that had the Node's UUID when it was last read may be started at any time.
 fn check_no_copy(lookup: &Lookup) -> Result<(), Stop> {
     let known = known_with_uuid(lookup.cache, lookup.node).map(Reason::StoppedCopy);
-    let offline = offline_copies(lookup.cache, lookup.node);
-    let offline = offline.map(|(copy, host)| Reason::HostOffline(copy, host, None));
-    match known.chain(offline).next() {
+    let why_unseen = |copy| match offline_host_of(lookup.cache, &copy) {
+        Some(host) => Reason::HostOffline(copy, host.clone(), None),
+        None => Reason::UnreadCopy(copy),
+    };
+    let unseen = unseen_copies(lookup.cache, lookup.node).map(why_unseen);
+    match known.chain(unseen).next() {
         Some(copy) => Err(copy.under(DeletionRule::RunsNowhere)),
         None => Ok(()),
     }
@@ -212,7 +215,7 @@ impl fmt::Display for Proof {
         write!(
             f,
             "{guest} is {vacancy}, as {url} said twice with quorum, at least {seconds} s apart; \
-             {witness}; its kubelet is silent, and no other guest has its UUID"
+             {witness}; its kubelet is silent, and no guest that can be read has its UUID"
         )
     }
 }

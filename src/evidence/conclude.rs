@@ -74,6 +74,7 @@ fn find_unmanaged(lookup: &mut Lookup) -> Result<Option<Box<Match>>, Stop> {
     let Lookup { node, config, .. } = *lookup;
     let has_a_use = config.certificates.approve
         || config.drain.is_some_and(|it| it.on_maintenance)
+        || config.lifecycle.out_of_service_when_fenced
         || node.drain.is_some()
         || lookup.memory.confirmed_down.is_some();
     if !has_a_use || node.terminating || node.marks.ignore || node.marks.bare_metal {

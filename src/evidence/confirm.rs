@@ -7,8 +7,8 @@ use super::lookup::Lookup;
 use super::matching::{has_uuid_of, proven_uuid, uuid_keys};
 use super::reason::Reason;
 use super::stop::{DeletionRule, Stop};
-use crate::cache::{Cache, GuestId, GuestKey};
-use crate::model::{Host, Kind, NodeView, Place};
+use crate::cache::{Cache, CachedGuest, GuestId, GuestKey};
+use crate::model::{Host, Kind, NodeView};
 
 /// For a state that has held for long enough at `since`. In this order: the kubelet is silent; no
 /// copy runs, by what every VM's UUID was after that time; the proof's own `last_step` succeeds, and
@@ -37,20 +37,44 @@ pub fn check_no_namesake(lookup: &mut Lookup) -> Result<(), Stop> {
     }
 }
 
-/// A VM on an offline host may be running. It counts if it had the Node's UUID when it was last read,
-/// or has its name and was never read.
-pub fn offline_copies(cache: &Cache, node: &NodeView) -> impl Iterator<Item = (GuestId, Host)> {
-    cache.iter().flat_map(move |region| {
+/// The guests that may be running copies, and cannot be asked: one on an offline host that had the
+/// Node's UUID, and an unread one that has its name or that its record calls a copy.
+pub fn unseen_copies(cache: &Cache, node: &NodeView) -> impl Iterator<Item = GuestId> {
+    let listed = cache.iter().flat_map(move |region| {
         let keys = uuid_keys(node).chain([GuestKey::name(&node.name)]);
-        let vmids = keys.flat_map(|key| region.guests.find(key));
-        vmids.filter_map(move |vmid| {
-            let guest = region.guests.get(vmid)?;
-            let Place { host, kind, .. } = &guest.row.place;
-            let fits = guest.last_config().is_none_or(|it| has_uuid_of(node, it));
-            (fits && *kind == Kind::Vm && region.listings.is_offline(host))
-                .then(|| (region.id(vmid), host.clone()))
-        })
-    })
+        let guests = keys.flat_map(|key| region.guests.find(key));
+        let guests = guests.filter_map(|vmid| region.guests.get(vmid));
+        let may_be_one = |guest: &&CachedGuest| match (guest.last_config(), &guest.row) {
+            (_, row) if row.place.kind != Kind::Vm => false,
+            (Some(config), row) if has_uuid_of(node, config) => {
+                region.listings.is_offline(&row.place.host)
+            }
+            // Under another name, the config may be that of an earlier guest.
+            (config, row) => {
+                config.is_none_or(|it| it.name != row.name && guest.current_config().is_none())
+                    && row.name.as_deref().is_some_and(|name| node.is_named(name))
+            }
+        };
+        let guests = Vec::from_iter(guests.filter(may_be_one));
+        guests.into_iter().map(|it| region.id(it.row.place.vmid))
+    });
+    let is_unread = |GuestId(region, vmid): &GuestId| {
+        cache
+            .get(region)
+            .is_some_and(|it| match it.guests.get(*vmid) {
+                Some(guest) => guest.last_config().is_none(),
+                None => it.listings.membership().is_none(),
+            })
+    };
+    let noted = node.noted_copy().cloned();
+    let noted = noted.map(|(region, vmid)| GuestId(region, vmid));
+    listed.chain(noted.filter(is_unread))
+}
+
+/// The host of a guest, if that is offline.
+pub fn offline_host_of<'a>(cache: &'a Cache, guest: &GuestId) -> Option<&'a Host> {
+    let host = &cache.guest(guest)?.row.place.host;
+    (cache.get(&guest.0)?.listings.is_offline(host)).then_some(host)
 }
 
 fn check_none_runs(copies: &Candidates, runs: fn(GuestId) -> Reason) -> Result<(), Stop> {

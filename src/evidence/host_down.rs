@@ -6,7 +6,7 @@
 use std::fmt;
 use std::time::Instant;
 
-use super::confirm::{confirm, offline_copies};
+use super::confirm::{confirm, offline_host_of, unseen_copies};
 use super::fence::{self, Fenced, Stranded};
 use super::freshness::{Fresh, REPLY_LASTS};
 use super::lookup::Lookup;
@@ -38,7 +38,9 @@ impl fmt::Display for HostDown {
 /// For a Node whose guest the latest listing has on this offline host, be it still Ready.
 pub fn prove(lookup: &mut Lookup, guest: GuestId, host: Host) -> Result<HostDown, Stop> {
     let stranded = Stranded { guest, host };
-    let (fenced, due) = if lookup.memory.confirmed_down.as_ref() == Some(&stranded.host) {
+    let is_confirmed = (lookup.memory.confirmed_down.as_deref())
+        .is_some_and(|(region, host)| *region == stranded.guest.0 && *host == stranded.host);
+    let (fenced, due) = if is_confirmed {
         if !lookup.membership(&stranded.guest.0, true)?.has_quorum() {
             return Err(stranded.held_back(Obstacle::NoQuorum));
         }
@@ -63,10 +65,11 @@ pub fn prove(lookup: &mut Lookup, guest: GuestId, host: Host) -> Result<HostDown
     if let Err(sign_of_life @ Stop::Unknown(..)) = ask(lookup) {
         return Err(sign_of_life);
     }
-    let is_elsewhere =
-        |(copy, host): &(GuestId, Host)| copy.0 != stranded.guest.0 || *host != stranded.host;
-    if let Some((copy, _)) = offline_copies(lookup.cache, lookup.node).find(is_elsewhere) {
-        return Err(stranded.held_back(Obstacle::OfflineCopy(copy)));
+    let is_elsewhere = |copy: &GuestId| {
+        copy.0 != stranded.guest.0 || offline_host_of(lookup.cache, copy) != Some(&stranded.host)
+    };
+    if let Some(copy) = unseen_copies(lookup.cache, lookup.node).find(is_elsewhere) {
+        return Err(stranded.held_back(Obstacle::UnseenCopy(copy)));
     }
     match confirm(lookup, due, |lookup| Ok(((), ask(lookup)?))) {
         Err(Stop::Unknown(_, DeletionRule::Silent)) => {

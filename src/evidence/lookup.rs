@@ -31,7 +31,7 @@ pub struct Remembered {
     pub heartbeat: Option<Box<HeartbeatWatch>>,
     pub last_found: LastFound,
     /// An administrator says that this host is powered off.
-    pub confirmed_down: Option<Host>,
+    pub confirmed_down: Option<Box<(Region, Host)>>,
     /// It is on the last step of a proof, which goes before other Nodes' requests.
     pub is_ending: bool,
 }

@@ -13,7 +13,7 @@ use super::progress::{Departure, LastFound, Progress};
 use super::stop::{Awaited, Stop};
 use crate::cache::{Cache, RegionCache};
 use crate::config::Config;
-use crate::model::{Host, NodeView, Nodes, Ready};
+use crate::model::{Host, NodeView, Nodes, Ready, Region};
 
 /// Longer than any proof should take.
 const OVERDUE: Duration = Duration::from_secs(120);
@@ -154,8 +154,8 @@ impl NodeMemory {
     }
 
     /// An administrator says that this host is powered off.
-    pub fn confirm_down(&mut self, host: &Host) {
-        self.known.confirmed_down = Some(host.clone());
+    pub fn confirm_down(&mut self, region: &Region, host: &Host) {
+        self.known.confirmed_down = Some(Box::new((region.clone(), host.clone())));
     }
 
     /// The proof that its guest is gone has to begin anew.

@@ -90,7 +90,7 @@ fn is_called_off(lookup: &mut Lookup, home: &GuestId, since: Instant) -> Result<
             let is_stopped = !lookup.guest_status(home, fresh)?.running;
             return Ok(is_stopped && lookup.is_quorate(&home.0, lookup.last_host()));
         }
-        Ok(_) | Err(Miss::NotListed(_)) if node.provider_id.is_proxmox() => {}
+        Ok(_) | Err(Miss::NotListed(_)) => {}
         Err(Miss::Wait) => return Err(Miss::Wait.into()),
         _ => return Ok(false),
     }
@@ -100,7 +100,11 @@ fn is_called_off(lookup: &mut Lookup, home: &GuestId, since: Instant) -> Result<
         found => found?,
     };
     let why = Reason::NotListed(home.clone());
-    absence::read(lookup, home, &witness, Fresh::Since(since), &why).map(|_| true)
+    match absence::read(lookup, home, &witness, Fresh::Since(since), &why) {
+        // Another VM under its VMID and name keeps the Node, but is not its guest either.
+        Ok(_) | Err(Stop::Unknown(Reason::Rebuilt(_), _)) => Ok(true),
+        Err(stop) => Err(stop),
+    }
 }
 
 fn has_heartbeat_after(lookup: &mut Lookup, time: Instant) -> bool {

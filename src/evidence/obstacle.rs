@@ -21,7 +21,7 @@ pub enum Obstacle {
     NeverMatched,
     HaGuest,
     Locked(Box<str>),
-    OfflineCopy(GuestId),
+    UnseenCopy(GuestId),
     KubeletAlive,
     /// This Node of the host, which may be another, is not silent.
     NodeAlive(NodeName),
@@ -52,7 +52,7 @@ impl fmt::Display for Obstacle {
             Self::NeverMatched => "the guest listed there was never confirmed to be this Node's machine",
             Self::HaGuest => "HA manages its guest, and is to start it on another host",
             Self::Locked(lock) => return write!(f, "its guest is locked ({lock}), and may yet go on from where it was"),
-            Self::OfflineCopy(copy) => return write!(f, "{copy} may be a copy of it, and may run on another offline host"),
+            Self::UnseenCopy(copy) => return write!(f, "{copy} may be a copy of it, and cannot be read"),
             Self::KubeletAlive => "its kubelet may still be sending heartbeats",
             Self::NodeAlive(node) => return write!(f, "Node {node} on that host still sends heartbeats, as far as Kubernetes knows"),
             Self::StillRuns(vmid) => return write!(f, "the host has answered that it still runs guest {vmid}"),

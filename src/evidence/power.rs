@@ -1,6 +1,6 @@
 //! Does the Node's guest run, and if not, is that certain enough to taint the Node?
 
-use super::confirm::{check_no_namesake, confirm, offline_copies};
+use super::confirm::{check_no_namesake, confirm, unseen_copies};
 use super::freshness::Fresh;
 use super::lookup::Lookup;
 use super::matching::Match;
@@ -29,8 +29,8 @@ pub fn power(lookup: &mut Lookup, guest: &Match) -> Result<Power, Stop> {
     if let Some(lock) = lock.filter(|lock| &***lock != "suspended") {
         return Err(Reason::Locked(guest.id.clone(), lock.clone()).into());
     }
-    // A hibernated VM resumes with its volumes mounted, and a copy on an offline host may run.
-    let may_write = lock.is_some() || offline_copies(lookup.cache, lookup.node).next().is_some();
+    // A hibernated VM resumes with its volumes mounted, and a copy that cannot be read may run.
+    let may_write = lock.is_some() || unseen_copies(lookup.cache, lookup.node).next().is_some();
     let period = (lookup.out_of_service_after()).filter(|_| lookup.is_watched() && !may_write);
     lookup.notes.progress.take_if(|_| period.is_none());
     // Else the period would run again and again, only to end at the same copy.

@@ -52,6 +52,8 @@ pub enum Reason {
     Namesake(GuestId),
     /// A guest with its UUID that is not known to run.
     StoppedCopy(GuestId),
+    /// One that has its name, or that its record calls a copy.
+    UnreadCopy(GuestId),
     /// Its kubelet has outlived this guest.
     Moved(GuestId),
     Contradicts(Region),
@@ -178,6 +180,10 @@ impl Reason {
             Self::StoppedCopy(guest) => Problem::new(
                 format!("{guest} has its UUID, so its machine may be about to start there"),
                 "start that guest, or destroy it if it is only left over",
+            ),
+            Self::UnreadCopy(guest) => Problem::new(
+                format!("{guest} may be a copy of its VM, and cannot be read"),
+                "see that its host and its region answer; `proxmox-ccm check` shows which do not",
             ),
             Self::Moved(guest) => plain(format!(
                 "its kubelet went on sending heartbeats after {guest} was gone or stopped, so \

@@ -1,10 +1,10 @@
 //! The Nodes of an offline host. Its guests cannot be read, so less than a UUID has to do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{HostView, Power, Resident};
 use crate::cache::GuestKey;
-use crate::model::{NodeView, Ready, VmId};
+use crate::model::{NodeView, Ready, Region, VmId};
 
 /// A Node that is down if its host is, or may be.
 pub struct Casualty<'a> {
@@ -32,9 +32,11 @@ impl<'a> HostView<'a> {
                 return None;
             }
             let fits_here = fitting.iter().find(|it| self.is(it));
-            let own = (fits_here.map(|it| it.guest.place.vmid)).or_else(|| self.home_of(node));
+            let own = (fits_here.map(|it| it.guest.place.vmid))
+                .or_else(|| self.listed_here(&node.home()?));
             let namesake = names.get(&GuestKey::name(&node.name)).copied();
-            let vmid = own.or(namesake.filter(|_| !runs_elsewhere));
+            let copy = node.noted_copy().and_then(|it| self.listed_here(it));
+            let vmid = own.or(copy.or(namesake).filter(|_| !runs_elsewhere));
             let is_lost = node.ready == Ready::Unknown
                 && fitting.is_empty()
                 && (node.home().is_none() || self.was_last_here(node));
@@ -48,9 +50,20 @@ impl<'a> HostView<'a> {
         nodes.copied().filter_map(casualty).collect()
     }
 
-    fn home_of(&self, node: &NodeView) -> Option<VmId> {
-        let (region, vmid) = node.home()?;
-        let guest = self.region.guests.get(&vmid)?;
-        (region == self.region.name && guest.place.host == *self.name).then_some(vmid)
+    /// The Ready Nodes that fit no guest, and so may run in one here that no casualty explains.
+    pub fn strays(&self) -> impl Iterator<Item = &'a NodeView> {
+        let explained = BTreeSet::from_iter(self.casualties().iter().filter_map(|it| it.vmid));
+        let has_room = (self.region.guests.values())
+            .any(|it| it.place.host == *self.name && !explained.contains(&it.place.vmid));
+        let is_stray = move |node: &&NodeView| {
+            let is_of_region = node.home().is_none_or(|it| it.0 == self.region.name);
+            has_room && is_of_region && self.hosts.is_missed(node)
+        };
+        self.hosts.unplaced().filter(is_stray)
+    }
+
+    fn listed_here(&self, (region, vmid): &(Region, VmId)) -> Option<VmId> {
+        let guest = self.region.guests.get(vmid)?;
+        (*region == self.region.name && guest.place.host == *self.name).then_some(*vmid)
     }
 }

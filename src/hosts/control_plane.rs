@@ -92,14 +92,17 @@ impl HostView<'_> {
         (members.here, members.all)
     }
 
-    /// Whether it may be in an unread guest that is stopped, or whose host is offline or drained.
+    /// Whether its guest has vanished, or it may be in an unread one that is stopped, or whose host
+    /// is offline or drained.
     fn may_be_lost(&self, node: &NodeView) -> bool {
         let hides_it = |region: &RegionFacts| {
             let mut unread = region.guests.values().filter(|it| it.config.is_none());
             let is_drained = |host: &str| self.hosts.drained.contains(&(&region.name, host));
             unread.any(|it| !region.may_run(it) || is_drained(&it.place.host))
         };
-        self.hosts.is_missed(node) && self.hosts.regions.iter().any(hides_it)
+        let was_in = |region: &RegionFacts| node.home().is_some_and(|it| it.0 == region.name);
+        self.hosts.is_missed(node)
+            && (self.hosts.regions.iter()).any(|it| was_in(it) || hides_it(it))
     }
 
     fn roles(&self) -> [Members; 2] {

@@ -20,7 +20,7 @@ pub use facts::{ConfigFacts, GuestFacts, Power, RegionFacts};
 pub use residents::Resident;
 pub use turn::Obstacle;
 
-use crate::model::{Host, HostState, NodeView, Problem, Region};
+use crate::model::{Host, HostState, Kind, Marks, NodeView, Problem, Region};
 
 pub struct Hosts<'a> {
     regions: &'a [RegionFacts],
@@ -107,7 +107,8 @@ impl<'a> Hosts<'a> {
     }
 
     fn is_missed(&self, node: &NodeView) -> bool {
-        node.is_ready() && !node.marks.bare_metal && self.guests_of(node).is_empty()
+        let is_known_elsewhere = node.marks.bare_metal || node.has_moved();
+        node.is_ready() && !is_known_elsewhere && self.guests_of(node).is_empty()
     }
 
     /// The Ready Nodes that have not been found in a running guest.
@@ -154,15 +155,50 @@ impl<'a> HostView<'a> {
                     format!("Node {name} may run on {host}, as {why}"),
                     "see in Proxmox whether a guest hangs there, and what the token may read",
                 ),
-                None if self.was_last_here(node) && guests.is_empty() => Problem::new(
-                    format!("Node {name} is Ready and was last on {host}, but no guest runs it"),
-                    format!("see its Events with `kubectl describe node {name}`"),
-                ),
+                None if self.hosts.is_missed(node) => self.why_it_may_be_here(node)?,
                 None => return None,
             };
             Some(Doubt { node, why })
         };
         self.hosts.unplaced().filter_map(doubt).collect()
+    }
+
+    /// For a Ready Node that fits no guest.
+    fn why_it_may_be_here(&self, node: &NodeView) -> Option<Problem> {
+        let (name, host) = (&node.name, self.name);
+        let see_events = format!("see its Events with `kubectl describe node {name}`");
+        if self.was_last_here(node) {
+            let what = format!("Node {name} is Ready and was last on {host}, but no guest runs it");
+            return Some(Problem::new(what, see_events));
+        }
+        let has_no_last_host = node.record.as_ref().is_none_or(|it| it.host.is_none());
+        if let Some((_, vmid)) = node.home().filter(|it| it.0 == self.region.name)
+            && has_no_last_host
+            && !self.region.guests.contains_key(&vmid)
+        {
+            let what = format!("Node {name} may run on {host}, as its guest {vmid} is not listed");
+            return Some(Problem::new(what, see_events));
+        }
+        // Only its name could have tied it to such a guest.
+        let kind = match (node.has_proxmox_kernel, node.system_uuid) {
+            (true, _) => Kind::Container,
+            (false, None) => Kind::Vm,
+            (false, Some(_)) => return None,
+        };
+        let is_nobodys = |guest: &&GuestFacts| {
+            (&guest.place.host, guest.place.kind) == (host, kind)
+                && self.region.may_run(guest)
+                && guest.config.is_some_and(|it| it.uuid.is_none())
+                && self.nodes.iter().all(|it| it.guest.place != guest.place)
+        };
+        let vmid = self.region.guests.values().find(is_nobodys)?.place.vmid;
+        Some(Problem::new(
+            format!("Node {name} fits no guest, and may run in guest {vmid}, which has no UUID"),
+            format!(
+                "give its guest its name, or mark the Node {}",
+                Marks::BARE_METAL
+            ),
+        ))
     }
 
     fn was_last_here(&self, node: &NodeView) -> bool {

@@ -338,3 +338,37 @@ fn a_host_in_maintenance_is_not_unarmed() {
     let is_unarmed = |host| site.ask(host, |view| view.unarmed().is_some());
     assert_eq!(["pve1", "pve2"].map(is_unarmed), [true, false]);
 }
+
+#[test]
+fn a_ready_node_whose_guest_vanished_is_not_counted_on_and_without_a_record_may_be_anywhere() {
+    let mut site = site(3);
+    site.regions[0].guests.remove(&vmid(102));
+    assert_eq!(site.on("pve1"), "cp-1 worker-1 cp-2?");
+    site.node("cp-2").record = Record::parse(r#"{"v":1,"region":"lab","vmid":102,"host":"pve2"}"#);
+    assert_eq!(site.on("pve1"), "cp-1 worker-1");
+    assert_eq!(site.control_plane("pve1"), "not now");
+    site.node("cp-2").record.as_mut().unwrap().moved = true;
+    assert!(site.can_reboot("pve1") && site.can_reboot("pve2"));
+}
+
+#[test]
+fn a_node_in_a_container_of_another_name_may_be_in_any_that_is_nobodys() {
+    let mut site = site(3);
+    site.node("worker-1").provider_id = "k3s://worker-1".into();
+    site.create(201, "ct", "pve1", None);
+    site.guest(201).place.kind = Kind::Container;
+    assert_eq!(site.on("pve1"), "cp-1", "a physical machine");
+    site.node("worker-1").has_proxmox_kernel = true;
+    assert_eq!(site.on("pve1"), "cp-1 worker-1?");
+    assert_eq!(site.on("pve2"), "cp-2 worker-2");
+}
+
+#[test]
+fn a_drain_that_began_in_silence_counts_once_the_node_is_ready() {
+    let mut site = site(5);
+    site.drain("worker-2", "pve2");
+    site.node("worker-2").drain.as_mut().unwrap().silent = true;
+    assert!(!site.can_reboot("pve1"));
+    site.node("worker-2").ready = Ready::Unknown;
+    assert!(site.can_reboot("pve1"));
+}

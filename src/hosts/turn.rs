@@ -1,6 +1,7 @@
 //! Whether it is a host's turn to reboot.
 
-use super::{ControlPlane, HostView};
+use super::control_plane::has_a_role;
+use super::{ControlPlane, HostView, Resident};
 use crate::model::{Host, HostState, Problem, Region};
 
 /// Why a host cannot be rebooted now.
@@ -39,7 +40,10 @@ impl HostView<'_> {
         let control_plane = match self.control_plane() {
             ControlPlane::NoRoles | ControlPlane::Holds => None,
             ControlPlane::NotNow(problem) => Some((problem, false)),
-            ControlPlane::Never(problem) => Some((problem, true)),
+            // HA brings a guest home that it has moved here for another host's reboot.
+            ControlPlane::Never(problem) => {
+                Some((problem, !self.is_critical() || self.away().is_empty()))
+            }
         };
         let doubts = self.in_doubt.iter().map(|it| it.why.clone());
         drains
@@ -62,6 +66,23 @@ impl HostView<'_> {
         (self.nodes.iter()).any(|it| it.needs_drain() && it.node.is_ready())
     }
 
+    /// Whether some of the control plane would go down with it, and no other host could know.
+    pub fn would_go_unnoticed(&self) -> bool {
+        let counts = |it: &Resident| it.runs() && it.node.is_ready() && has_a_role(it.node);
+        !self.can_hold_turn() && self.nodes.iter().any(counts)
+    }
+
+    /// The region's other hosts that are out of service, each in a few words.
+    fn away(&self) -> Vec<String> {
+        let how_away = |(other, state): (&Host, &HostState)| match state {
+            _ if other == self.name => None,
+            HostState::Offline => Some(format!("{other} is offline")),
+            _ => (self.region.maintenance.contains(other))
+                .then(|| format!("{other} is in maintenance")),
+        };
+        self.region.hosts.iter().filter_map(how_away).collect()
+    }
+
     fn lost_quorum(&self) -> Option<Problem> {
         let (region, host) = (self.region, self.name);
         let see_status = |what| Some(Problem::new(what, "run `pvecm status` on a host"));
@@ -71,12 +92,7 @@ impl HostView<'_> {
         if !region.has_quorum {
             return see_status(format!("Proxmox has no quorum in region {}", region.name));
         }
-        let how_away = |(other, state): (&Host, &HostState)| match state {
-            _ if other == host => None,
-            HostState::Offline => Some(format!("{other} is offline")),
-            _ => (region.maintenance.contains(other)).then(|| format!("{other} is in maintenance")),
-        };
-        let away = Vec::from_iter(region.hosts.iter().filter_map(how_away));
+        let away = self.away();
         let left = region.hosts.len() - away.len() - 1;
         (!away.is_empty() && left * 2 <= region.hosts.len()).then(|| {
             Problem::new(

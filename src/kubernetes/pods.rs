@@ -17,8 +17,8 @@ use crate::model::{Owner, PodView, Toleration, Volume};
 const MIRROR: &str = "kubernetes.io/config.mirror";
 /// A Pod is several times the size of a Node's useful part.
 const PAGE_SIZE: u32 = 20;
-/// Only `drain --wait` lists them all, under no unit's limit on memory, and again and again.
-const CLUSTER_PAGE_SIZE: u32 = 200;
+/// `drain --wait` lists them all, again and again.
+const CLUSTER_PAGE_SIZE: u32 = 75;
 
 type SlimPod = Slim<Pod, PodSpec, PodStatus>;
 

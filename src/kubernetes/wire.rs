@@ -55,6 +55,8 @@ struct NodeInfo {
     system_uuid: String,
     #[serde(rename = "bootID")]
     boot_id: Box<str>,
+    #[serde(rename = "kernelVersion")]
+    kernel: Box<str>,
 }
 
 impl From<SlimNode> for NodeView {
@@ -100,6 +102,7 @@ impl From<SlimNode> for NodeView {
             cordoned: spec.unschedulable,
             drain: (annotation(Drain::ANNOTATION).and_then(Drain::parse)).map(Box::new),
             boot_id: status.node_info.boot_id,
+            has_proxmox_kernel: status.node_info.kernel.ends_with("-pve"),
             has_volumes: !status.volumes_attached.is_empty(),
             name: metadata.name.unwrap_or_default().into(),
             uid: metadata.uid.unwrap_or_default().into(),

@@ -85,7 +85,8 @@ impl NodeView {
 
     /// The same, if other hosts have to reckon with it. A dead kubelet's Node holds up nobody.
     pub fn carried_drain(&self) -> Option<&Drain> {
-        self.standing_drain().filter(|it| !it.silent)
+        self.standing_drain()
+            .filter(|it| !it.silent || self.is_ready())
     }
 }
 

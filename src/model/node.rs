@@ -44,6 +44,8 @@ pub struct NodeView {
     pub boot_id: Box<str>,
     /// `status.volumesAttached` is not empty.
     pub has_volumes: bool,
+    /// As it has in a container.
+    pub has_proxmox_kernel: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::IntoStaticStr)]
@@ -100,6 +102,11 @@ impl NodeView {
     /// Whether its record says that its machine runs in another Proxmox cluster.
     pub fn has_moved(&self) -> bool {
         self.record.as_ref().is_some_and(|it| it.moved)
+    }
+
+    /// The guest that its record calls a copy of its own.
+    pub fn noted_copy(&self) -> Option<&(Region, VmId)> {
+        self.record.as_ref()?.copy.as_deref()
     }
 
     pub fn is_uninitialized(&self) -> bool {

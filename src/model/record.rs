@@ -32,6 +32,9 @@ pub struct Record {
     /// Whether its kubelet has outlived this guest, so that its machine runs somewhere else.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub moved: bool,
+    /// Another guest with its UUID, for a leader that cannot read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy: Option<Box<(Region, VmId)>>,
     /// Our labels' keys. A standard label stands for its beta twin too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub labels: Vec<RecordKey>,
@@ -60,6 +63,7 @@ impl Record {
             addresses,
             from_config: false,
             moved: false,
+            copy: None,
             labels: Vec::new(),
             taints: Vec::new(),
             others: Vec::new(),

@@ -21,6 +21,8 @@ pub struct Cordon {
     pub notice: Option<Notice>,
     /// It is cordoned on a host in maintenance, so its Pods are to go.
     pub evicts: bool,
+    /// It will be drained unless HA moves its guest in time.
+    pub awaits_ha: bool,
     /// Its cause is over, and the cordon is still ours.
     pub outlived: bool,
 }
@@ -111,6 +113,8 @@ pub fn follow(node: &NodeView, conclusion: &Conclusion, config: &Config, ages: A
     };
     let mut cordon = Cordon {
         evicts: maintained.is_some() && node.standing_drain().is_some(),
+        awaits_ha: maintained.is_none()
+            && guest.is_some_and(|it| is_maintained(node, it, draining)),
         ..Cordon::default()
     };
     let Some(drain) = node.drain.as_deref() else {
@@ -137,16 +141,21 @@ pub fn follow(node: &NodeView, conclusion: &Conclusion, config: &Config, ages: A
     cordon
 }
 
-/// Whether it runs on a host in maintenance mode, and HA is not moving it away without a restart.
-fn is_left_behind(node: &NodeView, guest: &Guest, draining: Draining, ages: Ages) -> bool {
+/// Whether it runs on a host in maintenance mode, and that is a cause to drain it.
+fn is_maintained(node: &NodeView, guest: &Guest, draining: Draining) -> bool {
     let is_ours = !node.marks.ignore && !node.marks.bare_metal;
+    let runs_there = guest.host_in_maintenance && guest.power == Power::Running;
+    draining.on_maintenance && is_ours && runs_there
+}
+
+/// The same, and HA is not moving it away without a restart.
+fn is_left_behind(node: &NodeView, guest: &Guest, draining: Draining, ages: Ages) -> bool {
     let is_left_to_ha = match guest.migrating {
         _ if !guest.ha_managed || guest.place.kind != Kind::Vm => false,
         true => ages.maintenance < draining.timeout.max(HA_START),
         false => ages.maintenance < HA_START,
     };
-    let runs_there = guest.host_in_maintenance && guest.power == Power::Running;
-    draining.on_maintenance && is_ours && runs_there && !is_left_to_ha
+    is_maintained(node, guest, draining) && !is_left_to_ha
 }
 
 fn why_over(

@@ -293,6 +293,11 @@ fn for_unknown(
     if let Some(mut record) = record.filter(|_| !not_ours) {
         let is_back = node.is_ready() || record.moved;
         taints::return_to_service(node, is_back, &mut update, &mut record.taints);
+        if let Some(Reason::Stale(copy) | Reason::StoppedCopy(copy)) = reason.filter(|_| watched)
+            && node.home() != Some((copy.0.clone(), copy.1))
+        {
+            record.copy = Some(Box::new((copy.0.clone(), copy.1)));
+        }
         update.record = Some(record);
     }
     let joining = config.controllers.cloud_node && node.is_uninitialized();

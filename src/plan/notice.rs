@@ -64,6 +64,10 @@ pub fn explain(node: &NodeView, reason: &Reason, config: &Config) -> Problem {
             format_args!("{}, and its Pods have been freed", reason.problem().what),
             "bring that host back",
         ),
+        Reason::HostOffline(..) if node.carried_drain().is_some() => Problem::new(
+            format_args!("{} after a drain", reason.problem().what),
+            "wait for it to reboot. If it stays off, see \"A host has died\" in the manual",
+        ),
         Reason::Unconfigured(region) => unconfigured(node, region, reason.problem(), config),
         Reason::NoGuest(_) => {
             let (name, mark) = (&node.name, Marks::BARE_METAL);
@@ -220,9 +224,9 @@ fn pods_not_freed(reason: &Reason) -> Option<Notice> {
             what: format!("{host} is offline, but may still be running its guests: {obstacle}"),
             fix: reason.problem().fix,
         },
-        Obstacle::OfflineCopy(_) => Problem::new(
+        Obstacle::UnseenCopy(_) => Problem::new(
             format_args!("{host} is offline, but {obstacle}"),
-            "bring one of those hosts back",
+            format_args!("bring back {host}, or that guest's host"),
         ),
         _ => Problem::without_fix(format_args!("{host} is offline, but {obstacle}")),
     };

@@ -3,6 +3,7 @@
 use super::report::{Check, Finding};
 use crate::config::Config;
 use crate::model::Problem;
+use crate::model::text::some_of;
 
 /// Whether it is on, what it is called, and the major and minor version that it needs.
 type Feature = (bool, &'static str, [u32; 2]);
@@ -38,13 +39,13 @@ fn too_old(check: Check, product: &str, version: &str, features: &[Feature]) -> 
     let numbers = Vec::from_iter(numbers.filter_map(|it| it.parse::<u32>().ok()).take(2));
     let lacking = (features.iter()).filter(|(is_on, _, floor)| *is_on && *numbers < floor[..]);
     let warning = |(_, name, [major, minor]): &Feature| {
-        check.warning(Problem::new(
-            format!(
-                "{name} cannot work on {product} {version}, which {} runs",
-                check.1
-            ),
+        let what = format!("{name} cannot work on {product} {version}");
+        let (topic, fix) = (
+            what.clone(),
             format!("upgrade to {product} {major}.{minor} or later"),
-        ))
+        );
+        let at = move |urls: &[&str]| Problem::new(format!("{what}, at {}", some_of(urls)), &fix);
+        check.warning(at(&[check.1])).together(topic, at)
     };
     lacking.map(warning).collect()
 }

@@ -6,7 +6,7 @@ use crate::config::Config;
 use crate::controller::Survey;
 use crate::hosts::{HostView, Hosts, RegionFacts};
 use crate::model::text::some_of;
-use crate::model::{Failure, Nodes, Problem};
+use crate::model::{Failure, NodeView, Nodes, Problem, Ready};
 
 const FENCING: &str = "proxmox.fencing";
 
@@ -51,11 +51,13 @@ pub async fn check(config: &Config, nodes: &Nodes, report: &Report) {
 }
 
 fn lacks_room(config: &Config, nodes: &Nodes, view: &HostView) -> Option<Problem> {
-    let has_all = !nodes.is_empty() && view.nodes.len() == nodes.len();
+    let is_here = |node: &NodeView| view.nodes.iter().any(|it| it.node.name == node.name);
+    let mut living = nodes.values().filter(|node| node.ready != Ready::Unknown);
+    let has_all = living.all(is_here) && view.nodes.iter().any(|it| it.node.is_ready());
     (has_all && config.drain.is_some_and(|drain| drain.on_shutdown)).then(|| {
         Problem::new(
             format!(
-                "every Node is on {}, so a shutdown has nowhere to move Pods",
+                "every living Node is on {}, so a shutdown has nowhere to move Pods",
                 view.name
             ),
             "run a Node on another host, or remove drain.on_shutdown from the config",

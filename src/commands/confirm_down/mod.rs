@@ -18,7 +18,7 @@ use crate::cli::{ConfirmDownArgs, Options, Output};
 use crate::evidence::Obstacle;
 use crate::model::{Problem, Ready};
 use outcome::{DownNode, by_hand, text};
-use residents::{alive, judge, sign_of_life};
+use residents::{alive, judge, sign_of_life, still_ready};
 
 /// Kubernetes takes 50 s to miss a kubelet.
 const UNTIL_SILENT: Duration = Duration::from_secs(60);
@@ -63,13 +63,13 @@ async fn confirm(
         while (instance.api.node(&node).await).is_ok_and(|it| it.ready != Ready::Unknown) {
             if Instant::now() > deadline {
                 progress.clear();
-                return Err(alive(host, &Obstacle::NodeAlive(node)).into());
+                return Err(still_ready(host, node, &residents).into());
             }
             tokio::time::sleep(BETWEEN_LOOKS).await;
         }
         // Another Node may turn Ready for each that falls silent.
         if Instant::now() > deadline + UNTIL_SILENT {
-            return Err(alive(host, &Obstacle::NodeAlive(node)).into());
+            return Err(still_ready(host, node, &residents).into());
         }
     };
     // One Node's verdict may have waited long for another's.

@@ -68,7 +68,7 @@ impl Resident<'_> {
                 is_seen_to = matches!(obstacle, Obstacle::Kept | Obstacle::HaGuest);
                 cannot_know = matches!(
                     obstacle,
-                    Obstacle::NeverMatched | Obstacle::NoQuorum | Obstacle::OfflineCopy(_)
+                    Obstacle::NeverMatched | Obstacle::NoQuorum | Obstacle::UnseenCopy(_)
                 );
                 let may_pass = matches!(obstacle, Obstacle::KubeletAlive | Obstacle::NoQuorum);
                 let result = if may_pass { Unfinished } else { LeftAlone };

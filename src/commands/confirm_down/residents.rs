@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use crate::commands::host::{Covered, Found};
 use crate::commands::progress::Progress;
 use crate::commands::verdicts::Judge;
-use crate::controller::on_a_thread;
+use crate::controller::{Survey, on_a_thread};
 use crate::evidence::{Obstacle, Power, Presence, Reason};
 use crate::hosts::{Casualty, HostView, Hosts, RegionFacts};
 use crate::kubernetes::Rule;
-use crate::model::{FailureKind, NodeView, Problem, Proxmox, Ready, Row, VmId};
+use crate::model::{
+    FailureKind, Marks, NodeName, NodeView, Nodes, Problem, Proxmox, Ready, Row, VmId,
+};
 
 /// A Node that is on the host, or may be.
 pub struct Resident<'a> {
@@ -37,7 +39,7 @@ pub async fn judge<'a>(
     let casualties = view.iter().flat_map(HostView::casualties);
     let casualties = BTreeMap::from_iter(casualties.map(|it| (&it.node.name, it)));
     let mut judge = Judge::new(api, &config, &nodes, |it| casualties.contains_key(&it.name));
-    judge.driver.engine.confirm_down(&host.name);
+    judge.driver.engine.confirm_down(&host.region, &host.name);
     judge.finish(progress).await;
 
     let residents = judge.verdicts().all.into_iter().filter_map(|verdict| {
@@ -45,8 +47,12 @@ pub async fn judge<'a>(
             vmid, is_certain, ..
         } = *casualties.get(&verdict.node.name)?;
         let is_elsewhere = match &verdict.presence {
-            Presence::Unknown(Reason::HostOffline(_, its, _)) => *its != host.name,
-            Presence::Unknown(Reason::Moved(_)) | Presence::Gone(_) => true,
+            Presence::Unknown(Reason::HostOffline(guest, its, _)) => {
+                guest.0 != host.region || *its != host.name
+            }
+            // It may have moved to this very host.
+            Presence::Unknown(Reason::Moved(_)) => is_certain || vmid.is_none(),
+            Presence::Gone(_) => true,
             // Beside a stopped guest elsewhere, one with its name here may be its machine.
             Presence::Unknown(Reason::NotRunning(_)) => vmid.is_none(),
             _ => (verdict.guest.as_ref())
@@ -64,7 +70,10 @@ pub async fn judge<'a>(
             presence: verdict.presence,
         })
     });
-    let residents = Vec::from_iter(residents);
+    let mut residents = Vec::from_iter(residents);
+    if view.is_some_and(|view| view.strays().next().is_some()) {
+        residents.extend(strays(instance, host, &nodes).await);
+    }
     // The controller asks only about the guests that it can tell to be a Node's.
     let unsure =
         |row: &&Row| (residents.iter()).any(|it| !it.is_certain && it.vmid == Some(row.place.vmid));
@@ -88,6 +97,30 @@ pub async fn judge<'a>(
     Ok(residents)
 }
 
+/// The Ready Nodes that no guest of any other host explains.
+async fn strays<'a>(instance: &'a Covered, host: &Found, nodes: &Nodes) -> Vec<Resident<'a>> {
+    let mut survey = Survey::of_all(&instance.config);
+    // A Node stays unexplained where a region cannot be read.
+    let _ = survey.read(nodes).await;
+    let mut facts = survey.facts().to_vec();
+    if facts.iter().all(|it| it.name != host.region) {
+        facts.push(RegionFacts::listed(host.region.clone(), &host.listing));
+    }
+    let hosts = Hosts::new(nodes.values(), &facts);
+    let view = hosts.host(&host.region, &host.name);
+    let resident = |node: &NodeView| Resident {
+        instance,
+        node: node.clone(),
+        vmid: None,
+        is_certain: false,
+        presence: Presence::Unknown(Reason::KubeletAlive),
+    };
+    view.iter()
+        .flat_map(HostView::strays)
+        .map(resident)
+        .collect()
+}
+
 /// What shows that the host runs. One that waiting cannot end comes first.
 pub fn sign_of_life<'a>(residents: &[Resident<'a>]) -> Option<(&'a Covered, Obstacle)> {
     let signs = residents.iter().filter_map(|it| {
@@ -103,6 +136,26 @@ pub fn sign_of_life<'a>(residents: &[Resident<'a>]) -> Option<(&'a Covered, Obst
         Some((it.instance, sign))
     });
     signs.min_by_key(|(_, sign)| matches!(sign, Obstacle::NodeAlive(_)))
+}
+
+/// Why the host is refused, once that Node has been given the time to fall silent.
+pub fn still_ready(host: &str, node: NodeName, residents: &[Resident]) -> Problem {
+    if residents
+        .iter()
+        .any(|it| it.node.name == node && it.vmid.is_some())
+    {
+        return alive(host, &Obstacle::NodeAlive(node));
+    }
+    Problem::new(
+        format_args!(
+            "{host} may still run Node {node}, which is Ready and fits no guest elsewhere"
+        ),
+        format_args!(
+            "power it off and run this again. If that Node is no Proxmox guest, run: kubectl label \
+             node {node} {}=true",
+            Marks::BARE_METAL
+        ),
+    )
 }
 
 pub fn alive(host: &str, sign: &Obstacle) -> Problem {

@@ -22,7 +22,7 @@ use crate::daemon::signals::{Signal, Signals};
 use crate::instance::Instance;
 use crate::kubernetes::{Api, Term, patiently};
 use crate::model::text::quoted;
-use crate::model::{NodeView, Owner, Problem, Said};
+use crate::model::{NodeView, Nodes, Owner, Problem, Said};
 use crate::plan::cordon;
 use crate::proxmox::Client;
 use reporter::{Reporter, complain};
@@ -61,10 +61,11 @@ pub async fn undrain(options: &Options, args: &UndrainArgs) -> ExitCode {
 }
 
 /// What keeps a cordoned Node from being drained. It evicts nothing.
-pub async fn in_the_way(api: &Api, node: &NodeView) -> Vec<Problem> {
+pub async fn in_the_way(api: &Api, node: &NodeView, nodes: &Nodes) -> Vec<Problem> {
     let cluster = Live::new(api, &Term::without_end(), |_| {});
     let mut emptying = Emptying::new(node.clone(), true);
-    emptying.pass(&cluster, &Room::anywhere()).await;
+    let open = nodes.values().filter(|it| it.is_ready() && !it.cordoned);
+    emptying.pass(&cluster, &Room::on(open)).await;
     emptying.in_the_way()
 }
 
@@ -126,7 +127,7 @@ async fn try_drain(
     }
     report["drained"] = (!options.dry_run).into();
     if options.dry_run && args.wait {
-        reporter.say(&format!("Host {host} could be drained now."));
+        reporter.say(&format!("It is the turn of host {host}."));
     } else if drains.iter().all(|it| it.emptying.is_empty()) {
         reporter.say(&format!("No Node needs draining on host {host}."));
     } else if !options.dry_run {
@@ -224,6 +225,7 @@ fn describe(all: &[(&Covered, &Drain)], report: &mut Value) {
             let pods = || emptying.pods.iter();
             let to_go = pods().filter(|it| it.is_to_go && it.fate.is_pending());
             let unowned = pods().filter(|it| it.pod.owner == Owner::Nobody);
+            let unattended = pods().filter(|it| it.fate == Fate::Unattended);
             let blocked = pods().filter_map(|it| match &it.fate {
                 Fate::Refused(why) => Some(json!({"pod": it.pod.to_string(), "reason": why})),
                 _ => None,
@@ -235,6 +237,7 @@ fn describe(all: &[(&Covered, &Drain)], report: &mut Value) {
                 "pods": Vec::from_iter(to_go.map(|it| it.pod.to_string())),
                 "blocked": Vec::from_iter(blocked),
                 "unowned": Vec::from_iter(unowned.map(|it| it.pod.to_string())),
+                "unattended": Vec::from_iter(unattended.map(|it| it.pod.to_string())),
                 "volumes": emptying.volumes,
             }));
         }

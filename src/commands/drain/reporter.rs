@@ -10,7 +10,7 @@ use tracing::{info, warn};
 
 use crate::cli::Output;
 use crate::commands::output;
-use crate::commands::terminal::Style;
+use crate::commands::terminal::{Style, words_and_commands};
 use crate::controller::drain::{Fate, Live, News};
 use crate::kubernetes::{Api, Term};
 use crate::model::text::escape;
@@ -119,8 +119,9 @@ pub fn complain(text: &str) {
 
 fn wrapped(style: Style, text: &str) -> String {
     let options = textwrap::Options::new(LONGEST_LINE).subsequent_indent("    ");
+    let options = options.word_separator(textwrap::WordSeparator::Custom(words_and_commands));
     match style.is_terminal() {
-        true => style.paragraph(0, text),
+        true => style.paragraph(4, text).trim_start().into(),
         false => textwrap::fill(
             &escape(text),
             options.word_splitter(textwrap::WordSplitter::NoHyphenation),

@@ -53,8 +53,11 @@ pub fn identity(verdict: &Verdict, config: &Config, explanation: &str) -> Option
     let (name, mark) = (&node.name, Marks::IGNORE);
     let problem = match reason {
         Reason::Foreign(_) => Problem::new(
-            format!("{reason}, so it is left alone"),
-            format!("if that is meant, run: kubectl label node {name} {mark}=true"),
+            format!("{reason}, so it gets no labels or addresses, and is never deleted"),
+            format!(
+                "if it needs no drain or certificate from here either, run: kubectl label node \
+                 {name} {mark}=true"
+            ),
         ),
         _ => notice::explain(node, reason, config).or_fix(format!("run: {explanation}")),
     };

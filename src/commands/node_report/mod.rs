@@ -150,9 +150,10 @@ impl Reporter<'_> {
             deeds.retain(|deed| [INITIALISE, CORDON].contains(deed));
         }
         let will = if self.is_at_work { "will" } else { "would" };
-        parts.extend(match deeds.is_empty() {
-            true => why_nothing_is_done(verdict),
-            false => Some(format!("{will} {}", deeds.join(" and "))),
+        let doing = (!deeds.is_empty()).then(|| format!("{will} {}", deeds.join(" and ")));
+        parts.extend(match (&deeds[..], &verdict.presence) {
+            ([], _) | ([ANNOTATE], Presence::Unknown(_)) => why_nothing_is_done(verdict),
+            _ => doing,
         });
         if parts.is_empty() {
             "up to date".into()
@@ -163,6 +164,7 @@ impl Reporter<'_> {
 }
 
 const INITIALISE: &str = "initialise it";
+const ANNOTATE: &str = "update its annotations";
 const CORDON: &str = "cordon it";
 
 fn change(action: &Action) -> Change {
@@ -179,7 +181,7 @@ fn change(action: &Action) -> Change {
         }
         Action::Update(it) if it.taints().is_some() => ("update", "update its taints"),
         Action::Update(it) if !it.labels.is_empty() => ("update", "update its labels"),
-        Action::Update(_) => ("update", "update its annotations"),
+        Action::Update(_) => ("update", ANNOTATE),
     };
     let steps = match action {
         Action::Update(update) => update.steps(),
@@ -278,6 +280,9 @@ fn why_nothing_is_done(verdict: &Verdict) -> Option<String> {
         _ if is_stopped && !node.is_ready() => "kept: its guest is only stopped".into(),
         (Presence::HostDown(_), _) => "kept: its host is down".into(),
         _ if node.ready == Ready::Unknown => "not deleted: its guest is running".into(),
+        _ if plan.cordon.awaits_ha && node.drain.is_none() => {
+            "to be drained, unless HA moves its VM".into()
+        }
         (_, State::NoAddress) => "it has no IP address".into(),
         _ => findings::topology(verdict)
             .next()
@@ -304,6 +309,7 @@ fn in_short(reason: &Reason) -> String {
         Reason::Hidden(_) => "the token cannot see its guest".into(),
         Reason::Rebuilt(_) => "its VM was rebuilt".into(),
         Reason::StoppedCopy(_) => "another guest has its UUID".into(),
+        Reason::UnreadCopy(_) => "a likely copy cannot be read".into(),
         Reason::Moved(_) => "its machine runs elsewhere".into(),
         Reason::NoWitness(_) => "the URL may lead to another Proxmox cluster".into(),
         _ => reason.problem().what,

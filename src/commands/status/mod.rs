@@ -149,7 +149,7 @@ async fn gather(
     if let (Some(node), [entry]) = (name.and_then(|name| nodes.get(name)), &mut entries[..])
         && let Some(drain) = entry.drain.as_mut().filter(|drain| !drain.outlived)
     {
-        let left = super::drain::in_the_way(&api, node).await;
+        let left = super::drain::in_the_way(&api, node, &nodes).await;
         entry.summary += if left.is_empty() {
             "; emptied"
         } else {

@@ -129,7 +129,7 @@ pub fn story(entry: &NodeReport, status: &Status, style: Style) -> String {
         lines.push("\nA Node is deleted only when all six rules are met:".into());
         lines.extend(rules.iter().map(|rule| rule_line(rule, style)));
     }
-    if entry.state == State::HeldBack {
+    if entry.state == State::HeldBack && entry.drain.is_none() {
         let way_out = entry.way_out.replacen("if", "If", 1);
         lines.push(format!("\n{}", style.paragraph(0, &way_out)));
     }

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{Cluster, HostDrain, News, Stopped};
+use super::{Cluster, HostDrain, News, PATIENCE, Stopped};
 use crate::controller::Source;
 use crate::hosts::Obstacle;
 use crate::kubernetes::ApiError;
@@ -74,20 +74,33 @@ async fn run<C: Cluster, S: Source>(
     }
     drains.iter_mut().for_each(HostDrain::introduce);
     let began = Instant::now();
+    empty_all(drains, |timeout| began + timeout).await?;
+    if drains.len() == 1 {
+        return Ok(());
+    }
+    // One cluster may change while another is being emptied, so the last round waits for none.
+    let longest = drains.iter().map(|it| it.timeout).max().unwrap_or_default();
     loop {
-        let emptied = all(drains, async |it| {
-            let emptied = timeout_at(began + it.timeout, it.empty(Cause::Command));
-            emptied.await.unwrap_or(Err(Stopped::OutOfTime))
-        });
-        emptied.await?;
-        // One cluster may have changed while another was being emptied.
-        if drains.len() == 1
-            || (all(drains, HostDrain::look_at_nodes).await.is_ok()
-                && drains.iter_mut().all(|it| it.is_drained(Cause::Command)))
+        if drains.iter().all(|it| it.was_drained_at_once)
+            && all(drains, HostDrain::look_at_nodes).await.is_ok()
+            && drains.iter_mut().all(|it| it.is_drained(Cause::Command))
         {
             return Ok(());
         }
+        empty_all(drains, |_| began + longest + PATIENCE).await?;
     }
+}
+
+/// `deadline` is given each cluster's `drain.timeout`.
+async fn empty_all<C: Cluster, S: Source>(
+    drains: &mut [HostDrain<C, S>],
+    deadline: impl Fn(Duration) -> Instant,
+) -> Result<(), Stopped> {
+    all(drains, async |it| {
+        let emptied = timeout_at(deadline(it.timeout), it.empty(Cause::Command));
+        emptied.await.unwrap_or(Err(Stopped::OutOfTime))
+    })
+    .await
 }
 
 /// Does it in all clusters side by side, and gives the first failure.
@@ -133,6 +146,13 @@ fn ensure_control_plane<C: Cluster, S: Source>(
     {
         if let Some(problem) = drain.outlook.lost_control_plane().cloned() {
             outcome = Err(drain.stop(Stopped::ControlPlane, problem));
+        } else if drain.outlook.would_go_unnoticed {
+            let what = format!(
+                "{} has a control-plane Node and none to cordon, so other hosts would count on it",
+                drain.host
+            );
+            let problem = Problem::new(what, "take proxmox-ccm/ignore off one of its Nodes");
+            outcome = Err(drain.stop(Stopped::ControlPlane, problem));
         }
     }
     outcome
@@ -154,6 +174,7 @@ async fn take_turn<C: Cluster, S: Source>(
         release(drains, "it is not this host's turn").await;
         for (index, drain) in drains.iter_mut().enumerate() {
             drain.emptying.clear();
+            drain.is_in_the_queue |= outcome == Err(Stopped::NoTurn);
             let first = drain.objections.first().map(|problem| &problem.what);
             if let Some(what) = first.filter(|what| said.is_news(index, what)) {
                 let notice = Notice::info(format!("waiting: {what}"));
@@ -216,12 +237,17 @@ fn ensure_turn<C: Cluster, S: Source>(
             let what =
                 format!("{host} has no Ready Node to drain, so no other host would wait for it");
             let problem = Problem::new(what, "reboot it by itself");
-            return Err(drain.stop(Stopped::NoLock, problem));
+            if !drain.is_in_the_queue {
+                return Err(drain.stop(Stopped::NoLock, problem));
+            }
+            drain.objections.push(problem);
         }
         for obstacle in drain.outlook.obstacles.clone() {
             match obstacle {
                 Obstacle::ControlPlane { .. } if manner.force => {}
-                Obstacle::ControlPlane { problem, for_good } if for_good => {
+                Obstacle::ControlPlane { problem, for_good }
+                    if for_good && !drain.is_in_the_queue =>
+                {
                     return Err(drain.stop(Stopped::ControlPlane, problem));
                 }
                 obstacle => drain.objections.push(obstacle.problem()),

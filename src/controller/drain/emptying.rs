@@ -77,7 +77,7 @@ pub struct Emptying {
     /// Those that have yet to be detached.
     pub volumes: Vec<String>,
     /// Nothing is evicted: the API server only says what it would do.
-    dry_run: bool,
+    pub(super) dry_run: bool,
     /// In how many passes each controller has had new Pods here.
     arrivals: BTreeMap<String, u32>,
     /// Whether a Pod that stays may hold a volume.

@@ -54,6 +54,12 @@ pub struct HostDrain<C, S> {
     pub going_down: GoingDown,
     /// The Node on which `--wait` last saw a Pod that had not recovered.
     pub(super) slow_node: Option<String>,
+    /// `--wait` has seen nothing to refuse for. What comes later may pass with another host's turn.
+    pub(super) is_in_the_queue: bool,
+    /// The last [`Self::empty`] had nothing to wait for.
+    pub(super) was_drained_at_once: bool,
+    /// A server has been away since the Pods were last read.
+    has_waited_for_a_server: bool,
     pub(super) nodes: Nodes,
     pub(super) outlook: Outlook,
     pub emptying: BTreeMap<NodeName, Emptying>,
@@ -105,6 +111,9 @@ impl<C: Cluster, S: Source> HostDrain<C, S> {
             manner: Manner::default(),
             going_down: GoingDown::default(),
             slow_node: None,
+            is_in_the_queue: false,
+            was_drained_at_once: false,
+            has_waited_for_a_server: false,
             nodes: Nodes::default(),
             outlook: Outlook::default(),
             emptying: BTreeMap::new(),
@@ -289,7 +298,9 @@ impl<C: Cluster, S: Source> HostDrain<C, S> {
         // Another host takes the room away for a moment, as it tries for the turn.
         let waits_for_room = self.manner.wait;
         let mut looked = Instant::now();
+        self.was_drained_at_once = true;
         loop {
+            self.has_waited_for_a_server = false;
             // One Node after another, so that one page of Pods is held at a time.
             let room = self.room();
             for emptying in self.emptying.values_mut() {
@@ -307,10 +318,11 @@ impl<C: Cluster, S: Source> HostDrain<C, S> {
                 self.look_again(cause).await?;
                 looked = Instant::now();
                 self.objections.extend(guarded);
-                if self.is_drained(cause) {
+                if self.is_drained(cause) && !self.has_waited_for_a_server {
                     return Ok(());
                 }
             }
+            self.was_drained_at_once = false;
             let pauses = self.emptying.values().map(Emptying::pause);
             sleep(pauses.fold(LONGEST_PAUSE, Duration::min)).await;
         }
@@ -348,7 +360,10 @@ impl<C: Cluster, S: Source> HostDrain<C, S> {
                 self.cordon(cause).await
             };
             match outcome.await {
-                Err(Stopped::Away) => sleep(LONGEST_PAUSE).await,
+                Err(Stopped::Away) => {
+                    self.has_waited_for_a_server = true;
+                    sleep(LONGEST_PAUSE).await;
+                }
                 // One Node that cannot be cordoned does not keep the others from being emptied.
                 Err(Stopped::Denied) if self.emptying.values().any(|it| !it.is_settled()) => {
                     return Ok(());

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::hosts::{ControlPlane, HostView, Obstacle, Power, Resident};
-use crate::model::{Effect, HostState, Kind, NodeName, PodView, Problem, Ready, Taint};
+use crate::model::{Effect, HostState, Kind, NodeName, NodeView, PodView, Problem, Ready, Taint};
 
 /// The taints that keep Pods off, for each Node that could take them.
 #[derive(Clone, Default)]
@@ -11,7 +11,11 @@ pub struct Room(Vec<Vec<Taint>>);
 
 impl Room {
     pub fn around(view: &HostView) -> Self {
-        let taints = view.room().map(|node| {
+        Self::on(view.room())
+    }
+
+    pub fn on<'a>(nodes: impl Iterator<Item = &'a NodeView>) -> Self {
+        let taints = nodes.map(|node| {
             let taints = node.taints.iter().cloned();
             Vec::from_iter(taints.filter(|it| it.effect != Effect::PreferNoSchedule))
         });
@@ -50,6 +54,7 @@ pub struct Outlook {
     /// Whether a Node carries this host's drain.
     pub is_drained: bool,
     pub can_hold_turn: bool,
+    pub would_go_unnoticed: bool,
     pub has_control_plane: bool,
     pub warnings: Vec<Problem>,
 }
@@ -109,6 +114,7 @@ impl Outlook {
             obstacles: view.obstacles(),
             is_drained: view.is_drained(),
             can_hold_turn: view.can_hold_turn(),
+            would_go_unnoticed: view.would_go_unnoticed(),
             has_control_plane: view.control_plane() != ControlPlane::NoRoles,
             warnings: view.warnings(),
         }

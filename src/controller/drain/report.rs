@@ -13,7 +13,7 @@ impl Fate {
     /// Follows the Pod's name.
     pub fn describe(&self, pod: &PodView) -> String {
         match self {
-            Self::Due => "not evicted yet".into(),
+            Self::Due => "not seen evicted yet".into(),
             Self::Last => "to go last, as it is system-node-critical".into(),
             Self::NoRoom => "kept back, as no other Node would take it".into(),
             Self::Refused(why) => match budget_in(why) {
@@ -73,6 +73,7 @@ impl Emptying {
         }
         let kinds = self.pods.iter().filter_map(|it| match it.fate {
             Fate::NoRoom => Some("room"),
+            Fate::Refused(ref why) if budget_in(why).is_some() => Some("budget"),
             Fate::Refused(_) => Some("refusal"),
             Fate::Overdue => Some("overdue"),
             _ => None,
@@ -128,7 +129,11 @@ impl Emptying {
         let mut groups = BTreeMap::<_, (Vec<_>, _)>::new();
         for it in self.pods.iter().filter(|it| is_wanted(&it.fate)) {
             let fix = it.fate.remedy(&it.pod);
-            let key = (fix.is_none(), it.fate.describe(&it.pod));
+            let fate = match &it.fate {
+                Fate::Ending if self.dry_run && it.pod.grace.is_none() => &Fate::Due,
+                fate => fate,
+            };
+            let key = (fix.is_none(), fate.describe(&it.pod));
             let (pods, _) = groups.entry(key).or_insert((Vec::new(), fix));
             pods.push(&it.pod);
         }

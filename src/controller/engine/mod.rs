@@ -17,7 +17,7 @@ pub use task::{Outcome, Subject, Task, Write};
 use crate::cache::Cache;
 use crate::config::Config;
 use crate::evidence::{Conclusion, NodeMemory};
-use crate::model::{Host, NodeName, NodeView, Nodes, Notice};
+use crate::model::{Host, NodeName, NodeView, Nodes, Notice, Region};
 use crate::plan::{Action, State, cordon, notice, plan, while_waiting};
 use budget::Budget;
 use tracked::Tracked;
@@ -151,10 +151,10 @@ impl Engine {
     }
 
     /// Takes an administrator's word that this host is powered off, for the Nodes that it has now.
-    pub fn confirm_down(&mut self, host: &Host) {
+    pub fn confirm_down(&mut self, region: &Region, host: &Host) {
         self.tracked
             .values_mut()
-            .for_each(|it| it.memory.confirm_down(host));
+            .for_each(|it| it.memory.confirm_down(region, host));
     }
 
     fn set_alarm(&mut self, name: &NodeName, alarm: Option<Instant>) {

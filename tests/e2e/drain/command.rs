@@ -346,16 +346,18 @@ fn an_uncordon_ends_the_evictions_and_the_promise() {
     assert!(k8s.pods().len() >= 20 - 16);
 }
 
+fn install(machine: &Machine, folder: &str, world: &World, rights: Rights) {
+    let path = |file| format!("etc/proxmox-ccm/{folder}/{file}");
+    let settings = config(&[world.cluster(REGION, &world.pve)]);
+    machine.files.write(&path("config.yaml"), settings);
+    (machine.files).write(&path("kubeconfig"), world.k8s.kubeconfig(rights).text());
+}
+
 #[test]
 fn every_instance_is_judged_before_any_is_touched() {
     let (machine, worlds) = (Machine::new(), [lab(), lab()]);
     let _kubelets = worlds.each_ref().map(|it| it.k8s.keep_ending_pods());
-    let install = |folder: &str, world: &World, rights| {
-        let path = |file| format!("etc/proxmox-ccm/{folder}/{file}");
-        let settings = config(&[world.cluster(REGION, &world.pve)]);
-        machine.files.write(&path("config.yaml"), settings);
-        (machine.files).write(&path("kubeconfig"), world.k8s.kubeconfig(rights).text());
-    };
+    let install = |folder, world, rights| install(&machine, folder, world, rights);
     install(".", &worlds[0], Rights::Draining);
     install("prod", &worlds[1], Rights::Shipped);
     let said = ["proxmox-ccm@prod", "list pods", "--instance"];
@@ -372,4 +374,53 @@ fn every_instance_is_judged_before_any_is_touched() {
     for world in &worlds {
         assert_eq!((world.k8s.pods(), world.k8s.cordoned()), (vec![], vec![]));
     }
+}
+
+#[test]
+fn a_cluster_that_was_emptied_first_is_read_again_at_the_end() {
+    let (machine, worlds) = (Machine::new(), [lab(), lab()]);
+    for (folder, world) in [".", "prod"].iter().zip(&worlds) {
+        install(&machine, folder, world, Rights::Draining);
+    }
+    let [quick, slow] = &worlds;
+    let _kubelet = quick.k8s.keep_ending_pods();
+    let drain = machine.spawn("proxmox-ccm drain");
+    wait_for_line(&drain, "here  drained");
+
+    settled(quick, Guest::vm(103, "newcomer").on("third"));
+    quick.k8s.run_pod(&Pod::new("db-1", "newcomer"));
+    quick.pve.migrate(103, &this_host());
+    slow.k8s.end_terminating_pods();
+    assert_ended(&drain.finish(), 0, &["default/db-1  evicted"]);
+    assert_eq!(quick.k8s.cordoned(), ["here", "newcomer"]);
+}
+
+#[test]
+fn the_pods_are_read_again_after_proxmox_was_away() {
+    let world = lab();
+    let (k8s, launch) = (&world.k8s, launch(&world, ""));
+    let drain = spawn(&launch, &["drain"]);
+    wait_for_line(&drain, "web-1  evicted");
+    let look = world.pve.hold("/cluster/resources");
+    look.wait_for(1);
+    k8s.end_terminating_pods();
+    // The look that is held still succeeds, and the last one fails.
+    world.pve.inject(Fault::status(500, "away"));
+    look.release();
+    wait_for_line(&drain, "here  drained");
+    k8s.run_pod(&Pod::new("late-1", "here"));
+    world.pve.heal();
+
+    let _kubelet = k8s.keep_ending_pods();
+    assert_ended(&drain.finish(), 0, &["default/late-1  evicted"]);
+}
+
+#[test]
+fn a_control_plane_node_that_no_cordon_could_stand_for_takes_force() {
+    let world = lab();
+    control_plane_on_each_host(&world);
+    world.k8s.set_label("here", "proxmox-ccm/ignore", "true");
+    let launch = launch(&world, "");
+    assert_ended(&launch.run(&["drain"]), 1, &["none to cordon", "--force"]);
+    assert_ended(&launch.run(&["drain", "--force"]), 0, &[]);
 }

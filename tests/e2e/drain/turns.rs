@@ -86,3 +86,20 @@ fn one_that_fails_or_could_never_succeed_stops_no_other_host() {
     assert_ended(&wait("other"), 1, &["no Ready Node", "--force"]);
     assert_eq!(world.k8s.cordoned(), NONE);
 }
+
+#[test]
+fn a_host_stays_in_the_queue_while_ha_lends_it_another_control_plane_node() {
+    let world = lab();
+    let _kubelets = world.k8s.keep_ending_pods();
+    control_plane_on_each_host(&world);
+    let launch = launch(&world, "");
+    assert_ended(&launch.run(&["drain", "third", "--wait"]), 0, &[]);
+    let drain = spawn(&launch, &["drain", "--wait"]);
+    wait_for_line(&drain, "waiting: third is drained");
+
+    world.pve.migrate(103, &this_host());
+    assert_ended(&launch.run(&["undrain", "third"]), 0, &[]);
+    wait_for_line(&drain, "carries 2 of 3");
+    world.pve.migrate(103, "third");
+    assert_ended(&drain.finish(), 0, &["is drained. "]);
+}

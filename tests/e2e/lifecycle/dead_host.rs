@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use support::kubernetes::{ControlPlane, ControllerManager, NODES, OUT_OF_SERVICE, Ready};
+use support::kubernetes::{ControlPlane, ControllerManager, NODES, Node, OUT_OF_SERVICE, Ready};
 use support::proxmox::{Guest, Proxmox};
 use support::{Launch, Process, World, wait_for};
 
@@ -395,4 +395,42 @@ fn a_node_that_was_drained_for_its_hosts_reboot_gets_no_warning() {
     world.k8s.wait_for_event("surprised", "DeletionHeldBack");
     world.settle();
     assert_eq!(world.k8s.event_reasons("drained"), ["Synced"]);
+}
+
+#[test]
+fn a_ready_node_that_fits_no_guest_elsewhere_may_be_on_the_host() {
+    let world = world();
+    silent_veteran(&world, Guest::vm(101, "quiet").on("pve2"));
+    for (vmid, name, host) in [(102, "alive", "pve2"), (103, "far", "pve1")] {
+        let guest = world.pve.create(Guest::vm(vmid, "talos").on(host));
+        let node = Node::new(name).uuid(&guest.system_uuid()).untainted();
+        world.k8s.join(&node.provider_id("talos://metal/1"));
+    }
+    world.pve.isolate("pve2");
+    let launch = world.launch();
+    assert_eq!(confirm(&launch, &["pve2", "--apply"]).0, 1);
+    assert_eq!(out_of_service(&world), [""; 0]);
+
+    world.k8s.set_ready("alive", Ready::Unknown);
+    let results = confirm(&launch, &["pve2"]).1;
+    assert_eq!(results, ["alive left_alone", "quiet would_taint"]);
+}
+
+#[test]
+fn the_word_names_a_node_that_was_restored_onto_the_host() {
+    let world = world();
+    let _controller = world.start();
+    world.initialised(Guest::vm(101, "db").on("pve1"));
+    world.initialised(Guest::vm(102, "witness").on("pve1"));
+    world.pve.restore_copy(101, 201);
+    world.pve.edit(201, |vm| vm.on("pve2").name("other"));
+    world.pve.destroy(101);
+    world.pve.start(201);
+    world.k8s.wait_for_event("db", "StaleProviderID");
+    world.settle();
+    world.pve.kill("pve2");
+    world.k8s.set_ready("db", Ready::Unknown);
+
+    let (code, results) = confirm(&world.launch(), &["pve2", "--apply"]);
+    assert_eq!((code, json!(results)), (1, json!(["db left_alone"])));
 }

@@ -195,3 +195,29 @@ fn a_later_deletion_finds_a_copy_that_took_a_vmid_between_two_listings() {
         }
     }
 }
+
+#[test]
+fn an_unread_vm_with_its_name_may_be_a_running_copy() {
+    for fault in [SetHost(EAST, 2, Condition::Hanging), Ail(EAST, 2, true)] {
+        for end in [Stop(WORKER), Destroy(WORKER)] {
+            let mut world = silent();
+            world.config.lifecycle.out_of_service_after = Some(seconds(30));
+            world.after(copy(COPY, Health::Silent));
+            world.after([fault.clone(), NewLeader, end]).after([]);
+            assert!(!world.worker().has_taint(Taint::OUT_OF_SERVICE));
+        }
+    }
+}
+
+#[test]
+fn a_new_leader_knows_of_a_copy_that_it_cannot_read() {
+    for (at, host) in [(COPY, 2), (At(WEST, 101), 0)] {
+        let mut world = lab();
+        world.after([Restore(WORKER, at, 2), Rename(at, "other".into())]);
+        world.after([Destroy(WORKER)]);
+        world.after([SetHost(at.0, host, Condition::Dead), NewLeader]);
+        world.assert_kept(is!(HostOffline(..) | UnreadCopy(_)));
+        world.after([SetHost(at.0, host, Condition::Up), Destroy(at)]);
+        world.assert_deleted("is free");
+    }
+}

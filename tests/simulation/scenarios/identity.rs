@@ -224,7 +224,7 @@ fn a_stale_node_is_not_relabelled_tainted_or_deleted() {
     world.after([Stop(WORKER), Resize(WORKER, 8)]);
     world.after([Destroy(WORKER)]);
     world.assert_kept(is!(Stale(guest) if *guest == id(COPY)));
-    assert_eq!(world.writes.len(), writes);
+    assert!(!world.has_changed_a_node_since(writes));
 }
 
 #[test]

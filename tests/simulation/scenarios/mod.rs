@@ -132,6 +132,12 @@ impl World {
         deletions.map(|(time, _)| *time).collect()
     }
 
+    /// Whether a write after the first `writes` was of more than our own annotations.
+    fn has_changed_a_node_since(&self, writes: usize) -> bool {
+        let is_note = |action: &Action| matches!(action, Action::Update(it) if !it.is_visible());
+        !self.writes[writes..].iter().all(|it| is_note(&it.1.action))
+    }
+
     #[track_caller]
     fn assert_said(&self, words: &str) {
         let mut said = self.said.iter().filter(|(name, _)| &**name == "worker");

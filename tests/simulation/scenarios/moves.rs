@@ -109,3 +109,13 @@ fn a_guest_that_is_started_again_at_any_moment_has_not_moved() {
         assert_eq!(world.after([Start(WORKER)]).warnings_of_a_move(), 0);
     }
 }
+
+#[test]
+fn a_vm_that_takes_its_vmid_and_its_name_does_not_hide_the_move() {
+    let mut world = lab();
+    world.after([
+        MoveAway(WORKER, ABROAD, 1, true),
+        bystander(WORKER, "worker", Make::Vm),
+    ]);
+    assert!(world.worker().has_moved());
+}

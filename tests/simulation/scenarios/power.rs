@@ -83,7 +83,7 @@ fn what_was_read_at_the_slow_pace_gives_no_taint() {
     world.at_once([StallHost(EAST, 1, true), Start(WORKER), Stop(COPY)]);
     let writes = world.writes.len();
     assert_eq!(world.after([]).taints(), NONE);
-    assert_eq!(world.writes.len(), writes);
+    assert!(!world.has_changed_a_node_since(writes));
 }
 
 #[test]
