@@ -18,6 +18,7 @@ use crate::model::{EventReason, Ready};
 
 /// Even in a pipe.
 const LONGEST_LINE: usize = 120;
+const INDENT: &str = "    ";
 /// For the last Events to be posted.
 const FAREWELL: Duration = Duration::from_secs(2);
 
@@ -118,10 +119,15 @@ pub fn complain(text: &str) {
 }
 
 fn wrapped(style: Style, text: &str) -> String {
-    let options = textwrap::Options::new(LONGEST_LINE).subsequent_indent("    ");
-    let options = options.word_separator(textwrap::WordSeparator::Custom(words_and_commands));
+    // A command stays on one line, if it can.
+    let words = match words_and_commands(text).all(|it| it.len() + INDENT.len() <= LONGEST_LINE) {
+        true => textwrap::WordSeparator::Custom(words_and_commands),
+        false => textwrap::WordSeparator::AsciiSpace,
+    };
+    let options = textwrap::Options::new(LONGEST_LINE).subsequent_indent(INDENT);
+    let options = options.word_separator(words);
     match style.is_terminal() {
-        true => style.paragraph(4, text).trim_start().into(),
+        true => style.paragraph(INDENT.len(), text).trim_start().into(),
         false => textwrap::fill(
             &escape(text),
             options.word_splitter(textwrap::WordSplitter::NoHyphenation),
