@@ -168,6 +168,16 @@ impl RegionCache {
         }
     }
 
+    /// Whether the last try to read its config failed, or its host is not even asked.
+    pub fn fails_to_read(&self, guest: &CachedGuest) -> bool {
+        guest
+            .config_read
+            .as_ref()
+            .is_some_and(|it| it.value.is_err())
+            || self.check_host(&guest.row.place).is_err()
+            || self.listings.membership().is_none()
+    }
+
     pub(super) fn check_host(&self, Place { host, vmid, .. }: &Place) -> Result<(), Miss> {
         if self.listings.is_offline(host) {
             return Err(Miss::HostOffline(self.id(*vmid), host.clone()));

@@ -38,7 +38,7 @@ pub fn check_no_namesake(lookup: &mut Lookup) -> Result<(), Stop> {
 }
 
 /// The guests that may be running copies, and cannot be asked: one on an offline host that had the
-/// Node's UUID, and an unread one that has its name or that its record calls a copy.
+/// Node's UUID, and an unreadable one that has its name or that its record calls a copy.
 pub fn unseen_copies(cache: &Cache, node: &NodeView) -> impl Iterator<Item = GuestId> {
     let listed = cache.iter().flat_map(move |region| {
         let keys = uuid_keys(node).chain([GuestKey::name(&node.name)]);
@@ -53,6 +53,7 @@ pub fn unseen_copies(cache: &Cache, node: &NodeView) -> impl Iterator<Item = Gue
             (config, row) => {
                 config.is_none_or(|it| it.name != row.name && guest.current_config().is_none())
                     && row.name.as_deref().is_some_and(|name| node.is_named(name))
+                    && region.fails_to_read(guest)
             }
         };
         let guests = Vec::from_iter(guests.filter(may_be_one));
@@ -62,7 +63,7 @@ pub fn unseen_copies(cache: &Cache, node: &NodeView) -> impl Iterator<Item = Gue
         cache
             .get(region)
             .is_some_and(|it| match it.guests.get(*vmid) {
-                Some(guest) => guest.last_config().is_none(),
+                Some(guest) => guest.row.place.kind == Kind::Vm && guest.last_config().is_none(),
                 None => it.listings.membership().is_none(),
             })
     };

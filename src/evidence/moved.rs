@@ -29,6 +29,7 @@ pub fn follow(lookup: &mut Lookup, identity: &Identity) -> Result<Option<bool>, 
     let is_back = match identity {
         Identity::Found(guest) if guest.running => true,
         Identity::Stale(guest) => guest.running && guest.id.0 == home.0,
+        Identity::Unknown(Reason::Ambiguous(guests), _) => guests.iter().any(|it| it.0 == home.0),
         Identity::Found(_) | Identity::Missing(_)
             if node.has_moved() || (is_followed && node.ready != Ready::Unknown) =>
         {

@@ -186,6 +186,7 @@ fn renewed_record(node: &NodeView, guest: &Guest) -> Record {
     if let Some(old) = node.record.clone() {
         (record.labels, record.taints, record.others) = (old.labels, old.taints, old.others);
         record.from_config = old.from_config;
+        record.copy = old.copy.filter(|_| guest.power != Power::Running);
     }
     record
 }

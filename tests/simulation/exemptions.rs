@@ -40,12 +40,15 @@ pub enum Exemption {
     /// The guest on the lost host is another, but is known by its VMID alone.
     StrangerOnALostHost,
 
-    /// A wrong URL has a stopped copy under its VMID, so it is taken to have moved, and is kept.
-    StoppedAtAWrongUrl,
+    /// A wrong URL has its like under its VMID. If that is stopped it is taken to have moved, and if
+    /// it runs, to be back.
+    AtAWrongUrl,
     /// The token cannot see its guest, and nothing on the Node says where that was.
     NeverPlaced,
     /// A volume that is slow to be unmounted passes for that of a Pod that stays.
     VolumeOfAnother,
+    /// HA took it away for a reboot and back while nobody led, so the shutdown seems called off.
+    CameBackUnseen,
 
     // Proxmox's own HA is fooled too.
     /// The watchdog did not reset the host, and the last sign of its life has gone too.
@@ -78,8 +81,8 @@ impl Exemption {
         use Exemption::*;
         match self {
             KubeletCameBack | GuestCameBack | RanBetweenReadings | PassesForStandalone => 5,
-            StoppedAtAWrongUrl | MovedByHand | MissedTheRearming => 10,
-            CopyBehindAnOldRow | SlippedIn | Flaps => 20,
+            AtAWrongUrl | MovedByHand | MissedTheRearming => 10,
+            CameBackUnseen | CopyBehindAnOldRow | SlippedIn | Flaps => 20,
             LostRecord | MayBeCutOff | StrangerOnALostHost => 40,
             CopyStarted | BootedUnheard | BrokenWatchdog => 100,
             // Most are machines that have moved to a cluster that is in no config.

@@ -101,6 +101,7 @@ impl World {
     }
 
     pub fn judge_record(&self, node: &Node, record: &Record) -> Option<Verdict> {
+        let is_astray = node.home().is_some_and(|home| self.is_astray(home.0));
         match (node.view.has_moved(), record.moved) {
             (false, true) if node.heartbeat >= node.ran_at_home + LAST_HEARTBEAT => {
                 Some(Ok(Truly("a move")))
@@ -108,9 +109,7 @@ impl World {
             (false, true) if self.is_recent(self.changed, RACE) => {
                 Some(Ok(Exempt(Exemption::GuestChanged)))
             }
-            (false, true) if node.home().is_some_and(|home| self.is_astray(home.0)) => {
-                Some(Ok(Exempt(Exemption::StoppedAtAWrongUrl)))
-            }
+            (false, true) if is_astray => Some(Ok(Exempt(Exemption::AtAWrongUrl))),
             (false, true) => Some(Err("its kubelet has not outlived its guest".into())),
             (true, false) => {
                 // Only a providerID with a VMID ties a Node to its region.
@@ -123,6 +122,7 @@ impl World {
                 Some(
                     match has_just_run || is_matched_anew || self.runs_in_its_region(node) {
                         true => Ok(Truly("a return from a move")),
+                        false if is_astray => Ok(Exempt(Exemption::AtAWrongUrl)),
                         false => Err("its guest has not come back".into()),
                     },
                 )

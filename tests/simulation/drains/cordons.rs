@@ -132,6 +132,20 @@ impl Site {
         self.memories = memories;
     }
 
+    /// Whether one is cordoned for a shutdown, and runs where and as it did before that.
+    pub fn has_a_node_that_came_back(&self) -> bool {
+        self.nodes()
+            .any(|node| self.is_as_drained(node, Cause::Shutdown))
+    }
+
+    fn is_as_drained(&self, node: &NodeView, cause: Cause) -> bool {
+        let both = node.drain.as_ref().zip(self.guest_of(&node.name));
+        both.is_some_and(|(drain, (_, guest))| {
+            let host = &self.cluster().hosts[guest.host].name;
+            (drain.cause, &*drain.host, &drain.boot) == (cause, &**host, &node.boot_id)
+        })
+    }
+
     /// Once all is well and holds still, each cordon has its reason, and each reason its cordon.
     pub fn check_cordons(&self) -> Result<Vec<&'static str>, String> {
         let judge = |node: &NodeView| {
@@ -141,10 +155,7 @@ impl Site {
             let memory = &self.memories[&node.name];
             let in_maintenance =
                 self.cluster().database.ha.shows_maintenance(guest.host) && !node.marks.ignore;
-            let is_commanded = node.drain.as_ref().is_some_and(|drain| {
-                let host = &self.cluster().hosts[guest.host].name;
-                (drain.cause, &*drain.host, &drain.boot) == (Cause::Command, &**host, &node.boot_id)
-            });
+            let is_commanded = self.is_as_drained(node, Cause::Command);
             match node.cordoned {
                 true if memory.is_theirs => Ok("an admin's cordon"),
                 true if is_commanded => Ok("a command's cordon"),

@@ -19,7 +19,7 @@ use tokio::time::sleep;
 
 use crate::change::Change::{self, *};
 use crate::cluster::{At, Condition, Health, Rights, Time, seconds};
-use crate::exemptions::Allowed;
+use crate::exemptions::{Allowed, Exemption};
 use crate::ha::Order;
 use crate::histories::{histories, live_many, one_of};
 use acts::Downfall;
@@ -277,15 +277,23 @@ async fn trouble(site: &Shared, mut rng: Rng) {
 async fn settle(site: &Shared) {
     sleep(seconds(40)).await;
     let was_called_off = site.get().was_called_off;
-    let patience = seconds(400) + LONGEST_SHUTDOWN * u32::from(was_called_off);
-    let deadline = site.get().world.now + patience;
+    let soon = site.get().world.now + seconds(400);
     loop {
         site.get().start_guests();
         sleep(seconds(15)).await;
         let mut site = site.get();
         match site.check_cordons() {
             Ok(cases) => return cases.into_iter().for_each(|it| site.world.reach(it)),
-            Err(why) => assert!(site.world.now < deadline, "{why}"),
+            Err(_) if site.world.now < soon => {}
+            Err(why) => {
+                if !was_called_off {
+                    assert!(site.has_a_node_that_came_back(), "{why}");
+                    site.world
+                        .reached
+                        .insert(Allowed::Exempt(Exemption::CameBackUnseen));
+                }
+                assert!(site.world.now < soon + LONGEST_SHUTDOWN, "{why}");
+            }
         }
     }
 }

@@ -210,6 +210,16 @@ fn an_unread_vm_with_its_name_may_be_a_running_copy() {
 }
 
 #[test]
+fn a_new_leader_frees_nothing_beside_a_copy_that_ran_on_a_lost_host() {
+    let mut world = silent();
+    world.config.lifecycle.out_of_service_after = Some(seconds(30));
+    world.at_once(copy(COPY, Health::Silent));
+    world.after([Rename(COPY, "other".into()), Reload, Stop(WORKER)]);
+    world.after([SetHost(EAST, 2, Condition::CutOff)]);
+    assert_eq!(world.after([NewLeader]).taints(), [Taint::SHUTDOWN]);
+}
+
+#[test]
 fn a_new_leader_knows_of_a_copy_that_it_cannot_read() {
     for (at, host) in [(COPY, 2), (At(WEST, 101), 0)] {
         let mut world = lab();
