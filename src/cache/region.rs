@@ -140,6 +140,16 @@ impl RegionCache {
         self.read(vmid, need, Query::Addresses, |guest| &guest.addresses)
     }
 
+    /// The config, as of no earlier than the agent's last answer.
+    pub fn config_after_addresses(
+        &mut self,
+        vmid: VmId,
+        need: Need<'_>,
+    ) -> Result<GuestConfig, Miss> {
+        let asked = self.guest(vmid)?.addresses.as_ref().map(|it| it.asked);
+        self.config(vmid, need.since(asked))
+    }
+
     fn guest(&self, vmid: VmId) -> Result<&CachedGuest, Miss> {
         self.guests
             .get(vmid)

@@ -68,6 +68,16 @@ pub fn addresses(lookup: &mut Lookup, guest: &Match) -> Result<Option<AgentAddre
             answer = Some(AgentAddresses::Silent);
         }
     }
+    // Wholly new addresses may be those of another VM that has taken the VMID and its old row.
+    if let Some(AgentAddresses::Reported(addresses)) = &answer
+        && !(addresses.is_empty() || lookup.is_joining())
+        && node
+            .published_ips()
+            .all(|ip| addresses.iter().all(|it| it.ip != ip))
+    {
+        let (need, GuestId(region, vmid)) = (lookup.need(Fresh::Poll), &guest.id);
+        (lookup.cache.region(region)?).config_after_addresses(*vmid, need)?;
+    }
     lookup.notes.awaits_agent = answer.is_none();
     let asked = match lookup.notes.progress.take() {
         Some(Progress::AwaitsAgent(asked)) => asked,

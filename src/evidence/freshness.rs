@@ -90,6 +90,11 @@ impl Freshness {
         self.live >= self.poll
     }
 
+    /// Whether a lookup that begins now would go by facts from before the latest poll.
+    pub fn has_missed_a_poll(&self, now: Instant) -> bool {
+        self.waiting_since.is_none() && now > self.poll + POLL
+    }
+
     pub fn has_just_changed(&self, now: Instant) -> bool {
         now < self.changed + AFTER_A_CHANGE
     }

@@ -14,7 +14,7 @@ use super::progress::Departure;
 use super::reason::Reason;
 use super::stop::{Awaited, Stop};
 use super::witness::Witness;
-use crate::cache::{GuestId, LONGEST_PAUSE, Miss};
+use crate::cache::{GuestId, Miss};
 use crate::model::Ready;
 
 /// No heartbeat of a guest that is off arrives this late.
@@ -62,7 +62,8 @@ fn advance(lookup: &mut Lookup, home: &GuestId, before: Departure) -> Option<Dep
         _ if lookup.node.ready == Ready::Unknown => return None,
         Departure::Missed(missed) | Departure::CalledOff { missed, .. } => missed,
     };
-    match is_called_off(lookup, home, since) {
+    let is_last_word = matches!(before, Departure::Outlived(_));
+    match is_called_off(lookup, home, since, is_last_word) {
         Ok(true) => {}
         Err(Stop::Wait(_)) => return Some(before),
         Ok(false) | Err(_) => return None,
@@ -79,9 +80,14 @@ fn advance(lookup: &mut Lookup, home: &GuestId, before: Departure) -> Option<Dep
 }
 
 /// Whether Proxmox calls the guest stopped or gone, by its status or by a proof's reading.
-fn is_called_off(lookup: &mut Lookup, home: &GuestId, since: Instant) -> Result<bool, Stop> {
+fn is_called_off(
+    lookup: &mut Lookup,
+    home: &GuestId,
+    since: Instant,
+    ask_quorum: bool,
+) -> Result<bool, Stop> {
     let node = lookup.node;
-    lookup.membership(&home.0, false)?;
+    lookup.membership(&home.0, ask_quorum)?;
     match Match::read(lookup, home.clone()) {
         Ok(guest)
             if has_uuid_of(node, &guest.config)
@@ -112,12 +118,12 @@ fn has_heartbeat_after(lookup: &mut Lookup, time: Instant) -> bool {
     if !lookup.has_come(time) {
         return false;
     }
-    // Kubernetes soon calls a silent Node `Unknown`. Where it does not, the Lease is read rarely.
+    // Kubernetes soon calls a silent Node `Unknown`. Where it does not, the Lease is read less often.
     let is_soon = lookup.now < time + 4 * LAST_HEARTBEAT;
     let interval = if is_soon {
         HEARTBEAT_INTERVAL
     } else {
-        LONGEST_PAUSE
+        LAST_HEARTBEAT
     };
     let watch = lookup.heartbeat(interval);
     lookup.wake_at(watch.map_or(lookup.now, |it| it.asked) + interval);

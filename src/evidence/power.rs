@@ -58,6 +58,10 @@ pub fn power(lookup: &mut Lookup, guest: &Match) -> Result<Power, Stop> {
 fn check_quorum(lookup: &mut Lookup, region: &Region, may_be_freed: bool) -> Result<(), Stop> {
     let will_taint =
         lookup.is_watched() && (!lookup.node.has_taint(Taint::SHUTDOWN) || may_be_freed);
+    // While a listing hangs no poll ends, so what was read for the last one grows old.
+    if will_taint && lookup.memory.freshness.has_missed_a_poll(lookup.now) {
+        return Err(Stop::ReadAgain);
+    }
     for ask_quorum in [will_taint, true] {
         lookup.membership(region, ask_quorum)?;
         if lookup.is_quorate(region, lookup.last_host()) {

@@ -57,7 +57,7 @@ impl<'a> HostView<'a> {
             .any(|it| it.place.host == *self.name && !explained.contains(&it.place.vmid));
         let is_stray = move |node: &&NodeView| {
             let is_of_region = node.home().is_none_or(|it| it.0 == self.region.name);
-            has_room && is_of_region && self.hosts.is_missed(node)
+            has_room && is_of_region && !node.has_moved() && self.hosts.is_missed(node)
         };
         self.hosts.unplaced().filter(is_stray)
     }

@@ -107,8 +107,7 @@ impl<'a> Hosts<'a> {
     }
 
     fn is_missed(&self, node: &NodeView) -> bool {
-        let is_known_elsewhere = node.marks.bare_metal || node.has_moved();
-        node.is_ready() && !is_known_elsewhere && self.guests_of(node).is_empty()
+        node.is_ready() && !node.marks.bare_metal && self.guests_of(node).is_empty()
     }
 
     /// The Ready Nodes that have not been found in a running guest.
@@ -172,8 +171,8 @@ impl<'a> HostView<'a> {
             return Some(Problem::new(what, see_events));
         }
         let has_no_last_host = node.record.as_ref().is_none_or(|it| it.host.is_none());
-        if let Some((_, vmid)) = node.home().filter(|it| it.0 == self.region.name)
-            && has_no_last_host
+        let unplaced = (node.noted_copy().cloned()).or(node.home().filter(|_| has_no_last_host));
+        if let Some((_, vmid)) = unplaced.filter(|it| it.0 == self.region.name)
             && !self.region.guests.contains_key(&vmid)
         {
             let what = format!("Node {name} may run on {host}, as its guest {vmid} is not listed");

@@ -347,8 +347,9 @@ fn a_ready_node_whose_guest_vanished_is_not_counted_on_and_without_a_record_may_
     site.node("cp-2").record = Record::parse(r#"{"v":1,"region":"lab","vmid":102,"host":"pve2"}"#);
     assert_eq!(site.on("pve1"), "cp-1 worker-1");
     assert_eq!(site.control_plane("pve1"), "not now");
-    site.node("cp-2").record.as_mut().unwrap().moved = true;
-    assert!(site.can_reboot("pve1") && site.can_reboot("pve2"));
+    let copy = Box::new((site.regions[0].name.clone(), vmid(302)));
+    site.node("cp-2").record.as_mut().unwrap().copy = Some(copy);
+    assert_eq!(site.on("pve1"), "cp-1 worker-1 cp-2?");
 }
 
 #[test]

@@ -40,8 +40,7 @@ pub enum Exemption {
     /// The guest on the lost host is another, but is known by its VMID alone.
     StrangerOnALostHost,
 
-    /// A wrong URL has its like under its VMID. If that is stopped it is taken to have moved, and if
-    /// it runs, to be back.
+    /// A wrong URL has its like under its VMID, which is taken to be stopped, or to run.
     AtAWrongUrl,
     /// The token cannot see its guest, and nothing on the Node says where that was.
     NeverPlaced,
@@ -49,6 +48,8 @@ pub enum Exemption {
     VolumeOfAnother,
     /// HA took it away for a reboot and back while nobody led, so the shutdown seems called off.
     CameBackUnseen,
+    /// Its Pods take longer to move than `drain.timeout`, so the command is run again.
+    SlowWorkload,
 
     // Proxmox's own HA is fooled too.
     /// The watchdog did not reset the host, and the last sign of its life has gone too.
@@ -82,7 +83,7 @@ impl Exemption {
         match self {
             KubeletCameBack | GuestCameBack | RanBetweenReadings | PassesForStandalone => 5,
             AtAWrongUrl | MovedByHand | MissedTheRearming => 10,
-            CameBackUnseen | CopyBehindAnOldRow | SlippedIn | Flaps => 20,
+            CameBackUnseen | SlowWorkload | CopyBehindAnOldRow | SlippedIn | Flaps => 20,
             LostRecord | MayBeCutOff | StrangerOnALostHost => 40,
             CopyStarted | BootedUnheard | BrokenWatchdog => 100,
             // Most are machines that have moved to a cluster that is in no config.

@@ -342,15 +342,20 @@ impl World {
             };
         };
         let gone = self.destroyed.iter().map(|(at, (guest, _))| (*at, guest));
-        let mut guests = self.guests().chain(gone);
-        let (at, guest) = (guests.find(|(_, it)| it.machine == other)).ok_or("no guest has it")?;
-        if self.has_just_left(node, at, RACE + TIME_OUT) {
-            Ok(Exempt(GuestLeft))
-        } else if !guest.has_uuid() && (node.is_namesake(guest) || node.home() == Some(at)) {
-            Ok(Exempt(NoUuidToTellBy))
-        } else {
-            Err(format!("that is the address of {at:?}"))
-        }
+        let guests = self.guests().chain(gone);
+        let mut excuses = guests
+            .filter(|(_, it)| it.machine == other)
+            .filter_map(|(at, guest)| {
+                let passes_for_it =
+                    !guest.has_uuid() && (node.is_namesake(guest) || node.home() == Some(at));
+                match self.has_just_left(node, at, RACE + TIME_OUT) {
+                    true => Some(Exempt(GuestLeft)),
+                    false => passes_for_it.then_some(Exempt(NoUuidToTellBy)),
+                }
+            });
+        excuses
+            .next()
+            .ok_or_else(|| format!("that is the address of machine {other}"))
     }
 
     /// The Node's guest at its home, or else the verdict on a taint that takes it to be there.
@@ -379,6 +384,8 @@ impl World {
             Ok(Exempt(GuestChanged))
         } else if self.clusters[home.0].passes_for_standalone(home.1) {
             Ok(Exempt(PassesForStandalone))
+        } else if self.is_astray(home.0) && !guest.has_uuid() {
+            Ok(Exempt(AtAWrongUrl))
         } else {
             Err("its guest runs, is locked or is on a host with no quorum".into())
         }

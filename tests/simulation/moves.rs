@@ -102,6 +102,7 @@ impl World {
 
     pub fn judge_record(&self, node: &Node, record: &Record) -> Option<Verdict> {
         let is_astray = node.home().is_some_and(|home| self.is_astray(home.0));
+        let passes_for_standalone = |at: At| self.clusters[at.0].passes_for_standalone(at.1);
         match (node.view.has_moved(), record.moved) {
             (false, true) if node.heartbeat >= node.ran_at_home + LAST_HEARTBEAT => {
                 Some(Ok(Truly("a move")))
@@ -110,6 +111,9 @@ impl World {
                 Some(Ok(Exempt(Exemption::GuestChanged)))
             }
             (false, true) if is_astray => Some(Ok(Exempt(Exemption::AtAWrongUrl))),
+            (false, true) if node.home().is_some_and(passes_for_standalone) => {
+                Some(Ok(Exempt(Exemption::PassesForStandalone)))
+            }
             (false, true) => Some(Err("its kubelet has not outlived its guest".into())),
             (true, false) => {
                 // Only a providerID with a VMID ties a Node to its region.
@@ -118,7 +122,11 @@ impl World {
                 let is_matched_anew = matched.is_some_and(|at| self.has_just_left(node, at, RACE));
                 let has_just_run = node
                     .ran_in_region
-                    .is_some_and(|at| self.is_recent(at + TICK, RACE));
+                    .is_some_and(|at| self.is_recent(at + TICK, RACE))
+                    || node
+                        .home()
+                        .and_then(|at| self.guest(at))
+                        .is_some_and(|it| node.owns(it) && self.is_recent(it.stopped, RACE));
                 Some(
                     match has_just_run || is_matched_anew || self.runs_in_its_region(node) {
                         true => Ok(Truly("a return from a move")),

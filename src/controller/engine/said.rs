@@ -51,8 +51,15 @@ impl SaidOfNode {
         let mut notices = action.announcements();
         let is_news = match action {
             Action::Update(it) if it.only_adds() => true,
-            Action::Update(_) => {
-                self.announced.clear();
+            Action::Update(it) => {
+                match (
+                    it.remove_taints.is_empty() && it.cordon.is_none(),
+                    notices.first(),
+                ) {
+                    // Labels undo nothing else, and may come back to an earlier value.
+                    (true, Some(labels)) => _ = self.announced.forget(labels),
+                    _ => self.announced.clear(),
+                }
                 self.writes.is_news("update", &notices)
             }
             _ => return Vec::from_iter(notices.pop_if(|it| self.writes.is_news("other", it))),

@@ -14,7 +14,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use futures_util::future::{join, join_all};
-use proxmox_ccm::controller::drain::Manner;
+use proxmox_ccm::controller::drain::{Manner, Stopped};
 use tokio::time::sleep;
 
 use crate::change::Change::{self, *};
@@ -109,7 +109,12 @@ async fn patch_all(site: &Shared) {
     let spread = one_of(&mut site.get().world.rng, &[1, 1, 20]);
     let patch = async |host| {
         site.pause(0..spread).await;
-        let outcome = site.command(host, WAIT, seconds(3 * 3600)).await;
+        let mut outcome = site.command(host, WAIT, seconds(3 * 3600)).await;
+        if outcome == Err(Stopped::OutOfTime) {
+            let slow = Allowed::Exempt(Exemption::SlowWorkload);
+            site.get().world.reached.insert(slow);
+            outcome = site.command(host, WAIT, seconds(3 * 3600)).await;
+        }
         assert_eq!(outcome, Ok(()), "pve{host} never had its turn");
         site.pause(1..60).await;
         site.go_down(host, Downfall::Reboot).await;

@@ -4,7 +4,7 @@
 use proxmox_ccm::model::{Cause, NodeView, Owner, Ready};
 
 use super::cordons::{Promise, drained_for};
-use super::site::{Phase, Policy, Site};
+use super::site::{Phase, Policy, Site, boot_id};
 use super::workload::Pod;
 use crate::cluster::{Guest, Rights, Time, seconds};
 use crate::exemptions::Allowed::{Exempt, Truly};
@@ -54,7 +54,10 @@ impl Site {
                 }
                 verdict => verdict,
             };
+            // Its cordon goes with a reboot, also with one that its kubelet has yet to report.
             if drained_for(node) == Some(host)
+                && !is_left_to_ha
+                && node.boot_id == boot_id(guest)
                 && !self.is_recent(guest.process_since, STATISTICS + RACE)
                 && verdict.as_ref().is_ok_and(|it| matches!(it, Truly(_)))
             {
@@ -187,7 +190,8 @@ impl Site {
             let is_lasting = |key: &str| !key.starts_with("node.");
             let mut taints = other.taints.iter().filter(|it| is_lasting(&it.key));
             other.name != *name
-                && self.is_recent(self.memories[&other.name].last_open, RACE)
+                && ((other.is_ready() && !other.cordoned)
+                    || self.is_recent(self.memories[&other.name].last_open, RACE))
                 && taints.all(|taint| app.tolerates(taint))
         });
         let needs_it = |other: &Pod| {

@@ -204,7 +204,7 @@ impl Site {
         let mut news = Vec::new();
         for (name, node) in &self.world.store.nodes {
             let guest = self.guest_of(name).filter(|(_, it)| it.kubelet.registered);
-            let boot = guest.map(|(_, guest)| guest.started.as_millis().to_string().into());
+            let boot = guest.map(|(_, guest)| boot_id(guest));
             let boot = boot.filter(|boot| *boot != node.view.boot_id);
             let has_volumes = self.workload.attachments.iter().any(|it| it.node == *name);
             let since = wall_clock(node.changed);
@@ -221,4 +221,8 @@ impl Site {
             });
         }
     }
+}
+
+pub fn boot_id(guest: &Guest) -> Box<str> {
+    guest.started.as_millis().to_string().into()
 }

@@ -7,6 +7,7 @@ use proxmox_ccm::model::Marks;
 use super::history::{History, one_of, route};
 use crate::change::Change::{self, *};
 use crate::cluster::{At, Cluster, Condition, Health, Joins, Make, Rights, Route, seconds};
+use crate::exemptions::{Allowed, Exemption};
 use crate::ha::Order::{self, *};
 
 const EAST: usize = 0;
@@ -190,6 +191,16 @@ impl History {
         // Long enough for a wrong taint to show, too.
         world.run(seconds(self.rng.u64(40..200)));
         while let Some(node) = world.awaits_taint().filter(|_| is_on) {
+            let mut said = world.said.iter().map(|(_, notice)| &notice.message);
+            if world.clusters[EAST].astray_until.is_some()
+                && said.any(|it| it.contains("still runs guest"))
+                && world.now >= start + DUE
+            {
+                world
+                    .reached
+                    .insert(Allowed::Exempt(Exemption::AtAWrongUrl));
+                break;
+            }
             assert!(world.now < start + DUE, "it is in service: {:?}", node.view);
             world.run(seconds(10));
         }

@@ -303,3 +303,14 @@ fn a_guest_that_was_replaced_while_the_statistics_stood_still_is_read_again() {
             .assert_kept(is!(OtherMachine(_)));
     }
 }
+
+#[test]
+fn the_agent_of_a_vm_that_took_its_vmid_and_its_row_gives_it_no_address() {
+    let mut world = lab_with(Make::Vm, Joins::WithoutNodeIp);
+    let addresses = world.worker().addresses.clone();
+    world.after([bystander(COPY, "other", Make::Vm)]);
+    world.at_once([StallHost(EAST, 1, true), Destroy(WORKER)]);
+    world.at_once([Restore(COPY, WORKER, 1), Rename(WORKER, "worker".into())]);
+    world.delays.grace = seconds(600);
+    assert_eq!(world.after([Start(WORKER)]).worker().addresses, addresses);
+}

@@ -186,3 +186,12 @@ fn the_period_begins_when_the_node_could_get_the_taint() {
     assert_eq!(world.taints(), SHUT_DOWN);
     assert_eq!(world.after([]).taints(), OUT_OF_SERVICE);
 }
+
+#[test]
+fn a_lifted_shutdown_taint_does_not_come_back_on_an_old_reading() {
+    let mut world = lab();
+    world.after([Stop(WORKER)]);
+    world.at_once([SetHost(EAST, 0, Condition::Dead), Start(WORKER), SILENCE]);
+    world.run(seconds(11));
+    assert_eq!(world.after([Meddle(true)]).taints(), NONE);
+}
