@@ -118,14 +118,14 @@ fn check_provable(lookup: &mut Lookup, why: &Reason) -> Result<GuestId, Stop> {
 }
 
 /// A guest that had the Node's UUID when it was last read may be started at any time.
-fn check_no_copy(lookup: &Lookup) -> Result<(), Stop> {
+fn check_no_copy(lookup: &mut Lookup) -> Result<(), Stop> {
+    let unseen = unseen_copies(lookup).into_iter();
     let known = known_with_uuid(lookup.cache, lookup.node).map(Reason::StoppedCopy);
     let why_unseen = |copy| match offline_host_of(lookup.cache, &copy) {
         Some(host) => Reason::HostOffline(copy, host.clone(), None),
         None => Reason::UnreadCopy(copy),
     };
-    let unseen = unseen_copies(lookup.cache, lookup.node).map(why_unseen);
-    match known.chain(unseen).next() {
+    match known.chain(unseen.map(why_unseen)).next() {
         Some(copy) => Err(copy.under(DeletionRule::RunsNowhere)),
         None => Ok(()),
     }

@@ -39,7 +39,14 @@ pub fn check_no_namesake(lookup: &mut Lookup) -> Result<(), Stop> {
 
 /// The guests that may be running copies, and cannot be asked: one on an offline host that had the
 /// Node's UUID, and an unreadable one that has its name or that its record calls a copy.
-pub fn unseen_copies(cache: &Cache, node: &NodeView) -> impl Iterator<Item = GuestId> {
+pub fn unseen_copies(lookup: &mut Lookup) -> Vec<GuestId> {
+    let copies = Vec::from_iter(unseen_in(lookup.cache, lookup.node));
+    // Each is asked for again, and not waited for.
+    copies.iter().for_each(|it| _ = lookup.guest_config(it));
+    copies
+}
+
+fn unseen_in(cache: &Cache, node: &NodeView) -> impl Iterator<Item = GuestId> {
     let listed = cache.iter().flat_map(move |region| {
         let keys = uuid_keys(node).chain([GuestKey::name(&node.name)]);
         let guests = keys.flat_map(|key| region.guests.find(key));

@@ -65,10 +65,11 @@ pub fn prove(lookup: &mut Lookup, guest: GuestId, host: Host) -> Result<HostDown
     if let Err(sign_of_life @ Stop::Unknown(..)) = ask(lookup) {
         return Err(sign_of_life);
     }
+    let mut copies = unseen_copies(lookup).into_iter();
     let is_elsewhere = |copy: &GuestId| {
         copy.0 != stranded.guest.0 || offline_host_of(lookup.cache, copy) != Some(&stranded.host)
     };
-    if let Some(copy) = unseen_copies(lookup.cache, lookup.node).find(is_elsewhere) {
+    if let Some(copy) = copies.find(is_elsewhere) {
         return Err(stranded.held_back(Obstacle::UnseenCopy(copy)));
     }
     match confirm(lookup, due, |lookup| Ok(((), ask(lookup)?))) {

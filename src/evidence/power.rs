@@ -30,7 +30,7 @@ pub fn power(lookup: &mut Lookup, guest: &Match) -> Result<Power, Stop> {
         return Err(Reason::Locked(guest.id.clone(), lock.clone()).into());
     }
     // A hibernated VM resumes with its volumes mounted, and a copy that cannot be read may run.
-    let may_write = lock.is_some() || unseen_copies(lookup.cache, lookup.node).next().is_some();
+    let may_write = lock.is_some() || !unseen_copies(lookup).is_empty();
     let period = (lookup.out_of_service_after()).filter(|_| lookup.is_watched() && !may_write);
     lookup.notes.progress.take_if(|_| period.is_none());
     // Else the period would run again and again, only to end at the same copy.

@@ -67,10 +67,17 @@ impl World {
         if view.marks.ignore || view.marks.bare_metal || view.terminating || is_foreign {
             return Ok(SETTLED);
         }
-        let is_back = self.guests().any(|(at, it)| {
-            let is_at_home = node.home().is_some_and(|home| home.0 == at.0);
-            is_at_home && it.running && node.owns(it) && it.has_uuid()
-        });
+        let runs_in = |its_region: bool| {
+            self.guests().any(|(at, it)| {
+                let is_at_home = node.home().is_some_and(|home| home.0 == at.0);
+                is_at_home == its_region
+                    && at.0 != STRANGER
+                    && it.running
+                    && node.owns(it)
+                    && it.has_uuid()
+            })
+        };
+        let is_back = runs_in(true) && !runs_in(false);
         require(!(is_back && view.has_moved()), "its return is not recorded")?;
         if is_beating
             && self

@@ -42,7 +42,7 @@ pub enum Exemption {
 
     /// A wrong URL has its like under its VMID, which is taken to be stopped, or to run.
     AtAWrongUrl,
-    /// The token cannot see its guest, and nothing on the Node says where that was.
+    /// Its guest cannot be seen, and the Node is silent or does not say where that is.
     NeverPlaced,
     /// A volume that is slow to be unmounted passes for that of a Pod that stays.
     VolumeOfAnother,

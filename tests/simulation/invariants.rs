@@ -248,11 +248,25 @@ impl World {
             verdict = Exempt(match copy.readable_since {
                 _ if !is_searched || !self.can_be_told(node, at, copy) => NoUuidToTellBy,
                 _ if self.is_recent(copy.started, RACE) => CopyStarted,
+                // The shutdown taint does not wait for another region's late listing.
+                _ if believes_rows
+                    && node.home().is_some_and(|it| it.0 != at.0)
+                    && self.is_recent(copy.arrived.max(copy.started), 2 * RACE) =>
+                {
+                    CopyStarted
+                }
                 _ if !copy.running && self.is_recent(copy.off_changed, LONGEST_PROOF) => {
                     CopyStarted
                 }
                 _ if self.has_an_old_row(at, copy)
                     && (believes_rows || self.came_during_the_proof(node, copy)) =>
+                {
+                    CopyBehindAnOldRow
+                }
+                // The statistics may only just have caught up.
+                _ if believes_rows
+                    && self.destroyed.contains_key(&at)
+                    && self.is_recent(self.changed, RACE) =>
                 {
                     CopyBehindAnOldRow
                 }

@@ -239,7 +239,8 @@ impl Emptying {
     fn sort_out(&mut self, cluster: &impl Cluster, room: &Room) -> Vec<usize> {
         let is_silent = self.node.ready == Ready::Unknown;
         let goes_first = |it: &Followed| {
-            it.is_to_go && !it.pod.node_critical && it.fate != Fate::Unattended && !self.dry_run
+            let is_given_up = is_silent && it.fate == Fate::Unattended;
+            it.is_to_go && !it.pod.node_critical && !is_given_up && !self.dry_run
         };
         let others_are_left = self.pods.iter().any(goes_first);
         let mut due = Vec::new();

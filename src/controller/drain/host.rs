@@ -305,6 +305,13 @@ impl<C: Cluster, S: Source> HostDrain<C, S> {
             let room = self.room();
             for emptying in self.emptying.values_mut() {
                 emptying.pass(&self.cluster, &room).await;
+                // The leader has put its own cordon in place of ours, or is about to lift it.
+                let node = &emptying.node;
+                let is_over =
+                    |it: &Drain| it.cause == Cause::Maintenance || it.boot != node.boot_id;
+                if node.standing_drain().is_some_and(is_over) {
+                    emptying.stage = Stage::Uncordoned;
+                }
             }
             let is_settled = self
                 .emptying

@@ -114,7 +114,9 @@ impl Emptying {
         vec![match &self.stage {
             Stage::Empty => return Vec::new(),
             Stage::Failing(problem) | Stage::Denied(problem) => problem.clone(),
-            Stage::Uncordoned => Problem::without_fix("its drain was ended, as by an uncordon"),
+            Stage::Uncordoned => {
+                Problem::without_fix("its drain was ended, as by an uncordon or a reboot")
+            }
             _ if !pods.is_empty() => return pods,
             Stage::Detaching => Problem::new(
                 format!("still attached: {}", named(&self.volumes)),

@@ -59,11 +59,14 @@ pub async fn shutdown<C: Cluster, S: Shutdowns>(
         going_down: drain.going_down.clone(),
     };
     let attempt = async {
-        watch.read_members().await?;
+        let work = async {
+            watch.read_members().await?;
+            Ok(work(drain, proxmox, dry_run).await)
+        };
         tokio::select! {
             biased;
             Err(problem) = watch.run() => Err(problem),
-            outcome = work(drain, proxmox, dry_run) => Ok(outcome),
+            outcome = work => outcome,
         }
     };
     let outcome = match timeout_at(deadline, attempt).await {
@@ -71,7 +74,8 @@ pub async fn shutdown<C: Cluster, S: Shutdowns>(
         Ok(Err(problem)) => {
             // The cordons are how the hosts that still drain learn that this one goes down.
             if drain.emptying.is_empty() && watch.has_quorum() && !dry_run {
-                let _ = timeout(LAST_CORDON, drain.look_again(Cause::Shutdown)).await;
+                let until = deadline.min(Instant::now() + LAST_CORDON);
+                let _ = timeout_at(until, drain.look_again(Cause::Shutdown)).await;
             }
             Err(drain.stop(Stopped::LetGo, problem))
         }

@@ -49,9 +49,7 @@ impl Site {
                 _ if node.marks.ignore => Ok(Truly("an ignored Node on a drained host")),
                 _ if is_left_to_ha => Ok(Truly("a Node left to HA")),
                 Err(_) if self.is_recent(guest.process_since, RACE) => Ok(Exempt(CameToTheHost)),
-                Err(_) if guest.hidden && node.record.is_none() && node.drain.is_none() => {
-                    Ok(Exempt(NeverPlaced))
-                }
+                Err(_) if self.cannot_be_placed(node, guest) => Ok(Exempt(NeverPlaced)),
                 verdict => verdict,
             };
             // Its cordon goes with a reboot, also with one that its kubelet has yet to report.
@@ -88,6 +86,17 @@ impl Site {
         }
     }
 
+    fn cannot_be_placed(&self, node: &NodeView, guest: &Guest) -> bool {
+        let host = &*self.cluster().hosts[guest.host].name;
+        let is_recorded = (node.record.as_ref()).is_some_and(|it| it.host.as_deref() == Some(host));
+        let was_unseen = self.is_recent(guest.readable_since, RACE);
+        node.drain.is_none()
+            && match node.ready {
+                Ready::Unknown => was_unseen || guest.readable_since.is_none(),
+                _ => (was_unseen || guest.hidden) && !is_recorded,
+            }
+    }
+
     pub fn judge_drained_node(&mut self, name: &str, is_by_leader: bool) {
         if is_by_leader {
             self.world.reach("a Node drained for maintenance");
@@ -122,12 +131,20 @@ impl Site {
             (it.running || self.is_recent(it.stopped, unseen_for + RACE))
                 && (has_moved || (it.host != host && !is_drained(it.host, RACE)))
         };
+        let passes_for_physical = |it: &Guest| {
+            it.hidden
+                && self
+                    .node(&it.kubelet.node)
+                    .is_some_and(|it| it.home().is_none())
+        };
         if self.etcd.is_empty() {
             Ok(Truly("a drain with no roles to go by"))
         } else if self.control_plane_holds(stays) {
             Ok(Truly("a control plane that holds"))
         } else if self.control_plane_holds(seemed_to_stay) {
             Ok(Exempt(ControlPlaneChanged))
+        } else if self.control_plane_holds(|it| seemed_to_stay(it) || passes_for_physical(it)) {
+            Ok(Exempt(NeverPlaced))
         } else {
             Err("Kubernetes would stop without it".into())
         }
