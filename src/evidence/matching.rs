@@ -64,9 +64,10 @@ pub fn uuid_keys(node: &NodeView) -> impl Iterator<Item = GuestKey> {
 pub fn known_with_uuid(cache: &Cache, node: &NodeView) -> impl Iterator<Item = GuestId> {
     cache.iter().flat_map(move |region| {
         let vmids = uuid_keys(node).flat_map(|key| region.guests.find(key));
-        vmids.filter_map(move |vmid| {
-            has_uuid_of(node, region.guests.get(vmid)?.last_config()?).then(|| region.id(vmid))
-        })
+        let config = |vmid| region.guests.get(vmid)?.last_config();
+        vmids
+            .filter(move |vmid| config(*vmid).is_some_and(|it| has_uuid_of(node, it)))
+            .map(|vmid| region.id(vmid))
     })
 }
 
