@@ -17,7 +17,12 @@ pub struct Match {
 
 impl Match {
     pub fn read(lookup: &mut Lookup, id: GuestId) -> Result<Self, Miss> {
-        let config = lookup.guest_config(&id)?;
+        let config = lookup.guest_config(&id);
+        // A join needs its status next, so the two are asked for side by side.
+        if lookup.is_joining() && matches!(config, Err(Miss::Wait)) {
+            let _ = lookup.guest_status(&id, Fresh::Live);
+        }
+        let config = config?;
         let row = lookup.cache.guest(&id).map(|it| it.row.clone());
         let row = row.ok_or_else(|| Miss::NotListed(id.clone()))?;
         Ok(Self {

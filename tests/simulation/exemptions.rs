@@ -19,6 +19,8 @@ pub enum Exemption {
     KubeletCameBack,
     GuestCameBack,
     GuestChanged,
+    /// It got the shutdown taint as it was started, which is common once a host has booted.
+    WasBooting,
     GuestLeft,
     CopyStarted,
     /// The guest ran for less than one poll.
@@ -91,7 +93,7 @@ impl Exemption {
             GuestChanged | NoUuidToTellBy => 200,
             GuestLeft | Tied => 300,
             NeverPlaced | CameToTheHost | ControlPlaneChanged | CordonLifted => 200,
-            VolumeOfAnother => 1200,
+            VolumeOfAnother | WasBooting => 1200,
             Unrecognisable => 1500,
         }
     }

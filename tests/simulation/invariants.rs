@@ -419,6 +419,7 @@ impl World {
             || self.is_recent(guest.off_changed, RACE);
         match is_quorate && !guest.running && guest.lock.is_none_or(|it| it == "suspended") {
             true => Ok(Truly("a shutdown taint")),
+            false if guest.running && self.is_recent(guest.started, RACE) => Ok(Exempt(WasBooting)),
             false => self.seemed_off(home, guest),
         }
     }

@@ -161,6 +161,12 @@ impl Site {
         }
         // A dead kubelet ends no Pod and unmounts nothing. It is named, and not waited for.
         let is_silent = node.ready == Ready::Unknown || self.is_recent(memory.last_unready, RACE);
+        if node.is_ready()
+            && is_silent
+            && self.is_recent(self.world.store.nodes[name].changed, seconds(1))
+        {
+            return Ok(Exempt(KubeletCameBack));
+        }
         let pods = || {
             workload
                 .pods

@@ -53,6 +53,17 @@ fn a_join_among_500_guests_takes_three_requests() {
 }
 
 #[test]
+fn a_join_waits_for_proxmox_twice() {
+    let mut world = crowd(500, 0);
+    world.after([vm(WITNESS, 0, "witness"), vm(WORKER, 1, "worker"), SILENCE]);
+    (world.delays.proxmox, world.delays.fixed) = (Duration::from_millis(300), true);
+    // The kubelet registers in four seconds.
+    world.at_once([SetKubelet(WORKER, Health::Ready)]);
+    world.run(Duration::from_millis(4750));
+    world.assert_initialised_as(WORKER);
+}
+
+#[test]
 fn at_rest_10_nodes_and_5000_cost_at_most_12_requests_a_minute_and_no_write() {
     let minute_at_rest = |nodes| {
         let mut world = crowd(nodes, nodes);
