@@ -161,12 +161,8 @@ impl Site {
         }
         // A dead kubelet ends no Pod and unmounts nothing. It is named, and not waited for.
         let is_silent = node.ready == Ready::Unknown || self.is_recent(memory.last_unready, RACE);
-        if node.is_ready()
-            && is_silent
-            && self.is_recent(self.world.store.nodes[name].changed, seconds(1))
-        {
-            return Ok(Exempt(KubeletCameBack));
-        }
+        let changed = self.world.store.nodes[name].changed;
+        let is_just_back = node.is_ready() && is_silent && self.is_recent(changed, seconds(1));
         let pods = || {
             workload
                 .pods
@@ -175,6 +171,7 @@ impl Site {
         };
         for pod in pods().filter(|pod| !is_silent || pod.ready) {
             match workload.apps[pod.app].owner {
+                Owner::Workload if is_just_back => return Ok(Exempt(KubeletCameBack)),
                 Owner::Workload => return Err(format!("{pod:?} would die")),
                 Owner::Nobody if workload.is_guarded(pod) => {
                     return Err(format!("the budget of {pod:?} would be broken"));

@@ -193,7 +193,7 @@ impl History {
         while let Some(node) = world.awaits_taint().filter(|_| is_on) {
             let mut said = world.said.iter().map(|(_, notice)| &notice.message);
             if world.clusters[EAST].astray_until.is_some()
-                && said.any(|it| it.contains("still runs guest"))
+                && said.any(|it| it.contains("still runs guest") || it.contains("never confirmed"))
                 && world.now >= start + DUE
             {
                 world
