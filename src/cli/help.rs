@@ -38,10 +38,14 @@ pub fn text(words: &[&str]) -> String {
         return overview(&all);
     };
     let own = Commands::from_args(&[PROGRAM], &[&entry.words[..], &["--help"]].concat());
+    let own = own.err().map(|exit| exit.output).unwrap_or_default();
+    // argh wraps all but the first line.
+    let (synopsis, rest) = own.split_once('\n').unwrap_or_default();
     format!(
-        "{}\nEvery command also takes --instance, --cloud-config, --kubeconfig and the other\n\
+        "{}\n{rest}\n\
+         Every command also takes --instance, --cloud-config, --kubeconfig and the other\n\
          flags of `{PROGRAM} --help`.",
-        own.err().map(|exit| exit.output).unwrap_or_default()
+        textwrap::fill(synopsis, screen().subsequent_indent("       "))
     )
 }
 
@@ -64,10 +68,13 @@ fn overview(all: &[CommandSpec]) -> String {
     format!("{text}\n{NOTES}")
 }
 
+fn screen() -> textwrap::Options<'static> {
+    textwrap::Options::new(80).word_splitter(textwrap::WordSplitter::NoHyphenation)
+}
+
 fn row(name: &str, description: &str) -> String {
     let margin = " ".repeat(MARGIN);
-    let options = textwrap::Options::new(80).initial_indent(&margin);
-    let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation);
+    let options = screen().initial_indent(&margin);
     let text = textwrap::fill(description, options.subsequent_indent(&margin));
     match text
         .get(name.len() + 2..)

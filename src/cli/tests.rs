@@ -260,6 +260,8 @@ fn help_and_version_answer_wherever_they_stand() {
         assert!(commands.contains(&format!("\n  {name} ")), "{commands}");
         let own = run(&format!("{name} -h")).unwrap_err();
         assert!(own.text.starts_with(&format!("Usage: proxmox-ccm {name}")));
+        let is_too_wide = |line: &&str| line.chars().count() > 80;
+        assert_eq!(own.text.lines().find(is_too_wide), None);
         assert_eq!(run(&format!("help {name}")), Err(own));
     }
     let version = Exit::answer(&format!("proxmox-ccm {}", crate::VERSION));
