@@ -2,7 +2,7 @@
 
 use super::agent::{self, AgentAddresses};
 use super::candidates::{Candidates, Search};
-use super::freshness::Fresh;
+use super::freshness::{Fresh, READING_LASTS};
 use super::heartbeat::HEARTBEAT_INTERVAL;
 use super::identity::{Identity, identify};
 use super::lookup::Lookup;
@@ -140,12 +140,17 @@ fn present(lookup: &mut Lookup, guest: Match, last: Option<&Conclusion>) -> Resu
     let power = power(lookup, &guest)?;
     lookup.notes.found_through = Some(lookup.membership(&guest.id.0, false)?.url.clone());
     let agent = agent::addresses(lookup, &guest);
+    let id = guest.id.clone();
     let mut guest = describe(lookup, guest, power)?;
     // The last answer stands until the next is in, so that asking again is no change.
     let last = last.and_then(Conclusion::guest);
     let last = last.filter(|last| last.place.vmid == guest.place.vmid);
     if let Some(agent) = agent?.or_else(|| Some(last?.agent.clone())) {
         guest.agent = agent;
+    }
+    // A providerID is for good, and the answers that came after the status may have taken long.
+    if lookup.is_joining() {
+        lookup.guest_status(&id, lookup.within(READING_LASTS, lookup.since(Fresh::Live)))?;
     }
     Ok(Presence::Present(guest))
 }

@@ -6,7 +6,7 @@ use crate::cache::{LONGEST_PAUSE, POLL};
 
 /// Between the two readings that call a guest gone.
 pub const BETWEEN_READINGS: Duration = Duration::from_secs(5);
-/// How old the second of them may be when the Node is deleted.
+/// How old the second of them may be when the Node is deleted, and a guest's status when it joins.
 pub const READING_LASTS: Duration = Duration::from_secs(10);
 /// How old an offline host's answer, or its silence, may be when a Node is freed.
 pub const REPLY_LASTS: Duration = Duration::from_secs(30);

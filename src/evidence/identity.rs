@@ -67,6 +67,7 @@ fn find(lookup: &mut Lookup) -> Result<Identity, Stop> {
         // A guest with its UUID outranks one without, even while it is stopped.
         let unrivalled = whole.filter(|_| candidates.stopped.is_empty());
         if let Some(guest) = unrivalled.filter(|guest| is_its_own_without_uuid(lookup, guest)) {
+            candidates.check_sure()?;
             return agreeing(node, guest.clone().with_power(lookup, false)?);
         }
         if lookup.is_joining() {

@@ -3,7 +3,7 @@
 use super::freshness::Fresh;
 use super::lookup::Lookup;
 use crate::cache::{Cache, GuestId, GuestKey, Miss};
-use crate::model::{GuestConfig, NodeView, Row, Uuid};
+use crate::model::{GuestConfig, Kind, NodeView, Row, Uuid};
 
 /// A guest that may be the Node's.
 #[derive(Clone)]
@@ -18,12 +18,13 @@ pub struct Match {
 impl Match {
     pub fn read(lookup: &mut Lookup, id: GuestId) -> Result<Self, Miss> {
         let config = lookup.guest_config(&id);
-        // A join needs its status next, so the two are asked for side by side.
-        if lookup.is_joining() && matches!(config, Err(Miss::Wait)) {
+        let row = lookup.cache.guest(&id).map(|it| it.row.clone());
+        let is_vm = row.as_ref().is_some_and(|it| it.place.kind == Kind::Vm);
+        // A join needs a VM's status next, so the two are asked for side by side.
+        if is_vm && lookup.is_joining() && matches!(config, Err(Miss::Wait)) {
             let _ = lookup.guest_status(&id, Fresh::Live);
         }
         let config = config?;
-        let row = lookup.cache.guest(&id).map(|it| it.row.clone());
         let row = row.ok_or_else(|| Miss::NotListed(id.clone()))?;
         Ok(Self {
             id,
