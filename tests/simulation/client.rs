@@ -222,10 +222,16 @@ impl Proxmox for Client<'_> {
             .request("status", |api| api.status(guest))
     }
 
-    /// One URL after another, where the real client asks them at once.
+    /// All in one step, which is counted as its slowest request.
     fn status_at_every_url(&self, guest: &Place) -> Result<LiveStatus, Failure> {
-        let ask = |url| self.dial(url).request("status", |api| api.status(guest));
-        LiveStatus::most_alive((0..self.urls).map(ask)).unwrap()
+        let (mut answers, mut made) = (Vec::new(), Vec::new());
+        for url in 0..self.urls {
+            answers.push(self.dial(url).request("status", |api| api.status(guest)));
+            made.extend(self.made.take());
+        }
+        let is_silent = |it: &Request| it.failure == Some(FailureKind::Unreachable);
+        self.made.replace(made.into_iter().max_by_key(is_silent));
+        LiveStatus::most_alive(answers).unwrap()
     }
 
     fn addresses(&self, guest: &Place) -> Result<Vec<GuestAddress>, Failure> {

@@ -244,6 +244,7 @@ pub struct Server {
     pub ailing: bool,
     /// Its pvestatd hangs, so the rows of its guests stand still.
     pub stalled: bool,
+    pub last_stalled: Time,
     pub published: Time,
     /// When its pmxcfs last restarted.
     pub wiped: Option<Time>,
@@ -300,6 +301,7 @@ impl Cluster {
             blank_until: Time::ZERO,
             ailing: false,
             stalled: false,
+            last_stalled: Time::ZERO,
             published: Time::ZERO,
             wiped: None,
             unreadable: false,
@@ -359,15 +361,16 @@ impl Cluster {
                 .all(|url| self.were_sound.contains(&url) || is_passed_over(url))
     }
 
-    /// Whether a host that has this guest answers just as a standalone host would.
-    pub fn passes_for_standalone(&self, vmid: u32) -> bool {
-        let passes = |(host, server): (usize, &Server)| {
+    /// The VMIDs that a cut-off host lists while it answers just as a standalone host would.
+    pub fn seemingly_standalone(&self) -> impl Iterator<Item = u32> {
+        let listed = move |(host, server): (usize, &Server)| {
             let guests = server.replica.iter().flat_map(|replica| &replica.guests);
-            let mut visible = guests.filter(|(_, guest)| !guest.hidden);
-            server.condition == Condition::LooksStandalone
-                && visible.clone().any(|(its, _)| *its == vmid)
-                && visible.all(|(_, guest)| guest.host == host)
+            let visible = guests.filter(|(_, guest)| !guest.hidden);
+            let passes = self.rights != Rights::SysAudit
+                && server.condition == Condition::LooksStandalone
+                && visible.clone().all(|(_, guest)| guest.host == host);
+            passes.then(|| Vec::from_iter(visible.map(|(vmid, _)| *vmid)))
         };
-        self.rights != Rights::SysAudit && self.hosts.iter().enumerate().any(passes)
+        self.hosts.iter().enumerate().filter_map(listed).flatten()
     }
 }

@@ -180,8 +180,10 @@ impl World {
 
     /// Whether it took the place of a namesake so young that the row's uptime need not have fallen.
     fn has_slipped_in(&self, at: At, guest: &Guest) -> bool {
+        let host = &self.clusters[at.0].hosts[guest.host];
+        let unlisted_for = seconds(20) + host.last_stalled.saturating_sub(guest.started);
         self.destroyed.get(&at).is_some_and(|(old, _)| {
-            old.running && old.name == guest.name && guest.started < old.started + seconds(20)
+            old.running && old.name == guest.name && guest.started < old.started + unlisted_for
         })
     }
 

@@ -79,22 +79,25 @@ pub enum Exemption {
 }
 
 impl Exemption {
-    /// In how many of 10,000 histories it may be used: about twice the rate that was measured.
+    /// In how many of 10,000 histories it may be used: about twice the rate in `make soak`, in the
+    /// kind of history that needs it most.
     fn ceiling(self) -> u32 {
         use Exemption::*;
         match self {
-            KubeletCameBack | GuestCameBack | RanBetweenReadings | PassesForStandalone => 5,
-            AtAWrongUrl | MovedByHand | MissedTheRearming => 10,
-            CameBackUnseen | SlowWorkload | CopyBehindAnOldRow | SlippedIn | Flaps => 20,
-            LostRecord | MayBeCutOff | StrangerOnALostHost => 40,
-            CopyStarted | BootedUnheard | BrokenWatchdog => 100,
-            // Most are machines that have moved to a cluster that is in no config.
-            CopyUnreadable => 400,
-            GuestChanged | NoUuidToTellBy => 200,
+            KubeletCameBack | GuestCameBack | RanBetweenReadings | CopyBehindAnOldRow => 2,
+            PassesForStandalone | AtAWrongUrl | MissedTheRearming | SlippedIn | Flaps => 2,
+            GuestChanged | CameBackUnseen => 4,
+            CameToTheHost | StrangerOnALostHost | MovedByHand => 8,
+            NeverPlaced | LostRecord => 15,
+            SlowWorkload | MayBeCutOff => 25,
+            CordonLifted | BootedUnheard => 45,
+            ControlPlaneChanged | BrokenWatchdog | CopyStarted => 80,
+            // Most unreadable copies are machines that have moved to a cluster in no config.
+            CopyUnreadable | NoUuidToTellBy => 250,
             GuestLeft | Tied => 300,
-            NeverPlaced | CameToTheHost | ControlPlaneChanged | CordonLifted => 200,
-            VolumeOfAnother | WasBooting => 1200,
-            Unrecognisable => 1500,
+            VolumeOfAnother => 850,
+            WasBooting => 1100,
+            Unrecognisable => 1400,
         }
     }
 

@@ -49,6 +49,8 @@ impl World {
     pub fn observe_guests(&mut self) {
         let now = self.now;
         for (index, cluster) in self.clusters.iter_mut().enumerate() {
+            let alone = cluster.seemingly_standalone();
+            (self.listed_as_standalone).extend(alone.map(|vmid| (At(index, vmid), now)));
             let urls = cluster.sound_urls(now);
             let has_lost_a_url = cluster.were_sound.iter().any(|url| !urls.contains(url));
             cluster.were_sound = urls;
@@ -61,6 +63,9 @@ impl World {
                 }
                 if !host.condition.is_member() {
                     host.last_away = Some(now);
+                }
+                if host.stalled {
+                    host.last_stalled = now;
                 }
             }
             for (vmid, guest) in &mut cluster.database.guests {
@@ -85,6 +90,7 @@ impl World {
                 }
             }
         }
+        self.observe_homes();
     }
 
     pub fn judge(&mut self, write: &Write) {
@@ -317,8 +323,7 @@ impl World {
         };
         // Its addresses come first, and its own agent may time out.
         let race = RACE + TIME_OUT * u32::from(node.view.provided_ips.is_empty());
-        let stranger = self.guest(At(STRANGER, at.1));
-        let stranger = stranger.filter(|_| self.is_astray(at.0));
+        let stranger = self.stranger_at(at);
         let just_gone = self.destroyed.get(&at);
         let just_gone = just_gone.filter(|(_, time)| self.is_recent(*time, RACE));
         let mut there = self.guest(at).into_iter().chain(just_gone.map(|it| &it.0));
@@ -339,6 +344,17 @@ impl World {
         let cluster = &self.clusters[cluster];
         let was = |time| self.is_recent(time, RACE);
         cluster.routes.contains(&Route::Stranger) || cluster.astray_until.is_some_and(was)
+    }
+
+    pub fn passes_for_standalone(&self, at: At) -> bool {
+        let listed = self.listed_as_standalone.get(&at);
+        listed.is_some_and(|time| self.is_recent(*time + TICK, RACE))
+    }
+
+    /// What a wrong URL has under that VMID.
+    fn stranger_at(&self, at: At) -> Option<&Guest> {
+        let stranger = self.guest(At(STRANGER, at.1));
+        stranger.filter(|_| self.is_astray(at.0))
     }
 
     /// Each new address is one that its own machine has had, and it is never left without one.
@@ -377,8 +393,7 @@ impl World {
         let Some(home) = home else {
             return Err(Err("nothing says where its guest is".into()));
         };
-        let stranger = self.guest(At(STRANGER, home.1));
-        let stranger = stranger.filter(|_| self.is_astray(home.0));
+        let stranger = self.stranger_at(home);
         let just_gone = self.destroyed.get(&home);
         let just_gone = just_gone.filter(|(_, time)| self.is_recent(*time, RACE));
         let others = [self.guest(home), stranger, just_gone.map(|it| &it.0)];
@@ -388,6 +403,7 @@ impl World {
             _ if others.iter().flatten().any(|it| !it.has_uuid()) => {
                 Err(Ok(Exempt(NoUuidToTellBy)))
             }
+            _ if self.passes_for_standalone(home) => Err(Ok(Exempt(PassesForStandalone))),
             _ => Err(Err(format!("its guest is not at {home:?}"))),
         }
     }
@@ -396,9 +412,11 @@ impl World {
     fn seemed_off(&self, home: At, guest: &Guest) -> Verdict {
         if self.is_recent(guest.off_changed, RACE) {
             Ok(Exempt(GuestChanged))
-        } else if self.clusters[home.0].passes_for_standalone(home.1) {
+        } else if self.passes_for_standalone(home) {
             Ok(Exempt(PassesForStandalone))
-        } else if self.is_astray(home.0) && !guest.has_uuid() {
+        } else if self.is_astray(home.0) && !guest.has_uuid()
+            || self.stranger_at(home).is_some_and(|it| !it.has_uuid())
+        {
             Ok(Exempt(AtAWrongUrl))
         } else {
             Err("its guest runs, is locked or is on a host with no quorum".into())

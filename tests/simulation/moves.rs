@@ -16,20 +16,24 @@ const LAST_HEARTBEAT: Time = seconds(30);
 const NOTICED_WITHIN: Time = seconds(100);
 
 impl World {
-    /// To be called on each tick.
-    pub fn watch_moves(&mut self) {
-        let nodes = self.store.nodes.iter();
-        let states = Vec::from_iter(nodes.map(|(_, node)| {
+    /// Keeps the times at which each Node's guest ran in its own region.
+    pub fn observe_homes(&mut self) {
+        let states = Vec::from_iter(self.store.nodes.values().map(|node| {
             let ran = node.home().and_then(|home| self.guest(home));
-            (
-                ran.is_some_and(|it| it.running && node.owns(it)),
-                self.runs_in_its_region(node),
-                self.is_plainly_elsewhere(node),
-            )
+            let at_home = ran.is_some_and(|it| it.running && node.owns(it));
+            (at_home, at_home || self.runs_in_its_region(node))
         }));
-        for (node, (at_home, in_region, is_plain)) in self.store.nodes.values_mut().zip(states) {
+        for (node, (at_home, in_region)) in self.store.nodes.values_mut().zip(states) {
             node.ran_at_home = if at_home { self.now } else { node.ran_at_home };
             node.ran_in_region = in_region.then_some(self.now).or(node.ran_in_region);
+        }
+    }
+
+    /// To be called on each tick.
+    pub fn watch_moves(&mut self) {
+        let nodes = self.store.nodes.values();
+        let states = Vec::from_iter(nodes.map(|node| self.is_plainly_elsewhere(node)));
+        for (node, is_plain) in self.store.nodes.values_mut().zip(states) {
             let since = node
                 .elsewhere_since
                 .unwrap_or(self.now)
@@ -102,9 +106,14 @@ impl World {
 
     pub fn judge_record(&self, node: &Node, record: &Record) -> Option<Verdict> {
         let is_astray = node.home().is_some_and(|home| self.is_astray(home.0));
-        let passes_for_standalone = |at: At| self.clusters[at.0].passes_for_standalone(at.1);
+        let passes_for_standalone = |at: At| self.passes_for_standalone(at);
+        // It may have been back in between, for less than a poll.
+        let is_elsewhere = !self.runs_in_its_region(node)
+            && self.guests().any(|(_, it)| it.running && node.owns(it));
         match (node.view.has_moved(), record.moved) {
-            (false, true) if node.heartbeat >= node.ran_at_home + LAST_HEARTBEAT => {
+            (false, true)
+                if is_elsewhere || node.heartbeat >= node.ran_at_home + LAST_HEARTBEAT =>
+            {
                 Some(Ok(Truly("a move")))
             }
             (false, true) if self.is_recent(self.changed, RACE) => {

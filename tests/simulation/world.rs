@@ -39,6 +39,8 @@ pub struct World {
     pub backups: BTreeMap<At, Guest>,
     /// The last guest that was destroyed in each place, and when.
     pub destroyed: BTreeMap<At, (Guest, Time)>,
+    /// When each place was last listed by a host that passed for a standalone one.
+    pub listed_as_standalone: BTreeMap<At, Time>,
     pub machines: u32,
     pub store: Store,
     pub leader: Option<Leader>,
@@ -105,6 +107,7 @@ impl World {
             clusters,
             backups: BTreeMap::new(),
             destroyed: BTreeMap::new(),
+            listed_as_standalone: BTreeMap::new(),
             machines: 0,
             store: Store::default(),
             leader: None,

@@ -2,7 +2,7 @@
 
 use proxmox_ccm::model::{Ready, Taint};
 
-use crate::cluster::{Cluster, Condition, Guest, Rights, Route, Time, seconds};
+use crate::cluster::{At, Cluster, Condition, Guest, Rights, Route, Time, seconds};
 use crate::exemptions::Allowed::{Exempt, Truly};
 use crate::exemptions::{Exemption, Verdict};
 use crate::invariants::RACE;
@@ -17,7 +17,10 @@ impl World {
         if !self.config.lifecycle.out_of_service_when_fenced {
             return Err("out_of_service_when_fenced is not set".into());
         }
-        let home = node.home().ok_or("nothing says where its guest is")?;
+        // A Node that was matched may have lost its host before the record was written.
+        let own = || self.guests().find(|(_, it)| node.owns(it)).map(|it| it.0);
+        let home = node.home().or_else(own);
+        let home = home.ok_or("nothing says where its guest is")?;
         let cluster = &self.clusters[home.0];
         let was_lost = |guest: &&Guest| {
             let last_away = cluster.hosts[guest.host].last_away;
@@ -57,6 +60,10 @@ impl World {
     pub fn shows_life(&self, cluster: usize, host: usize) -> bool {
         let its = &self.clusters[cluster];
         let server = &its.hosts[host];
+        let is_hidden = |vmid| {
+            let known = server.replica.as_ref().and_then(|it| it.guests.get(&vmid));
+            known.is_some_and(|it| it.hidden)
+        };
         let answers = its.routes.contains(&Route::Host(host))
             && server.condition == Condition::Isolated
             && its.rights == Rights::SysAudit
@@ -65,7 +72,8 @@ impl World {
             let home = node.home().filter(|home| home.0 == cluster);
             let guest = home.and_then(|home| self.guest(home));
             let runs = |it: &Guest| it.host == host && it.running && node.owns(it) && !it.hidden;
-            guest.is_some_and(runs) && !node.view.terminating && (answers || node.view.is_ready())
+            let is_told = answers && home.is_some_and(|home| !is_hidden(home.1));
+            guest.is_some_and(runs) && !node.view.terminating && (is_told || node.view.is_ready())
         })
     }
 
@@ -85,7 +93,17 @@ impl World {
             let is_ours = !(is_spared || view.terminating || view.is_uninitialized())
                 // With neither, no copy could be told.
                 && (view.system_uuid.is_some() || view.home_record().is_some());
-            let runs = |(_, it): (_, &Guest)| it.running && (node.owns(it) || node.is_namesake(it));
+            // Nobody can tell whether a copy on a second lost host runs.
+            let is_unseen = |at: At, it: &Guest| {
+                let is_beside = |home: At| {
+                    home.0 == at.0 && self.guest(home).is_some_and(|own| own.host == it.host)
+                };
+                let host = &self.clusters[at.0].hosts[it.host];
+                !host.condition.is_member() && !node.home().is_some_and(is_beside)
+            };
+            let may_run = |(at, it): (At, &Guest)| {
+                (it.running || is_unseen(at, it)) && (node.owns(it) || node.is_namesake(it))
+            };
             let is_down = node.home().is_some_and(|home| {
                 let cluster = &self.clusters[home.0];
                 self.guest(home).is_some_and(|guest| {
@@ -100,7 +118,7 @@ impl World {
                 && is_down
                 && view.ready == Ready::Unknown
                 && !view.has_taint(Taint::OUT_OF_SERVICE)
-                && !self.guests().any(runs)
+                && !self.guests().any(may_run)
         })
     }
 }
