@@ -317,22 +317,20 @@ fn the_agent_of_a_vm_that_took_its_vmid_and_its_row_gives_it_no_address() {
 
 #[test]
 fn a_guest_that_is_destroyed_while_its_node_waits_for_slow_answers_gives_no_provider_id() {
-    let mut world = joining();
-    (world.delays.proxmox, world.delays.fixed) = (seconds(6), true);
-    world.requests.clear();
-    world.apply(NewLeader);
-    while !world.requests.contains(&"status") {
-        world.run(Duration::from_millis(100));
-    }
-    world.after([Destroy(WORKER)]);
+    let mut world = registered(Make::OldFirmware, Joins::Tainted);
+    let hang = |host| SetHost(EAST, host, Condition::Hanging);
+    world.after([bystander(COPY, "other", Make::Vm)]);
+    // The search for a better match times out, and then the reading of HA's groups.
+    world.at_once([hang(2), NewLeader]).run(seconds(1));
+    world.after([Destroy(WORKER), hang(0)]);
     assert_eq!(world.worker().provider_id, ProviderId::Unset);
 }
 
 #[test]
 fn a_guest_without_a_uuid_does_not_stand_in_while_another_regions_listing_is_late() {
     let mut world = lab_with(Make::WithoutUuid, Joins::Tainted);
-    // A standalone host is listed twice in each poll.
-    world.clusters[WEST] = Cluster::new(1, vec![Route::Host(0)], Rights::VmAudit);
+    // A standalone host is listed at each of its URLs in turn.
+    world.clusters[WEST] = Cluster::new(1, vec![Route::Host(0); 2], Rights::VmAudit);
     (world.delays.proxmox, world.delays.fixed) = (Duration::from_millis(800), true);
     world.after([NewLeader, SILENCE, vm(At(WEST, 100), 0, "worker")]);
     let writes = world.writes.len();
