@@ -81,18 +81,25 @@ pub struct OfflineHost {
 }
 
 impl OfflineHost {
-    /// `None` if the host has to be asked.
-    pub fn reply(
-        &mut self,
-        vmid: VmId,
-        absence: Option<u64>,
-        since: Option<Instant>,
-    ) -> Option<OfflineReply> {
+    /// Forgets what it said in another absence.
+    pub fn enter(&mut self, absence: Option<u64>) {
         if self.absence != absence {
             *self = Self {
                 absence,
                 ..Self::default()
             };
+        }
+    }
+
+    /// `None` if the host has to be asked.
+    pub fn reply(
+        &self,
+        vmid: VmId,
+        absence: Option<u64>,
+        since: Option<Instant>,
+    ) -> Option<OfflineReply> {
+        if self.absence != absence {
+            return None;
         }
         let is_fresh = |(answer, _): &&(Reading<_>, _)| Some(answer.asked) >= since;
         let fresh = self.answers.values().filter(is_fresh);

@@ -9,9 +9,11 @@ mod hosts;
 mod listings;
 mod query;
 mod queue;
+mod reader;
 mod reading;
 mod region;
 mod search;
+mod wants;
 
 use std::time::{Duration, Instant};
 
@@ -20,8 +22,10 @@ pub use guests::{CachedGuest, GuestKey};
 pub use hosts::OfflineReply;
 pub use query::{Answer, Occupant, ProbeResult, Query, VmidProbe};
 pub use queue::{MOST_FOR_A_HOST, MOST_FOR_A_REGION};
+pub use reader::Reader;
 pub use reading::{GuestId, LONGEST_PAUSE, Miss, Need, Priority};
 pub use region::RegionCache;
+pub use wants::Wants;
 
 use crate::config::Config;
 use crate::model::Region;
@@ -49,8 +53,8 @@ impl Cache {
                     .push(RegionCache::new(cluster.region.clone(), now));
             }
             moved |= self
-                .region(&cluster.region)
-                .is_ok_and(|it| it.set_urls(&cluster.urls));
+                .get_mut(&cluster.region)
+                .is_some_and(|it| it.set_urls(&cluster.urls));
         }
         moved
     }
@@ -67,10 +71,8 @@ impl Cache {
         self.get(region)?.guests.get(*vmid)
     }
 
-    /// For reading, which may queue a request.
-    pub fn region(&mut self, name: &Region) -> Result<&mut RegionCache, Miss> {
-        let found = self.regions.iter_mut().find(|it| it.name == *name);
-        found.ok_or_else(|| Miss::Unconfigured(name.clone()))
+    fn get_mut(&mut self, name: &Region) -> Option<&mut RegionCache> {
+        self.regions.iter_mut().find(|it| it.name == *name)
     }
 
     pub fn poll_if_due(&mut self, config: &Config, now: Instant) {
@@ -105,7 +107,7 @@ impl Cache {
         answer: Answer,
         now: Instant,
     ) -> Option<Woken> {
-        self.region(region).ok()?.take(query, answer, now)
+        self.get_mut(region)?.take(query, answer, now)
     }
 
     /// When there is next something to ask, if no answer comes before.

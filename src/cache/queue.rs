@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use super::query::Query;
-use super::reading::{Miss, Need, Priority};
+use super::reading::{Need, Priority};
 use crate::model::{Host, NodeName};
 
 pub const MOST_FOR_A_REGION: usize = 8;
@@ -86,11 +86,6 @@ impl Queue {
             let new = self.lines.entry(key(priority)).or_default();
             new.queries.insert(position, query);
         }
-    }
-
-    pub fn wait_for<T>(&mut self, query: Query, need: Need<'_>) -> Result<T, Miss> {
-        self.want(query, need);
-        Err(Miss::Wait)
     }
 
     pub fn next(&mut self, now: Instant) -> Option<Query> {

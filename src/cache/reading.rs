@@ -71,7 +71,7 @@ impl Need<'_> {
 /// Why the cache gives no fact.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Miss {
-    /// It has been asked for.
+    /// It will be asked for.
     Wait,
     Unconfigured(Region),
     Region(Region, Failure),

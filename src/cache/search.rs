@@ -9,8 +9,10 @@ use std::time::{Duration, Instant};
 use super::guests::CachedGuest;
 use super::query::Query;
 use super::queue::{Askers, Queue};
+use super::reader::Reader;
 use super::reading::{Miss, Need, Priority};
 use super::region::RegionCache;
+use super::wants::Want;
 use crate::model::{Kind, VmId};
 
 /// So many configs are simply read, at once: that is quicker than any way of saving them.
@@ -37,7 +39,7 @@ pub struct Search {
 impl Search {
     /// A few configs are read as urgently as they are needed. Many take turns with other work, and
     /// serve every Node that waits meanwhile.
-    fn read(&mut self, guests: &[&CachedGuest], need: Need<'_>, queue: &mut Queue) {
+    pub fn read(&mut self, guests: &[&CachedGuest], need: Need<'_>, queue: &mut Queue) {
         let mut want = |guest: &&CachedGuest, need: Need<'_>| {
             let need = need.since(need.since.max(Some(guest.changed)));
             queue.want(Query::Config(guest.row.place.clone()), need);
@@ -61,6 +63,11 @@ impl Search {
         }
     }
 
+    pub fn await_listing(&mut self, due: Instant, need: Need<'_>) {
+        self.askers.extend(need.node.cloned());
+        self.list_at = Some(self.list_at.map_or(due, |it| it.min(due)));
+    }
+
     /// Who is to look again after an answer, with so many configs left to read.
     pub fn wake(&mut self, is_listing: bool, left: usize) -> Askers {
         self.list_at.take_if(|_| is_listing);
@@ -72,17 +79,18 @@ impl Search {
     }
 }
 
-impl RegionCache {
+impl Reader<'_, '_> {
     /// `Ok` once each guest's UUID is known, or its config has failed to be read, as of some time
     /// after `since` and after its row changed. Offline and skipped hosts are left out.
     pub fn search(&mut self, since: Option<Instant>, need: Need<'_>) -> Result<(), Miss> {
+        let region = self.region;
         // What a waiting Node needs stays the same, so that its wait ends whatever changes later.
         let at_latest = |time: Instant| need.since.map_or(time, |fresh| fresh.min(time));
-        let (retry_since, is_large) = (at_latest(self.poll), self.guests.iter().len() > FEW);
+        let (retry_since, is_large) = (at_latest(region.poll), region.guests.iter().len() > FEW);
         let (mut unknown, mut silent) = (Vec::new(), Vec::new());
         // A container has no UUID, so its config can only add a name that the row lacks.
         let may_match = |it: &&CachedGuest| it.row.place.kind == Kind::Vm || it.row.name.is_none();
-        for guest in self.guests.iter().filter(may_match) {
+        for guest in region.guests.iter().filter(may_match) {
             let last_try = guest.config_read.as_ref().filter(|read| {
                 read.asked >= at_latest(guest.changed)
                     && (Some(read.asked) >= since
@@ -90,7 +98,7 @@ impl RegionCache {
             });
             match last_try.map(|read| (read.asked, &read.value)) {
                 Some((asked, value)) if value.is_ok() || asked >= retry_since => {}
-                _ if self.check_host(&guest.row.place).is_err() => {}
+                _ if region.check_host(&guest.row.place).is_err() => {}
                 Some((_, Err(failure))) if failure.is_silence() => silent.push(guest),
                 _ => unknown.push(guest),
             }
@@ -101,26 +109,26 @@ impl RegionCache {
                 priority: Priority::Upkeep,
                 ..need.since(None)
             };
-            self.queue
-                .want(Query::Config(guest.row.place.clone()), need);
+            self.want(Want::Answer(Query::Config(guest.row.place.clone())), need);
         }
         if unknown.is_empty() {
             return Ok(());
         }
         let mut running = unknown.iter().filter_map(|it| it.running_config_read());
-        match since.zip(self.listings.asked()) {
+        match since.zip(region.listings.asked()) {
             Some((since, listed)) if listed < since + UPTIME_WAIT && running.nth(FEW).is_some() => {
-                self.search.askers.extend(need.node.cloned());
                 let due = (since + UPTIME_LAG).max(listed + UPTIME_INTERVAL);
-                self.search.list_at = Some(self.search.list_at.map_or(due, |it| it.min(due)));
+                self.wait_for(Want::Uptimes(due), need)
             }
-            _ => self
-                .search
-                .read(&unknown, need.since(since), &mut self.queue),
+            _ => {
+                let vmids = unknown.iter().map(|it| it.row.place.vmid).collect();
+                self.wait_for(Want::Configs(vmids), need.since(since))
+            }
         }
-        Err(Miss::Wait)
     }
+}
 
+impl RegionCache {
     /// Whether every guest's whole config has been read, or could not be, at most `max_age` ago.
     /// If not, they are asked for.
     pub(super) fn read_all_configs(&mut self, max_age: Duration, now: Instant) -> bool {

@@ -146,13 +146,13 @@ pub fn read(
         witness: witness.vmid,
         read_witness: witness.node.is_some(),
     };
-    let cache = lookup.cache.region(region)?;
-    let (result, took) = cache.probe(probe, need)?;
+    let mut reader = lookup.read(region)?;
+    let (result, took) = reader.probe(probe, need)?;
 
     // It may have joined since that host was cut off, and nothing on it would show that.
     let is_new = node.is_uninitialized() && last_host.is_none();
     let membership = &result.membership;
-    if !membership.is_quorate(last_host, &cache.listings.seen_hosts)
+    if !membership.is_quorate(last_host, &reader.region.listings.seen_hosts)
         || (is_new && membership.may_be_cut_off())
     {
         return Err(Reason::NoQuorum(region.clone()).into());

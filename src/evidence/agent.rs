@@ -76,7 +76,7 @@ pub fn addresses(lookup: &mut Lookup, guest: &Match) -> Result<Option<AgentAddre
             .all(|ip| addresses.iter().all(|it| it.ip != ip))
     {
         let (need, GuestId(region, vmid)) = (lookup.need(Fresh::Poll), &guest.id);
-        (lookup.cache.region(region)?).config_after_addresses(*vmid, need)?;
+        lookup.read(region)?.config_after_addresses(*vmid, need)?;
     }
     lookup.notes.awaits_agent = answer.is_none();
     let asked = match lookup.notes.progress.take() {
@@ -118,9 +118,8 @@ fn lacks_the_first(node: &NodeView, addresses: &[GuestAddress], macs: &[Mac]) ->
 fn ask(lookup: &mut Lookup, guest: &Match, fresh: Fresh) -> Option<AgentAddresses> {
     let (need, GuestId(region, vmid)) = (lookup.need(fresh), &guest.id);
     let answer = lookup
-        .cache
-        .region(region)
-        .and_then(|it| it.addresses(*vmid, need));
+        .read(region)
+        .and_then(|mut it| it.addresses(*vmid, need));
     Some(match answer {
         Ok(mut addresses) => {
             let macs = &guest.config.macs;

@@ -142,7 +142,7 @@ impl Candidates {
                 Err(miss) => found.unread = Some(miss.clone()),
                 Ok(()) => {}
             }
-            let guests = &lookup.cache.region(region)?.guests;
+            let guests = &lookup.read(region)?.region.guests;
             let keys = uuid_keys(node).filter(|_| by == By::Uuid);
             let keys = keys.chain([GuestKey::name(&node.name)]);
             for vmid in BTreeSet::from_iter(keys.flat_map(|key| guests.find(key))) {
@@ -213,8 +213,8 @@ impl Search {
         };
         let (need, mut outcome) = (lookup.need(Fresh::Poll), Ok(()));
         for cluster in &lookup.config.clusters {
-            let region = lookup.cache.region(&cluster.region)?;
-            if region.membership(need, false).is_ok() && region.search(since, need).is_err() {
+            let mut reader = lookup.read(&cluster.region)?;
+            if reader.membership(need, false).is_ok() && reader.search(since, need).is_err() {
                 outcome = Err(Stop::Wait(Awaited::Scan));
             }
         }

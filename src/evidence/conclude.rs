@@ -13,7 +13,7 @@ use super::progress::Progress;
 use super::reason::Reason;
 use super::stop::{Awaited, DeletionRule, Stop};
 use super::{absence, host_down, moved};
-use crate::cache::{Miss, POLL};
+use crate::cache::POLL;
 use crate::config::Config;
 use crate::model::{Marks, NodeView, ProviderId, Ready};
 
@@ -163,15 +163,11 @@ fn describe(lookup: &mut Lookup, guest: Match, power: Power) -> Result<Box<Guest
     let host_in_maintenance = lookup.membership(&id.0, false)?.maintenance.contains(host);
     let mut ha_groups = Ok(None);
     if lookup.config.controllers.cloud_node {
-        let groups = lookup.cache.region(&id.0)?.ha_groups(need);
-        ha_groups = groups
-            .ok_or(Miss::Wait)?
-            .as_ref()
-            .map_err(Clone::clone)
-            .map(|groups| {
-                let its_own = groups.iter().filter(|(_, hosts)| hosts.contains(&**host));
-                Some(its_own.map(|(group, _)| group.clone()).collect())
-            });
+        let groups = lookup.read(&id.0)?.ha_groups(need)?;
+        ha_groups = groups.as_ref().map_err(Clone::clone).map(|groups| {
+            let its_own = groups.iter().filter(|(_, hosts)| hosts.contains(&**host));
+            Some(its_own.map(|(group, _)| group.clone()).collect())
+        });
     }
     Ok(Box::new(Guest {
         region: id.0,

@@ -145,11 +145,11 @@ fn read(lookup: &mut Lookup, stranded: &Stranded) -> Result<(Instant, Arc<Manage
     if !lookup.is_quorate(region, Some(&stranded.host)) {
         return Err(stranded.held_back(Obstacle::NoMajority));
     }
-    let cache = lookup.cache.region(region)?;
-    let reading = cache.manager_status(need)?;
+    let mut reader = lookup.read(region)?;
+    let reading = reader.manager_status(need)?;
     // Behind a load balancer, this may be another host than the one that gave the listing.
-    let is_member =
-        |host: &Host| (cache.listings.membership()).is_some_and(|it| !it.is_offline(host));
+    let membership = reader.region.listings.membership();
+    let is_member = |host: &Host| membership.is_some_and(|it| !it.is_offline(host));
     Err(stranded.held_back(match reading.value {
         Err(why) => Obstacle::Unreadable(why),
         Ok(it) if !it.quorate_host.as_ref().is_some_and(is_member) => Obstacle::NoMajority,

@@ -161,10 +161,10 @@ fn ask_host(
     // Were theirs to run out too, the answers about a crowded host might never all be in.
     let others = nodes.iter().map(|(_, vmid)| (*vmid, need.since(since)));
     let questions = Vec::from_iter(others.filter(|it| it.0 != *own).chain([(*own, need)]));
-    let (cache, mut ended, mut waits) = (lookup.cache.region(region)?, since, false);
+    let (mut reader, mut ended, mut waits) = (lookup.read(region)?, since, false);
     // All at once, so that one guest that hangs does not pass for the host's silence.
     for (vmid, need) in questions {
-        match cache.ask_offline_host(vmid, absence, need) {
+        match reader.ask_offline_host(vmid, absence, need) {
             Ok(OfflineReply::Runs(vmid)) => {
                 return Err(stranded.held_back(Obstacle::StillRuns(vmid)));
             }

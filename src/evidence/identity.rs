@@ -173,7 +173,7 @@ fn find_by_name(lookup: &mut Lookup) -> Result<Option<Match>, Stop> {
     if namesake.is_some() && lookup.node.system_uuid.is_some() {
         // A VM that could not be read may be the one with its UUID.
         for region in lookup.config.clusters.iter().map(|it| &it.region) {
-            if let Some(vmid) = lookup.cache.region(region)?.first_unread_vm() {
+            if let Some(vmid) = lookup.read(region)?.region.first_unread_vm() {
                 lookup.guest_config(&GuestId(region.clone(), vmid))?;
             }
         }

@@ -7,7 +7,7 @@ use super::heartbeat::{HEARTBEAT_INTERVAL, HeartbeatWatch};
 use super::progress::{Departure, LastFound, Progress};
 use super::reason::Reason;
 use super::stop::{Awaited, DeletionRule, Stop};
-use crate::cache::{Cache, GuestId, Miss, Need, Priority};
+use crate::cache::{Cache, GuestId, Miss, Need, Priority, Reader, Wants};
 use crate::config::Config;
 use crate::model::{
     GuestConfig, Host, LiveStatus, Membership, NodeView, Nodes, ProviderId, Ready, Region, Taint,
@@ -18,8 +18,7 @@ pub struct Lookup<'a> {
     pub node: &'a NodeView,
     pub nodes: &'a Nodes,
     pub config: &'a Config,
-    /// Asking it for a fact that it lacks queues a request.
-    pub cache: &'a mut Cache,
+    pub cache: &'a Cache,
     pub memory: &'a Remembered,
     pub now: Instant,
     pub notes: Notes,
@@ -49,10 +48,12 @@ pub struct Notes {
     pub found_through: Option<Url>,
     pub matches_nothing: bool,
     pub awaits_agent: bool,
+    /// What it needs of Proxmox.
+    pub wants: Wants,
     pub wishes: Wishes,
 }
 
-/// What a lookup asks of its caller. What it asks of Proxmox is in the cache's queue.
+/// What a lookup asks of its caller.
 #[derive(Clone, Copy, Default)]
 pub struct Wishes {
     /// When to look again though no answer has come.
@@ -133,9 +134,16 @@ impl<'a> Lookup<'a> {
         }
     }
 
+    pub fn read(&mut self, name: &Region) -> Result<Reader<'a, '_>, Miss> {
+        let region = self.cache.get(name);
+        let region = region.ok_or_else(|| Miss::Unconfigured(name.clone()))?;
+        let wants = &mut self.notes.wants;
+        Ok(Reader { region, wants })
+    }
+
     pub fn membership(&mut self, region: &Region, ask_quorum: bool) -> Result<&Membership, Miss> {
         let need = self.need(Fresh::Poll);
-        self.cache.region(region)?.membership(need, ask_quorum)
+        self.read(region)?.membership(need, ask_quorum)
     }
 
     /// The host that its guest was last known to be on. The Go controller left that in the zone.
@@ -161,12 +169,12 @@ impl<'a> Lookup<'a> {
             true => Fresh::Live,
             false => Fresh::Search,
         });
-        self.cache.region(region)?.config(*vmid, need)
+        self.read(region)?.config(*vmid, need)
     }
 
     pub fn guest_status(&mut self, guest: &GuestId, fresh: Fresh) -> Result<LiveStatus, Miss> {
         let need = self.need(fresh);
-        self.cache.region(&guest.0)?.status(guest.1, need)
+        self.read(&guest.0)?.status(guest.1, need)
     }
 
     /// What the kubelet's Lease has shown, or `None` until it has been read within `age`.

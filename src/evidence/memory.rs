@@ -72,7 +72,7 @@ impl NodeMemory {
             },
         };
         let outcome = conclude(&mut lookup, self.last.as_ref());
-        let mut wishes = self.take_notes(lookup.notes, now);
+        let mut wishes = self.take_notes(lookup.notes, cache, now);
         let freshness = &mut self.known.freshness;
         self.awaited = match outcome {
             Ok(conclusion) => self.take_conclusion(conclusion, now),
@@ -92,7 +92,8 @@ impl NodeMemory {
         wishes
     }
 
-    fn take_notes(&mut self, notes: Notes, now: Instant) -> Wishes {
+    fn take_notes(&mut self, notes: Notes, cache: &mut Cache, now: Instant) -> Wishes {
+        notes.wants.queue_in(cache);
         (self.progress, self.departure) = (notes.progress, notes.departure);
         (self.matches_nothing, self.awaits_agent) = (notes.matches_nothing, notes.awaits_agent);
         if let Some(url) = notes.found_through {

@@ -2,7 +2,7 @@
 //!
 //! No I/O and no clock. A lookup, which begins in `conclude`, reads top to bottom as plain code.
 //! Where the cache lacks a fact it ends in a wait, and is run again when the answer is in. It changes
-//! nothing that is remembered of the Node: [`NodeMemory`] does that afterwards.
+//! nothing, in the cache or in what is remembered of the Node: [`NodeMemory`] does that afterwards.
 
 mod absence;
 mod agent;

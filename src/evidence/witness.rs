@@ -106,11 +106,15 @@ fn read_guest_of(
     since: Instant,
 ) -> Result<Option<GuestConfig>, Miss> {
     let need = lookup.need(Fresh::Since(since));
-    let region = lookup.cache.region(region)?;
-    let config = region.config(*vmid, need)?;
-    let listed_running = region.guests.get(*vmid).is_some_and(|it| it.row.running);
+    let mut reader = lookup.read(region)?;
+    let config = reader.config(*vmid, need)?;
+    let listed_running = reader
+        .region
+        .guests
+        .get(*vmid)
+        .is_some_and(|it| it.row.running);
     // A stopped guest behind a Ready Node is a restored copy, in a standby cluster perhaps.
     let fits = is_guest_of(node, &config)
-        && (!node.is_ready() || listed_running || region.status(*vmid, need)?.running);
+        && (!node.is_ready() || listed_running || reader.status(*vmid, need)?.running);
     Ok(fits.then_some(config))
 }
