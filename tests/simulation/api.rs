@@ -108,7 +108,7 @@ impl Api<'_> {
             },
             lock: guest.lock.map(Box::from),
             tags: guest.gpu.then(|| "gpu".into()).into_iter().collect(),
-            ha_managed: database.ha.services.contains_key(&number),
+            ha_managed: database.ha.services.contains_key(&number) && !self.cluster.ha.unlisted,
             ha_migrating: false,
             name: statistics.map(|it| (*it.name).into()),
             running: statistics.is_some_and(|it| it.running),
@@ -200,10 +200,9 @@ impl Api<'_> {
     }
 
     pub fn manager_status(&self) -> Result<ManagerStatus, Failure> {
-        match self.quorum()? {
-            QuorumFlag::Reported { quorate, .. } => {
-                Ok(self.cluster.manager_status(self.host, quorate))
-            }
+        let host = self.cluster.ha.answered_by.unwrap_or(self.host);
+        match (Api { host, ..*self }).quorum()? {
+            QuorumFlag::Reported { quorate, .. } => Ok(self.cluster.manager_status(host, quorate)),
             _ => Err(forbidden()),
         }
     }

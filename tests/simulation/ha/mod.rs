@@ -50,6 +50,10 @@ pub struct Ha {
     maintenance: BTreeSet<usize>,
     disarm: bool,
     pub stalled: bool,
+    /// The listing does not say which guests HA manages.
+    pub unlisted: bool,
+    /// A balancer sends each request for HA's status to this host.
+    pub answered_by: Option<usize>,
     /// Its host, and when it last renewed its lock.
     manager: Option<(usize, Time)>,
     /// When the present manager last saw each host online, or first missed it.

@@ -365,10 +365,45 @@ fn the_proof_finds_a_copy_behind_the_unchanged_row_of_a_reused_vmid() {
 }
 
 #[test]
-fn an_ha_guest_is_left_to_proxmox() {
+fn an_ha_guest_is_left_to_proxmox_whether_or_not_the_listing_shows_it() {
+    for unlisted in [false, true] {
+        let mut world = armed();
+        world.clusters[EAST].ha.unlisted = unlisted;
+        world.after([ha(Manage(WORKER.1)), ha(Pin(WORKER.1))]);
+        assert!(!world.much_later([pve1(Dead)]).is_freed(), "{unlisted}");
+    }
+}
+
+#[test]
+fn a_reading_of_ha_from_a_host_without_quorum_starts_the_clock_again() {
     let mut world = armed();
-    world.after([ha(Manage(WORKER.1)), ha(Pin(WORKER.1))]);
-    assert!(!world.much_later([pve1(Dead)]).is_freed());
+    world.at_once([pve1(CutOff), Stop(WORKER)]).run(seconds(80));
+    world.clusters[EAST].ha.answered_by = Some(1);
+    world.run(seconds(25));
+    world.clusters[EAST].ha.answered_by = None;
+    world.run(seconds(119));
+    assert!(!world.is_freed());
+    assert!(world.much_later([]).is_freed());
+}
+
+#[test]
+fn an_administrators_word_counts_only_with_quorum() {
+    let mut world = idle();
+    world.at_once([pve1(Dead), SetHost(EAST, 2, Dead)]);
+    let engine = &mut world.leader.as_mut().unwrap().engine;
+    engine.confirm_down(&id(WORKER).0, &"pve1".into());
+    assert!(!world.much_later([]).is_freed());
+    assert!(world.after([SetHost(EAST, 2, Condition::Up)]).is_freed());
+}
+
+#[test]
+fn what_a_host_said_before_it_came_back_does_not_count_in_its_next_absence() {
+    let mut world = armed();
+    world.much_later([ha(BreakWatchdog(1)), pve1(CutOff)]);
+    world.assert_lacks("still runs");
+    world.after([pve1(Condition::Up), ha(Unmanage(ANCHOR.1))]);
+    world.after([Migrate(ANCHOR, 1), ha(Manage(ANCHOR.1))]);
+    assert!(world.much_later([pve1(Dead)]).is_freed());
 }
 
 #[test]

@@ -189,9 +189,15 @@ fn the_period_begins_when_the_node_could_get_the_taint() {
 
 #[test]
 fn a_lifted_shutdown_taint_does_not_come_back_on_an_old_reading() {
-    let mut world = lab();
-    world.after([Stop(WORKER)]);
-    world.at_once([SetHost(EAST, 0, Condition::Dead), Start(WORKER), SILENCE]);
-    world.run(seconds(11));
-    assert_eq!(world.after([Meddle(true)]).taints(), NONE);
+    // With one of these, the taint is lifted while the next poll's listing is on its way.
+    for offset in 0..20 {
+        let mut world = lab();
+        world.after([Stop(WORKER)]).run(seconds(offset));
+        (world.delays.proxmox, world.delays.fixed) = (seconds(6), true);
+        world.at_once([StallStatistics(EAST, true), Start(WORKER), SILENCE]);
+        world.run(seconds(10));
+        let writes = world.writes.len();
+        assert_eq!(world.after([Meddle(true)]).taints(), NONE);
+        assert!(!world.has_changed_a_node_since(writes), "{offset}");
+    }
 }
