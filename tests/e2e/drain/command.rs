@@ -13,6 +13,12 @@ fn is_eviction(request: &Request) -> bool {
     request.line().contains("/eviction")
 }
 
+fn spawn_under(wrapper: &[&str], launch: &Launch, args: &[&str]) -> Process {
+    let (plain, mut command) = (launch.command(args), Command::new(wrapper[0]));
+    command.args(&wrapper[1..]).arg(plain.get_program());
+    Process::spawn(wrapper[0], command.args(plain.get_args()))
+}
+
 #[test]
 fn it_ends_with_0_once_the_pods_and_volumes_are_gone_and_the_leader_uncordons_after_a_reboot() {
     let world = lab();
@@ -116,9 +122,7 @@ fn a_budget_is_named_and_obeyed_and_a_second_run_carries_on() {
         json!(["blocked", "default/db-1"])
     );
 
-    let (plain, mut nohup) = (launch.command(&["drain"]), Command::new("nohup"));
-    nohup.arg(plain.get_program()).args(plain.get_args());
-    let drain = Process::spawn("nohup", &mut nohup);
+    let drain = spawn_under(&["nohup"], &launch, &["drain"]);
     wait_for_line(&drain, "keep-db");
     drain.signal("HUP");
     world.k8s.run_pod(&Pod::new("db-2", "spare"));
@@ -329,7 +333,8 @@ fn an_uncordon_ends_the_evictions_and_the_promise() {
 
     k8s.run_pod(&Pod::new("web-0", "here"));
     proxy.refuse(409, is_eviction);
-    let drain = spawn(&launch, &["drain"]);
+    // The tests themselves may run under nohup.
+    let drain = spawn_under(&["env", "--default-signal=HUP"], &launch, &["drain"]);
     wait_for_line(&drain, "web-0  refused: the object was changed");
     drain.signal("HUP");
     assert_ended(&drain.finish(), 1, &["interrupted", "default/web-0"]);
