@@ -104,6 +104,18 @@ impl World {
         })
     }
 
+    /// Whether its machine runs under another VMID, and its last run at home was shorter than a poll.
+    fn was_home_only_briefly(&self, node: &Node) -> bool {
+        let Some(home) = node.home() else {
+            return false;
+        };
+        let stopped = self.guest(home).filter(|it| !it.running);
+        let destroyed = self.destroyed.get(&home).map(|(guest, _)| guest);
+        let is_brief = |it: &Guest| node.owns(it) && node.ran_at_home <= it.started + RACE;
+        stopped.or(destroyed).is_some_and(is_brief)
+            && (self.guests()).any(|(at, it)| at != home && it.running && node.owns(it))
+    }
+
     pub fn judge_record(&self, node: &Node, record: &Record) -> Option<Verdict> {
         let is_astray = node.home().is_some_and(|home| self.is_astray(home.0));
         let passes_for_standalone = |at: At| self.passes_for_standalone(at);
@@ -122,6 +134,9 @@ impl World {
             (false, true) if is_astray => Some(Ok(Exempt(Exemption::AtAWrongUrl))),
             (false, true) if node.home().is_some_and(passes_for_standalone) => {
                 Some(Ok(Exempt(Exemption::PassesForStandalone)))
+            }
+            (false, true) if self.was_home_only_briefly(node) => {
+                Some(Ok(Exempt(Exemption::RanBetweenReadings)))
             }
             (false, true) => Some(Err("its kubelet has not outlived its guest".into())),
             (true, false) => {
